@@ -1,0 +1,161 @@
+use std::{fmt, marker::PhantomData, sync::Arc};
+
+use kube_core::{ApiResource, GroupVersionKind, Resource};
+use serde::de::DeserializeOwned;
+
+/// A type that Kubernetes objects can be decoded into.
+///
+/// It covers `k8s-openapi` types, `#[derive(CustomResource)]` types, `DynamicObject`,
+/// `PartialObjectMeta<K>`, and your own struct with just the fields you read.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a Kubernetes object type",
+    note = "it must implement `kube::Resource` and `serde::Deserialize`; for a custom resource use \
+            the type that `#[derive(CustomResource)]` generates, not its spec"
+)]
+pub trait Object: Resource + DeserializeOwned + Send + Sync + 'static {}
+
+impl<T: Resource + DeserializeOwned + Send + Sync + 'static> Object for T {}
+
+/// A kind, and the type `T` that its objects are decoded into.
+pub struct KindOf<T> {
+    gvk: Arc<GroupVersionKind>,
+    decoded: PhantomData<fn() -> T>,
+}
+
+impl<T: Object> KindOf<T> {
+    /// The kind that `T` itself names.
+    pub fn new() -> Self
+    where
+        T: Resource<DynamicType = ()>,
+    {
+        Self::dynamic(GroupVersionKind::gvk(&T::group(&()), &T::version(&()), &T::kind(&())))
+    }
+
+    /// A kind chosen at run time, usually for `DynamicObject` or `PartialObjectMeta<DynamicObject>`.
+    pub fn dynamic(gvk: GroupVersionKind) -> Self {
+        Self { gvk: Arc::new(gvk), decoded: PhantomData }
+    }
+
+    /// Whether only metadata is requested from the server, as for `PartialObjectMeta`.
+    pub fn is_metadata_only(&self) -> bool {
+        T::metadata_api()
+    }
+}
+
+impl<T> KindOf<T> {
+    /// The group, version and kind.
+    pub fn gvk(&self) -> &GroupVersionKind {
+        &self.gvk
+    }
+}
+
+impl<T: Object<DynamicType = ()>> Default for KindOf<T> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<T> Clone for KindOf<T> {
+    fn clone(&self) -> Self {
+        Self { gvk: self.gvk.clone(), decoded: PhantomData }
+    }
+}
+
+impl<T> fmt::Display for KindOf<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&describe_kind(&self.gvk))
+    }
+}
+
+impl<T> fmt::Debug for KindOf<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "KindOf({self})")
+    }
+}
+
+/// A kind as errors, logs and metrics write it: `apps/v1 Deployment`.
+pub fn describe_kind(gvk: &GroupVersionKind) -> String {
+    format!("{} {}", gvk.api_version(), gvk.kind)
+}
+
+/// How the API server serves a kind, as discovery reports it. Cheap to clone.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ResourceInfo(Arc<Served>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Served {
+    gvk: GroupVersionKind,
+    plural: String,
+    namespaced: bool,
+    verbs: Vec<String>,
+}
+
+impl ResourceInfo {
+    /// A kind whose objects live in namespaces.
+    pub fn namespaced(gvk: GroupVersionKind, plural: &str) -> Self {
+        Self(Arc::new(Served { gvk, plural: plural.into(), namespaced: true, verbs: Vec::new() }))
+    }
+
+    /// A cluster-scoped kind.
+    pub fn cluster(gvk: GroupVersionKind, plural: &str) -> Self {
+        Self(Arc::new(Served { gvk, plural: plural.into(), namespaced: false, verbs: Vec::new() }))
+    }
+
+    /// Sets the verbs that the server supports for it.
+    #[must_use]
+    pub fn with_verbs(mut self, verbs: impl IntoIterator<Item = String>) -> Self {
+        Arc::make_mut(&mut self.0).verbs = verbs.into_iter().collect();
+        self
+    }
+
+    /// The group, version and kind.
+    pub fn gvk(&self) -> &GroupVersionKind {
+        &self.0.gvk
+    }
+
+    /// The name used in URLs and RBAC rules, such as `deployments`.
+    pub fn plural(&self) -> &str {
+        &self.0.plural
+    }
+
+    /// Whether its objects live in namespaces.
+    pub fn is_namespaced(&self) -> bool {
+        self.0.namespaced
+    }
+
+    /// Whether discovery listed `verb` for it.
+    pub fn supports(&self, verb: &str) -> bool {
+        self.0.verbs.iter().any(|supported| supported == verb)
+    }
+
+    /// The same facts in the form that `kube::Api::all_with` takes.
+    pub fn api_resource(&self) -> ApiResource {
+        ApiResource::from_gvk_with_plural(self.gvk(), self.plural())
+    }
+}
+
+/// As `kubectl` writes it: `pods`, or `deployments.apps`.
+impl fmt::Display for ResourceInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.gvk().group.as_str() {
+            "" => f.write_str(self.plural()),
+            group => write!(f, "{}.{group}", self.plural()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::apps::v1::Deployment;
+    use kube_core::PartialObjectMeta;
+
+    use super::*;
+
+    #[test]
+    fn a_metadata_only_type_names_the_real_kind() {
+        let kind = KindOf::<PartialObjectMeta<Deployment>>::new();
+        assert_eq!(kind.to_string(), "apps/v1 Deployment");
+        assert!(kind.is_metadata_only());
+        assert!(!KindOf::<Deployment>::new().is_metadata_only());
+    }
+}

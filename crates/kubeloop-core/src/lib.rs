@@ -1,0 +1,32 @@
+//! The vocabulary that every Kubernetes-aware kubeloop crate shares. It does no I/O.
+//!
+//! - [`ObjectKey`] names an object, and [`KindOf`] a kind together with the type it decodes into.
+//! - [`ResourceVersion`]s are ordered only where the API server promises an order.
+//! - [`LabelFilter`] and [`FieldFilter`] are checked when built, so text inside one stays text.
+//! - A [`Summary`] is what a cache knows about an object without decoding it.
+//!
+//! ```
+//! use kubeloop_core::{LabelFilter, Labels, ObjectKey};
+//!
+//! let app = ObjectKey::namespaced("shop", "web");
+//! assert_eq!(app.sibling("web-tls").to_string(), "shop/web-tls");
+//!
+//! let filter: LabelFilter = "tier in (web, api), !canary".parse()?;
+//! assert!(filter.matches(&Labels::from_iter([("tier", "web")])));
+//! # Ok::<(), kubeloop_core::InvalidSelector>(())
+//! ```
+
+mod key;
+mod kind;
+mod labels;
+mod selector;
+mod summary;
+mod version;
+
+pub use key::ObjectKey;
+pub use kind::{KindOf, Object, ResourceInfo, describe_kind};
+pub use kube_core::GroupVersionKind;
+pub use labels::Labels;
+pub use selector::{FieldFilter, InvalidSelector, LabelFilter};
+pub use summary::Summary;
+pub use version::ResourceVersion;

@@ -1,0 +1,86 @@
+use std::{any::Any, fmt, sync::Arc};
+
+/// One stored value, possibly packed. Cheap to clone; holding one decodes nothing.
+pub struct Entry<V>(Repr<V>);
+
+enum Repr<V> {
+    Plain(Arc<V>),
+    Record(Arc<dyn Record<V>>),
+}
+
+/// A producer's own way of holding a value, such as compressed bytes.
+pub trait Record<V>: Send + Sync + 'static {
+    /// The value. Every call must give an equal one. No lock of the store is held meanwhile,
+    /// except when an index needs the value.
+    fn read(self: Arc<Self>, access: Access) -> Arc<V>;
+
+    /// Facts about the value that need no decoding; see [`Entry::summary`].
+    fn summary(&self) -> Option<&dyn Any> {
+        None
+    }
+}
+
+/// Why a [`Record`] is being read, so that one pass over a store need not evict its hot values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Access {
+    /// It was asked for by key, and may well be again.
+    Point,
+    /// It is one of many: in a listing, a lookup or an event stream.
+    Scan,
+}
+
+impl<V: 'static> Entry<V> {
+    /// An entry that `record` decodes on demand.
+    pub fn from_record(record: Arc<dyn Record<V>>) -> Self {
+        Self(Repr::Record(record))
+    }
+
+    /// The value, decoded if need be.
+    pub fn value(&self) -> Arc<V> {
+        self.clone().read(Access::Scan)
+    }
+
+    /// The record's summary, if it has one of type `S`. An informer's entries all have a
+    /// `kubeloop_core::Summary`.
+    pub fn summary<S: Any>(&self) -> Option<&S> {
+        match &self.0 {
+            Repr::Plain(_) => None,
+            Repr::Record(record) => record.summary()?.downcast_ref(),
+        }
+    }
+
+    pub(crate) fn read(self, access: Access) -> Arc<V> {
+        match self.0 {
+            Repr::Plain(value) => value,
+            Repr::Record(record) => record.read(access),
+        }
+    }
+}
+
+impl<V> From<V> for Entry<V> {
+    fn from(value: V) -> Self {
+        Self(Repr::Plain(Arc::new(value)))
+    }
+}
+
+impl<V> From<Arc<V>> for Entry<V> {
+    fn from(value: Arc<V>) -> Self {
+        Self(Repr::Plain(value))
+    }
+}
+
+impl<V> Clone for Entry<V> {
+    fn clone(&self) -> Self {
+        Self(match &self.0 {
+            Repr::Plain(value) => Repr::Plain(value.clone()),
+            Repr::Record(record) => Repr::Record(record.clone()),
+        })
+    }
+}
+
+impl<V> fmt::Debug for Entry<V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Entry").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,149 @@
+//! One subscriber's backlog.
+
+use std::{
+    collections::VecDeque,
+    mem,
+    task::{Poll, Waker},
+};
+
+use parking_lot::Mutex;
+
+use crate::{Batch, Ended, notice::Delta};
+
+/// An empty backlog gives back its buffer if that has room for more than this many changes.
+const IDLE_CAPACITY: usize = 256;
+
+pub(crate) struct Mailbox<K, V>(Mutex<State<K, V>>);
+
+struct State<K, V> {
+    changes: VecDeque<(K, Delta<V>)>,
+    sync: Sync,
+    /// Delivered after everything else. Once set, nothing is accepted.
+    ended: Option<Ended>,
+    limit: usize,
+    /// The largest single delivery so far. It is allowed on top of `limit`, so that neither a
+    /// replay nor a relist of a huge store ends a healthy subscriber.
+    allowance: usize,
+    waker: Option<Waker>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Sync {
+    NotYet,
+    /// Due once this many of the waiting changes have been taken.
+    After(usize),
+    Delivered,
+}
+
+pub(crate) enum Taken<K, V> {
+    Change(K, Delta<V>),
+    Synced,
+    Ended(Ended),
+}
+
+impl<K, V> Mailbox<K, V> {
+    pub(crate) fn new(replay: VecDeque<(K, Delta<V>)>, limit: usize) -> Self {
+        let allowance = replay.len();
+        let sync = Sync::NotYet;
+        Self(Mutex::new(State {
+            changes: replay,
+            sync,
+            ended: None,
+            limit,
+            allowance,
+            waker: None,
+        }))
+    }
+
+    pub(crate) fn backlog(&self) -> usize {
+        self.0.lock().changes.len()
+    }
+
+    /// Returns whether the mailbox is still open.
+    pub(crate) fn deliver(&self, changes: &[(K, Delta<V>)]) -> bool
+    where
+        K: Clone,
+    {
+        let (open, _discarded) = self.update(|state| {
+            if state.ended.is_some() {
+                return (false, None);
+            }
+            state.allowance = state.allowance.max(changes.len());
+            if state.changes.len() + changes.len() > state.limit.saturating_add(state.allowance) {
+                state.ended = Some(Ended::Lagged { limit: state.limit });
+                if let Sync::After(1..) = state.sync {
+                    state.sync = Sync::NotYet;
+                }
+                return (false, Some(mem::take(&mut state.changes)));
+            }
+            state.changes.extend(changes.iter().cloned());
+            (true, None)
+        });
+        open
+    }
+
+    pub(crate) fn mark_synced(&self) {
+        self.update(|state| {
+            if state.sync == Sync::NotYet && state.ended.is_none() {
+                state.sync = Sync::After(state.changes.len());
+            }
+        });
+    }
+
+    pub(crate) fn end(&self, reason: Ended) {
+        self.update(|state| _ = state.ended.get_or_insert(reason));
+    }
+
+    fn update<R>(&self, change: impl FnOnce(&mut State<K, V>) -> R) -> R {
+        let mut state = self.0.lock();
+        let result = change(&mut state);
+        let waker = state.waker.take();
+        drop(state);
+        if let Some(waker) = waker {
+            waker.wake();
+        }
+        result
+    }
+
+    pub(crate) fn take_one(&self, waker: &Waker) -> Poll<Taken<K, V>> {
+        let mut state = self.0.lock();
+        match &mut state.sync {
+            Sync::After(0) => {
+                state.sync = Sync::Delivered;
+                return Poll::Ready(Taken::Synced);
+            }
+            Sync::After(left) => *left -= 1,
+            Sync::NotYet | Sync::Delivered => {}
+        }
+        match state.changes.pop_front() {
+            Some((key, delta)) => Poll::Ready(Taken::Change(key, delta)),
+            None => state.idle(Some(waker)).map(Taken::Ended),
+        }
+    }
+
+    pub(crate) fn take_all(&self, waker: Option<&Waker>) -> Poll<Result<Batch<K, V>, Ended>> {
+        let mut state = self.0.lock();
+        if let Sync::After(_) = state.sync {
+            state.sync = Sync::Delivered;
+        } else if state.changes.is_empty() {
+            return state.idle(waker).map(Err);
+        }
+        let synced = state.sync == Sync::Delivered;
+        Poll::Ready(Ok(Batch { changes: mem::take(&mut state.changes), synced }))
+    }
+}
+
+impl<K, V> State<K, V> {
+    fn idle(&mut self, waker: Option<&Waker>) -> Poll<Ended> {
+        if self.changes.capacity() > IDLE_CAPACITY {
+            self.changes = VecDeque::new();
+        }
+        if let Some(reason) = &self.ended {
+            return Poll::Ready(reason.clone());
+        }
+        if let Some(waker) = waker {
+            self.waker = Some(waker.clone());
+        }
+        Poll::Pending
+    }
+}

@@ -1,0 +1,116 @@
+use std::{collections::VecDeque, fmt};
+
+use kubeloop_handler::Event;
+
+use crate::{Access, Entry};
+
+/// One item of a [`Subscription`](crate::Subscription).
+#[derive(Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Notice<K, V> {
+    /// The value under this key changed.
+    Change(K, Event<V>),
+    /// Everything up to the store's first complete state has been delivered. Comes at most once.
+    Synced,
+    /// Nothing more will come.
+    Ended(Ended),
+}
+
+/// Why a store or a subscription will report no more changes.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Ended {
+    /// The producer stopped. The store keeps its last state.
+    #[error("the store's producer has stopped")]
+    Stopped,
+    /// Whoever handed out this view took it back, as a cache does when a route changes.
+    /// Ask for the store again.
+    #[error("this view of the store was revoked")]
+    Revoked,
+    /// The subscriber fell too far behind, and its backlog was discarded. Subscribe again.
+    #[error("the subscriber fell more than {limit} changes behind")]
+    #[non_exhaustive]
+    Lagged {
+        /// The backlog limit that it passed.
+        limit: usize,
+    },
+    /// The subscriber's handler panicked.
+    #[error("the subscriber's handler panicked")]
+    Panicked,
+}
+
+/// A change as it waits in a backlog, not yet decoded.
+pub(crate) enum Delta<V> {
+    Add { new: Entry<V>, initial: bool },
+    Update { old: Entry<V>, new: Entry<V> },
+    Delete { old: Entry<V>, missed: bool },
+}
+
+impl<V: 'static> Delta<V> {
+    pub(crate) fn decode(self) -> Event<V> {
+        let read = |entry: Entry<V>| entry.read(Access::Scan);
+        match self {
+            Self::Add { new, initial: false } => Event::add(read(new)),
+            Self::Add { new, initial: true } => Event::initial_add(read(new)),
+            Self::Update { old, new } => Event::update(read(old), read(new)),
+            Self::Delete { old, missed: false } => Event::delete(read(old)),
+            Self::Delete { old, missed: true } => Event::missed_delete(read(old)),
+        }
+    }
+}
+
+impl<V> Clone for Delta<V> {
+    fn clone(&self) -> Self {
+        match self {
+            Self::Add { new, initial } => Self::Add { new: new.clone(), initial: *initial },
+            Self::Update { old, new } => Self::Update { old: old.clone(), new: new.clone() },
+            Self::Delete { old, missed } => Self::Delete { old: old.clone(), missed: *missed },
+        }
+    }
+}
+
+/// Every change that was waiting for a subscriber, in order. Each is decoded as it is iterated.
+///
+/// What one [`Writer::apply`](crate::Writer::apply) did is never split between batches.
+pub struct Batch<K, V> {
+    pub(crate) changes: VecDeque<(K, Delta<V>)>,
+    pub(crate) synced: bool,
+}
+
+impl<K, V> Batch<K, V> {
+    /// Whether the subscriber is synced once it has handled this batch. The batch that first says
+    /// so may be empty.
+    pub fn is_synced(&self) -> bool {
+        self.synced
+    }
+
+    /// The remaining changes without decoding them: each key, with its entry before and after.
+    pub fn entries(&self) -> impl Iterator<Item = (&K, Option<&Entry<V>>, Option<&Entry<V>>)> {
+        self.changes.iter().map(|(key, delta)| match delta {
+            Delta::Add { new, .. } => (key, None, Some(new)),
+            Delta::Update { old, new } => (key, Some(old), Some(new)),
+            Delta::Delete { old, .. } => (key, Some(old), None),
+        })
+    }
+}
+
+impl<K, V: 'static> Iterator for Batch<K, V> {
+    type Item = (K, Event<V>);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.changes.pop_front().map(|(key, delta)| (key, delta.decode()))
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.changes.len(), Some(self.changes.len()))
+    }
+}
+
+impl<K, V: 'static> ExactSizeIterator for Batch<K, V> {}
+
+impl<K, V> fmt::Debug for Batch<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut debug = f.debug_struct("Batch");
+        debug.field("len", &self.changes.len()).field("synced", &self.synced).finish()
+    }
+}

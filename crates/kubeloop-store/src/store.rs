@@ -1,0 +1,281 @@
+use std::{
+    borrow::Borrow,
+    fmt,
+    hash::Hash,
+    sync::{Arc, Weak},
+};
+
+use futures::{StreamExt, stream::FuturesUnordered};
+use parking_lot::RwLockUpgradableReadGuard;
+use tokio::sync::watch;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::{
+    Access, Ended, Entry, Index, Key, SubscribeOptions, Subscription, Writer,
+    index::Table,
+    shared::{Phase, Shared},
+};
+
+/// A handle for reading a store. Cheap to clone; every clone keeps the producer alive.
+///
+/// Reads never wait for the store to sync, and a store that has ended keeps its last state.
+pub struct Store<K, V>(pub(crate) Arc<View<K, V>>);
+
+pub(crate) struct View<K, V> {
+    pub(crate) shared: Arc<Shared<K, V>>,
+    /// Tells the writer when the last view is gone.
+    in_use: Arc<DropGuard>,
+    pub(crate) revocations: Vec<CancellationToken>,
+}
+
+impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
+    /// An empty, unsynced store and its writer. The name is for logs and dumps.
+    pub fn new(name: &str) -> (Writer<K, V>, Self) {
+        let shared = Arc::new(Shared::new(name));
+        let unused = CancellationToken::new();
+        let in_use = Arc::new(unused.clone().drop_guard());
+        let view = View { shared: shared.clone(), in_use, revocations: Vec::new() };
+        (Writer { shared, unused }, Self(Arc::new(view)))
+    }
+
+    /// The value under `key`.
+    pub fn get<Q: Eq + Hash + ?Sized>(&self, key: &Q) -> Option<Arc<V>>
+    where
+        K: Borrow<Q>,
+    {
+        self.entry(key).map(|entry| entry.read(Access::Point))
+    }
+
+    /// The entry under `key`, not decoded.
+    pub fn entry<Q: Eq + Hash + ?Sized>(&self, key: &Q) -> Option<Entry<V>>
+    where
+        K: Borrow<Q>,
+    {
+        self.0.shared.data.read().entries.get(key).cloned()
+    }
+
+    /// Every key, in no particular order.
+    pub fn keys(&self) -> Vec<K> {
+        self.0.shared.data.read().entries.keys().cloned().collect()
+    }
+
+    /// Every value, in no particular order. This decodes them all; [`entries`](Self::entries) lets
+    /// you go one at a time.
+    pub fn values(&self) -> Vec<Arc<V>> {
+        let entries: Vec<_> = self.0.shared.data.read().entries.values().cloned().collect();
+        entries.into_iter().map(|entry| entry.read(Access::Scan)).collect()
+    }
+
+    /// An atomic snapshot of every key and entry, in no particular order and not decoded.
+    pub fn entries(&self) -> Vec<(K, Entry<V>)> {
+        self.0.shared.entries()
+    }
+
+    /// The keys and values that `index` files under `term`, in no particular order.
+    pub fn lookup<I, Q>(&self, index: &Index<V, I>, term: &Q) -> Vec<(K, Arc<V>)>
+    where
+        I: Key + Borrow<Q>,
+        Q: Eq + Hash + ?Sized,
+    {
+        let found = self.lookup_entries(index, term);
+        found.into_iter().map(|(key, entry)| (key, entry.read(Access::Scan))).collect()
+    }
+
+    /// Like [`lookup`](Self::lookup), without decoding the values.
+    pub fn lookup_entries<I, Q>(&self, index: &Index<V, I>, term: &Q) -> Vec<(K, Entry<V>)>
+    where
+        I: Key + Borrow<Q>,
+        Q: Eq + Hash + ?Sized,
+    {
+        loop {
+            let data = self.0.shared.data.read();
+            if let Some(table) = Table::find(&data.tables, index) {
+                let found = table.keys(term).map(|key| (key.clone(), data.entries[key].clone()));
+                return found.collect();
+            }
+            drop(data);
+            self.build(index);
+        }
+    }
+
+    fn build<I: Key>(&self, index: &Index<V, I>) {
+        let data = self.0.shared.data.upgradable_read();
+        if Table::find(&data.tables, index).is_some() {
+            return;
+        }
+        let mut table = Table::new(index);
+        for (key, entry) in &data.entries {
+            table.set(key, index.terms(entry));
+        }
+        let mut data = RwLockUpgradableReadGuard::upgrade(data);
+        // Also done here, so that tables cannot pile up in a store that is never written.
+        let abandoned: Vec<_> = data.tables.extract_if(.., |table| table.is_abandoned()).collect();
+        data.tables.push(Box::new(table));
+        drop(data);
+        drop(abandoned);
+    }
+
+    /// Subscribes. The current contents arrive first, as initial adds.
+    pub fn subscribe(&self) -> Subscription<K, V> {
+        self.subscribe_with(SubscribeOptions::default())
+    }
+
+    /// Subscribes without a replay, or with another backlog limit.
+    pub fn subscribe_with(&self, options: SubscribeOptions) -> Subscription<K, V> {
+        Subscription::open(self.clone(), options)
+    }
+}
+
+impl<K, V> Store<K, V> {
+    /// The name given at construction.
+    pub fn name(&self) -> &str {
+        &self.0.shared.name
+    }
+
+    /// A number that no other store in this process has. Views of one store share it.
+    pub fn id(&self) -> u64 {
+        self.0.shared.id
+    }
+
+    /// How many entries there are.
+    pub fn len(&self) -> usize {
+        self.0.shared.data.read().entries.len()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// How many subscriptions are open.
+    pub fn subscriptions(&self) -> usize {
+        self.0.shared.mailboxes.lock().len()
+    }
+
+    /// How many changes are waiting for the subscriber that is furthest behind.
+    pub fn backlog(&self) -> usize {
+        self.0.shared.mailboxes.lock().iter().map(|mailbox| mailbox.backlog()).max().unwrap_or(0)
+    }
+
+    /// Whether the store has held a complete state. This never reverts.
+    pub fn is_synced(&self) -> bool {
+        self.0.shared.phase.borrow().synced
+    }
+
+    /// Waits until [`is_synced`](Self::is_synced).
+    ///
+    /// # Errors
+    /// If the store ends, or this view is revoked, first.
+    pub async fn synced(&self) -> Result<(), Ended> {
+        if self.is_synced() {
+            return Ok(());
+        }
+        let mut phase = self.0.shared.phase.subscribe();
+        let synced = async { phase.wait_for(|phase| phase.synced).await.is_ok() };
+        tokio::select! {
+            true = synced => Ok(()),
+            reason = self.ended() => if self.is_synced() { Ok(()) } else { Err(reason) },
+        }
+    }
+
+    /// Why this handle no longer follows changes, if it does not.
+    pub fn end_reason(&self) -> Option<Ended> {
+        if self.is_revoked() {
+            return Some(Ended::Revoked);
+        }
+        self.0.shared.phase.borrow().ended.clone()
+    }
+
+    /// Waits until the store ends or this view is revoked.
+    pub async fn ended(&self) -> Ended {
+        let mut revocations: FuturesUnordered<_> =
+            self.0.revocations.iter().map(CancellationToken::cancelled).collect();
+        tokio::select! {
+            biased;
+            Some(()) = revocations.next() => Ended::Revoked,
+            reason = wait_for_end(self.0.shared.phase.subscribe()) => reason,
+        }
+    }
+
+    /// A view of the same store whose subscriptions end with [`Ended::Revoked`] when `revoked` is
+    /// cancelled. Other handles are not affected, and the view can still be read.
+    #[must_use]
+    pub fn until(&self, revoked: CancellationToken) -> Self {
+        let View { shared, in_use, revocations } = &*self.0;
+        let revocations = revocations.iter().cloned().chain([revoked]).collect();
+        Self(Arc::new(View { shared: shared.clone(), in_use: in_use.clone(), revocations }))
+    }
+
+    /// A handle that keeps neither the producer nor the contents alive.
+    pub fn downgrade(&self) -> WeakStore<K, V> {
+        let View { shared, in_use, revocations } = &*self.0;
+        WeakStore {
+            shared: Arc::downgrade(shared),
+            in_use: Arc::downgrade(in_use),
+            revocations: revocations.clone(),
+            phase: shared.phase.subscribe(),
+        }
+    }
+
+    pub(crate) fn is_revoked(&self) -> bool {
+        self.0.revocations.iter().any(CancellationToken::is_cancelled)
+    }
+}
+
+async fn wait_for_end(mut phase: watch::Receiver<Phase>) -> Ended {
+    let phase = phase.wait_for(|phase| phase.ended.is_some()).await;
+    phase.ok().and_then(|phase| phase.ended.clone()).unwrap_or(Ended::Stopped)
+}
+
+impl<K, V> Clone for Store<K, V> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<K, V> fmt::Debug for Store<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut debug = f.debug_struct("Store");
+        debug.field("name", &self.name()).field("len", &self.len());
+        debug.field("synced", &self.is_synced()).finish()
+    }
+}
+
+/// A [`Store`] handle that keeps nothing alive.
+pub struct WeakStore<K, V> {
+    shared: Weak<Shared<K, V>>,
+    in_use: Weak<DropGuard>,
+    revocations: Vec<CancellationToken>,
+    phase: watch::Receiver<Phase>,
+}
+
+impl<K, V> WeakStore<K, V> {
+    /// A full handle, unless the last one has been dropped.
+    pub fn upgrade(&self) -> Option<Store<K, V>> {
+        let (shared, in_use) = (self.shared.upgrade()?, self.in_use.upgrade()?);
+        Some(Store(Arc::new(View { shared, in_use, revocations: self.revocations.clone() })))
+    }
+
+    /// Waits until the producer has ended the store. Use it to await the stop that dropping the
+    /// last handle begins.
+    pub async fn ended(&self) -> Ended {
+        wait_for_end(self.phase.clone()).await
+    }
+}
+
+impl<K, V> Clone for WeakStore<K, V> {
+    fn clone(&self) -> Self {
+        Self {
+            shared: self.shared.clone(),
+            in_use: self.in_use.clone(),
+            revocations: self.revocations.clone(),
+            phase: self.phase.clone(),
+        }
+    }
+}
+
+impl<K, V> fmt::Debug for WeakStore<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WeakStore").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,184 @@
+use std::{
+    collections::VecDeque,
+    fmt,
+    future::poll_fn,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+};
+
+use futures::{Stream, stream::FusedStream};
+use tokio::task::coop;
+use tokio_util::sync::WaitForCancellationFutureOwned;
+
+use crate::{
+    Batch, Ended, Key, Notice, Store,
+    mailbox::{Mailbox, Taken},
+    notice::Delta,
+};
+
+/// How many changes may wait for one subscriber, on top of the largest single replay or write that
+/// it has been sent.
+pub const DEFAULT_BACKLOG_LIMIT: usize = 1_000_000;
+
+/// Settings for [`Store::subscribe_with`].
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct SubscribeOptions {
+    replay: bool,
+    backlog_limit: usize,
+}
+
+impl SubscribeOptions {
+    /// Whether the current contents arrive first, as initial adds. On by default.
+    pub fn replay(self, replay: bool) -> Self {
+        Self { replay, ..self }
+    }
+
+    /// Replaces [`DEFAULT_BACKLOG_LIMIT`].
+    pub fn backlog_limit(self, backlog_limit: usize) -> Self {
+        Self { backlog_limit, ..self }
+    }
+}
+
+impl Default for SubscribeOptions {
+    fn default() -> Self {
+        Self { replay: true, backlog_limit: DEFAULT_BACKLOG_LIMIT }
+    }
+}
+
+/// Every change to a store from the moment of subscribing, in order. Drop it to unsubscribe.
+///
+/// Read it as a [`Stream`] of [`Notice`]s, which closes after [`Notice::Ended`], or a [`Batch`] at a
+/// time; both are cancel-safe. Or hand it to a handler with [`spawn`](Self::spawn).
+#[must_use = "dropping a subscription ends it"]
+pub struct Subscription<K, V> {
+    store: Store<K, V>,
+    pub(crate) mailbox: Arc<Mailbox<K, V>>,
+    revocations: Vec<Pin<Box<WaitForCancellationFutureOwned>>>,
+    finished: bool,
+}
+
+impl<K: Key, V: Send + Sync + 'static> Subscription<K, V> {
+    pub(crate) fn open(store: Store<K, V>, options: SubscribeOptions) -> Self {
+        let shared = &store.0.shared;
+        let data = shared.data.read();
+        let mut replay = VecDeque::new();
+        if options.replay {
+            let add = |new| Delta::Add { new, initial: true };
+            replay
+                .extend(data.entries.iter().map(|(key, entry)| (key.clone(), add(entry.clone()))));
+        }
+        let mailbox = Arc::new(Mailbox::new(replay, options.backlog_limit));
+        if store.is_synced() {
+            mailbox.mark_synced();
+        }
+        match store.end_reason() {
+            Some(reason) => mailbox.end(reason),
+            None => shared.mailboxes.lock().push(mailbox.clone()),
+        }
+        drop(data);
+
+        let tokens = store.0.revocations.iter().cloned();
+        let revocations = tokens.map(|token| Box::pin(token.cancelled_owned())).collect();
+        Self { store, mailbox, revocations, finished: false }
+    }
+}
+
+impl<K, V> Subscription<K, V> {
+    /// The store, which may be ahead of this subscription.
+    pub fn store(&self) -> &Store<K, V> {
+        &self.store
+    }
+
+    /// How many changes are waiting.
+    pub fn backlog(&self) -> usize {
+        self.mailbox.backlog()
+    }
+
+    /// Waits for a change or for sync, and takes everything that is waiting.
+    ///
+    /// # Errors
+    /// Once the subscription has ended and every earlier change has been taken.
+    pub async fn next_batch(&mut self) -> Result<Batch<K, V>, Ended> {
+        poll_fn(|cx| self.poll_batch(cx)).await
+    }
+
+    /// The polling form of [`next_batch`](Self::next_batch).
+    pub fn poll_batch(&mut self, cx: &mut Context<'_>) -> Poll<Result<Batch<K, V>, Ended>> {
+        let budget = ready!(coop::poll_proceed(cx));
+        self.poll_revoked(cx);
+        let batch = ready!(self.mailbox.take_all(Some(cx.waker())));
+        budget.made_progress();
+        Poll::Ready(batch)
+    }
+
+    /// What [`next_batch`](Self::next_batch) would give, or `None` if it would wait.
+    pub fn try_batch(&mut self) -> Option<Result<Batch<K, V>, Ended>> {
+        if self.store.is_revoked() {
+            self.revoke();
+        }
+        match self.mailbox.take_all(None) {
+            Poll::Ready(batch) => Some(batch),
+            Poll::Pending => None,
+        }
+    }
+
+    fn poll_revoked(&mut self, cx: &mut Context<'_>) {
+        if self.revocations.iter_mut().any(|revoked| revoked.as_mut().poll(cx).is_ready()) {
+            self.revoke();
+        }
+    }
+
+    fn revoke(&mut self) {
+        self.revocations.clear();
+        self.mailbox.end(Ended::Revoked);
+        self.detach();
+    }
+
+    fn detach(&self) {
+        self.store.0.shared.mailboxes.lock().retain(|other| !Arc::ptr_eq(other, &self.mailbox));
+    }
+}
+
+impl<K, V: 'static> Stream for Subscription<K, V> {
+    type Item = Notice<K, V>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        if self.finished {
+            return Poll::Ready(None);
+        }
+        // A long backlog is always ready, and would otherwise keep other tasks off this thread.
+        let budget = ready!(coop::poll_proceed(cx));
+        self.poll_revoked(cx);
+        let taken = ready!(self.mailbox.take_one(cx.waker()));
+        budget.made_progress();
+        Poll::Ready(Some(match taken {
+            Taken::Change(key, delta) => Notice::Change(key, delta.decode()),
+            Taken::Synced => Notice::Synced,
+            Taken::Ended(reason) => {
+                self.finished = true;
+                Notice::Ended(reason)
+            }
+        }))
+    }
+}
+
+impl<K, V: 'static> FusedStream for Subscription<K, V> {
+    fn is_terminated(&self) -> bool {
+        self.finished
+    }
+}
+
+impl<K, V> Drop for Subscription<K, V> {
+    fn drop(&mut self) {
+        self.detach();
+    }
+}
+
+impl<K, V> fmt::Debug for Subscription<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut debug = f.debug_struct("Subscription");
+        debug.field("store", &self.store.name()).field("backlog", &self.backlog()).finish()
+    }
+}

@@ -1,1 +1,4 @@
 //! Tests against a real kube-apiserver.
+
+mod envtest;
+mod support;

@@ -1,0 +1,169 @@
+mod read;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+};
+
+use http::{Request, StatusCode, header};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use serde_json::{Value, json};
+
+use crate::{
+    api::{Api, segment},
+    error::{BoxError, Context, Result},
+};
+
+/// A CustomResourceDefinition to [install](crate::ControlPlane::install_crds).
+#[derive(Clone)]
+pub struct Crd {
+    /// Untyped, so that a misspelt field reaches the server and is refused instead of being dropped.
+    object: Value,
+    file: Option<PathBuf>,
+}
+
+impl Crd {
+    /// Reads the CRDs in a file, or in the `.yaml`, `.yml` and `.json` files of a folder. Subfolders
+    /// and hidden files are left alone.
+    ///
+    /// A file holds YAML documents or JSON values, as UTF-8 or UTF-16, and is at most 64 MiB. Lists
+    /// are unpacked and other kinds skipped. It is an error to find no CRD at all, or two different
+    /// ones with the same name.
+    pub fn read(path: impl AsRef<Path>) -> Result<Vec<Self>> {
+        read::path(path.as_ref())
+    }
+
+    /// The CRD's name, such as `widgets.example.com`.
+    pub fn name(&self) -> &str {
+        text(&self.object["metadata"]["name"])
+    }
+
+    /// Drops what a server added, so that the output of `kubectl get` can be installed elsewhere.
+    fn new(mut object: Value, file: Option<PathBuf>) -> Self {
+        if let Some(fields) = object.as_object_mut() {
+            fields.remove("status");
+        }
+        if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
+            for field in [
+                "creationTimestamp",
+                "generation",
+                "managedFields",
+                "resourceVersion",
+                "selfLink",
+                "uid",
+            ] {
+                metadata.remove(field);
+            }
+        }
+        Self { object, file }
+    }
+
+    fn describe(&self) -> String {
+        let origin = self.file.as_ref().map(|file| format!(" from {}", file.display()));
+        format!("the CRD {}{}", self.name(), origin.unwrap_or_default())
+    }
+}
+
+impl From<CustomResourceDefinition> for Crd {
+    fn from(crd: CustomResourceDefinition) -> Self {
+        Self::new(json!(crd), None)
+    }
+}
+
+impl fmt::Debug for Crd {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Crd")
+            .field("name", &self.name())
+            .field("file", &self.file)
+            .finish_non_exhaustive()
+    }
+}
+
+pub(crate) async fn install(api: &Api, crds: &[Crd]) -> Result<()> {
+    for crd in crds {
+        let applied = match crd.name() {
+            "" => Err("it has no metadata.name".into()),
+            name => api.apply(&path(name), &crd.object).await,
+        };
+        applied.step(format_args!("install {}", crd.describe()))?;
+    }
+    for crd in crds {
+        api.until(|| is_served(api, crd.name()))
+            .await
+            .step(format_args!("get {} served", crd.describe()))?;
+    }
+    Ok(())
+}
+
+pub(crate) async fn uninstall(api: &Api, name: &str) -> Result<(), BoxError> {
+    let (plural, group) = name.split_once('.').ok_or("a CRD's name has the form plural.group")?;
+    api.delete(&path(name)).await?;
+    api.until(|| async {
+        Ok(api.get(&path(name)).await?.status == StatusCode::NOT_FOUND
+            && discovered_versions(api, group, plural).await?.is_empty())
+    })
+    .await
+}
+
+async fn is_served(api: &Api, name: &str) -> Result<bool, BoxError> {
+    let crd = api.get(&path(name)).await?.success()?;
+    let mut conditions = items(&crd["status"]["conditions"]);
+    if let Some(refusal) =
+        conditions.find(|c| c["type"] == "NamesAccepted" && c["status"] == "False")
+    {
+        return Err(format!("its names were refused: {}", text(&refusal["message"])).into());
+    }
+
+    let (group, plural) = (text(&crd["spec"]["group"]), text(&crd["spec"]["names"]["plural"]));
+    let discovered = discovered_versions(api, group, plural).await?;
+    for version in items(&crd["spec"]["versions"]).filter(|version| version["served"] == true) {
+        let version = text(&version["name"]);
+        let legacy = api.get(&format!("/apis/{group}/{version}")).await?.body;
+        if !discovered.iter().any(|found| found == version)
+            || !items(&legacy["resources"]).any(|r| r["name"] == plural)
+        {
+            return Ok(false);
+        }
+        // Reading from the watch cache is answered 429 until that is filled. Other failures, such
+        // as a conversion webhook that the test has yet to start, are not ours to wait for.
+        let listed =
+            api.get(&format!("/apis/{group}/{version}/{plural}?resourceVersion=0")).await?;
+        if matches!(listed.status, StatusCode::NOT_FOUND | StatusCode::TOO_MANY_REQUESTS) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// The versions in which aggregated discovery lists a resource.
+async fn discovered_versions(
+    api: &Api,
+    group: &str,
+    plural: &str,
+) -> Result<Vec<String>, BoxError> {
+    let accept = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
+    let groups =
+        api.send(Request::get("/apis").header(header::ACCEPT, accept), None).await?.success()?;
+    Ok(items(&groups["items"])
+        .filter(|found| found["metadata"]["name"] == group)
+        .flat_map(|found| items(&found["versions"]))
+        .filter(|version| {
+            items(&version["resources"]).any(|resource| resource["resource"] == plural)
+        })
+        .map(|version| text(&version["version"]).to_owned())
+        .collect())
+}
+
+fn path(name: &str) -> String {
+    format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{}", segment(name))
+}
+
+fn items(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}

@@ -1,0 +1,46 @@
+use std::{
+    fs,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use crate::{
+    error::{Context, Result},
+    process::Watchdog,
+};
+
+/// A private temporary folder that is removed when dropped, or when this process dies.
+#[derive(Debug)]
+pub(crate) struct Folder {
+    path: PathBuf,
+    _remover: Watchdog,
+}
+
+impl Folder {
+    pub(crate) fn new() -> Result<Self> {
+        let folder = tempfile::Builder::new()
+            .prefix("envtest-")
+            .permissions(fs::Permissions::from_mode(0o700))
+            .tempdir()
+            .step("create a temporary folder")?;
+        // The second try is for a dying server that wrote a file during the first.
+        let script = r#"rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }"#;
+        let remover = Watchdog::spawn(script, Some(folder.path())).step("run /bin/sh")?;
+        Ok(Self { path: folder.keep(), _remover: remover })
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// A path in the folder, ending in `name`, that was not handed out before.
+    pub(crate) fn fresh(&self, name: &str) -> PathBuf {
+        self.path.join(format!("{}-{name}", uuid::Uuid::new_v4().simple()))
+    }
+
+    pub(crate) fn write(&self, name: &str, contents: &str) -> Result<PathBuf> {
+        let path = self.fresh(name);
+        fs::write(&path, contents).step(format_args!("write {}", path.display()))?;
+        Ok(path)
+    }
+}

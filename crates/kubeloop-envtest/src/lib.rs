@@ -1,0 +1,45 @@
+//! Runs a real etcd and kube-apiserver for tests. Knows nothing of the other kubeloop crates.
+//!
+//! - Everything listens on loopback, and the ambient kubeconfig and proxy variables are never used.
+//! - No process and no temporary file outlives the test process, even one that is killed.
+//! - A [`ControlPlane`] belongs to no thread or runtime, so many `#[tokio::test]`s can share one.
+//!   A `Client` does belong to a runtime: ask for one in each test.
+//! - A server that fails to start is reported with its last log lines.
+//!
+//! It needs Linux or macOS, a running (not paused) tokio clock, and the binaries that [`Builder`]
+//! describes.
+//!
+//! ```
+//! use k8s_openapi::api::core::v1::Namespace;
+//! use kube_client::Api;
+//! use kubeloop_envtest::ControlPlane;
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let plane = ControlPlane::start().await?;
+//! let namespaces = Api::<Namespace>::all(plane.client());
+//! assert!(namespaces.get_opt("default").await?.is_some());
+//! # Ok(())
+//! # }
+//! ```
+
+mod api;
+mod assets;
+mod builder;
+mod control_plane;
+mod crd;
+mod error;
+mod folder;
+mod pki;
+mod port;
+mod process;
+mod server;
+mod user;
+
+pub use builder::Builder;
+pub use control_plane::ControlPlane;
+pub use crd::Crd;
+pub use error::Error;
+pub use process::{Process, Signal};
+pub use server::Server;
+pub use user::{Permission, User};

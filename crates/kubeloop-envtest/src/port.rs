@@ -1,0 +1,36 @@
+use std::{
+    io,
+    net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket},
+};
+
+use crate::error::{Context, Result};
+
+/// A loopback TCP port that stays ours while its server is down.
+///
+/// It lies below the range from which the kernel picks ports, so nobody is given it by chance, and
+/// holding the UDP port of the same number keeps other test processes from choosing it.
+#[derive(Debug)]
+pub(crate) struct Port {
+    address: SocketAddr,
+    _claim: UdpSocket,
+}
+
+impl Port {
+    pub(crate) fn reserve() -> Result<Self> {
+        let attempt = || -> io::Result<Self> {
+            let address = SocketAddr::from((Ipv4Addr::LOCALHOST, fastrand::u16(15_000..30_000)));
+            let claim = UdpSocket::bind(address)?;
+            TcpListener::bind(address)?;
+            Ok(Self { address, _claim: claim })
+        };
+        (0..100).find_map(|_| attempt().ok()).map_or_else(attempt, Ok).step("find a free port")
+    }
+
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    pub(crate) fn url(&self, scheme: &str) -> String {
+        format!("{scheme}://{}", self.address)
+    }
+}

@@ -1,0 +1,4 @@
+//! The test environment itself.
+
+mod cluster;
+mod processes;

@@ -1,0 +1,154 @@
+//! From an object's wire bytes to a Rust value.
+
+use crate::{
+    MAX_DEPTH, MAX_OBJECT_BYTES,
+    error::{Cause, one_line},
+    json,
+};
+use http::{HeaderMap, header};
+use kube_core::GroupVersionKind;
+use serde::de::DeserializeOwned;
+use std::{fmt, sync::Arc};
+
+/// An encoding that the API server speaks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Format {
+    /// `application/json`
+    Json,
+    /// `application/vnd.kubernetes.protobuf`
+    Protobuf,
+}
+
+impl Format {
+    pub(crate) fn media_type(self) -> &'static str {
+        match self {
+            Self::Json => "application/json",
+            Self::Protobuf => "application/vnd.kubernetes.protobuf",
+        }
+    }
+
+    /// The format of a response. Anything that does not claim to be protobuf or a web page is
+    /// tried as JSON, because aggregated servers and proxies label it carelessly.
+    pub(crate) fn of(headers: &HeaderMap) -> Result<Self, Cause> {
+        let value = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
+        let media_type = value.and_then(|value| value.split(';').next()).unwrap_or("").trim();
+        if media_type.eq_ignore_ascii_case(Self::Protobuf.media_type()) {
+            Ok(Self::Protobuf)
+        } else if media_type.eq_ignore_ascii_case("text/html") {
+            Err(Cause::ContentType(media_type.to_owned()))
+        } else {
+            Ok(Self::Json)
+        }
+    }
+}
+
+/// Decodes the [bytes](crate::RawObject::bytes) of objects of one kind in one format.
+///
+/// A clone is one pointer. Keep it beside the bytes to decode them later.
+#[derive(Clone, Debug)]
+pub struct Decoder(Arc<Inner>);
+
+#[derive(Debug)]
+struct Inner {
+    gvk: GroupVersionKind,
+    api_version: String,
+}
+
+impl Decoder {
+    pub(crate) fn json(gvk: &GroupVersionKind) -> Self {
+        Self(Arc::new(Inner { gvk: gvk.clone(), api_version: gvk.api_version() }))
+    }
+
+    /// The format that this decoder reads.
+    pub fn format(&self) -> Format {
+        Format::Json
+    }
+
+    /// The kind of the objects.
+    pub fn gvk(&self) -> &GroupVersionKind {
+        &self.0.gvk
+    }
+
+    pub(crate) fn api_version(&self) -> &str {
+        &self.0.api_version
+    }
+
+    /// Decodes bytes that came from a [`RawObject`](crate::RawObject) with this decoder.
+    ///
+    /// The same bytes always give the same result. `T` sees `apiVersion` and `kind` even where the
+    /// server left them out, and sees the real kind of a metadata-only object.
+    ///
+    /// # Errors
+    ///
+    /// The object does not fit `T`, is corrupt, or is beyond [`MAX_OBJECT_BYTES`] or [`MAX_DEPTH`].
+    pub fn decode<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T, DecodeError> {
+        // This is how an oversized object is represented.
+        if bytes.is_empty() {
+            return Err(DecodeError::too_large());
+        }
+        json::decode(bytes)
+    }
+}
+
+/// Why one object could not be decoded.
+///
+/// It names the field and what was expected there, but never the value, which may be a secret. For
+/// that reason it has no `source()`, and leaves out messages from hand-written `Deserialize` impls.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DecodeError(Box<Fault>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Fault {
+    path: String,
+    problem: String,
+}
+
+impl DecodeError {
+    pub(crate) const REFUSED: &str = "the value was refused by its Rust type";
+
+    pub(crate) fn new(problem: &str) -> Self {
+        Self(Box::new(Fault { path: String::new(), problem: one_line(problem) }))
+    }
+
+    fn too_large() -> Self {
+        Self::new(&format!("the object is larger than the limit of {} MiB", MAX_OBJECT_BYTES >> 20))
+    }
+
+    pub(crate) fn too_deep() -> Self {
+        Self::new(&format!("the object is nested deeper than the limit of {MAX_DEPTH} levels"))
+    }
+
+    /// Places the error inside the member `name` of a map.
+    pub(crate) fn in_field(self, name: &str) -> Self {
+        self.inside(&one_line(name))
+    }
+
+    /// Places the error inside the element `index` of a list.
+    pub(crate) fn in_element(self, index: usize) -> Self {
+        self.inside(&format!("[{index}]"))
+    }
+
+    fn inside(mut self, step: &str) -> Self {
+        let path = &mut self.0.path;
+        let dot = if path.is_empty() || path.starts_with('[') { "" } else { "." };
+        *path = one_line(&format!("{step}{dot}{path}"));
+        self
+    }
+
+    /// Where the fault is, as in `spec.ports[0].port`; empty if it is the object as a whole.
+    pub fn path(&self) -> &str {
+        &self.0.path
+    }
+}
+
+impl fmt::Display for DecodeError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &*self.0 {
+            Fault { path, problem } if path.is_empty() => f.write_str(problem),
+            Fault { path, problem } => write!(f, "{path}: {problem}"),
+        }
+    }
+}
+
+impl std::error::Error for DecodeError {}

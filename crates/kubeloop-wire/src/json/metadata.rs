@@ -1,0 +1,80 @@
+//! Reads the few fields that are needed from a JSON `metadata`, borrowing where it can.
+
+use super::decode;
+use crate::{
+    WatchEvent,
+    error::Cause,
+    list::ListEnd,
+    object::{Meta, Owner},
+    watch::INITIAL_EVENTS_END,
+};
+use serde::Deserialize;
+use std::{borrow::Cow, collections::BTreeMap};
+
+pub(super) fn of_object(bytes: &[u8]) -> Result<Meta<'_>, Cause> {
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase", bound = "'de: 'a")]
+    struct Fields<'a> {
+        name: Option<Text<'a>>,
+        namespace: Option<Text<'a>>,
+        uid: Option<Text<'a>>,
+        resource_version: Option<Text<'a>>,
+        labels: Option<BTreeMap<Text<'a>, Option<Text<'a>>>>,
+        owner_references: Option<Vec<Reference<'a>>>,
+    }
+
+    #[derive(Deserialize)]
+    struct Reference<'a> {
+        #[serde(borrow)]
+        uid: Option<Text<'a>>,
+        controller: Option<bool>,
+    }
+
+    let fields: Fields<'_> = read(bytes)?;
+    let labels = fields.labels.into_iter().flatten();
+    let mut meta = Meta {
+        name: text(fields.name),
+        namespace: text(fields.namespace),
+        uid: text(fields.uid),
+        resource_version: text(fields.resource_version),
+        labels: labels.map(|(key, value)| (key.0, text(value))).collect(),
+        owner: None,
+    };
+    for Reference { uid, controller } in fields.owner_references.into_iter().flatten() {
+        meta.consider_owner(Owner { uid: text(uid), is_controller: controller == Some(true) });
+    }
+    Ok(meta)
+}
+
+pub(super) fn of_list(bytes: &[u8]) -> Result<ListEnd, Cause> {
+    let Position { resource_version, r#continue, .. } = read(bytes)?;
+    Ok(ListEnd::new(&text(resource_version), &text(r#continue)))
+}
+
+pub(super) fn of_bookmark(bytes: &[u8]) -> Result<WatchEvent, Cause> {
+    let Position { resource_version, annotations, .. } = read(bytes)?;
+    let mut annotations = annotations.into_iter().flatten();
+    let is_end = annotations.any(|(key, value)| key.0 == INITIAL_EVENTS_END && value.0 == "true");
+    WatchEvent::bookmark(&text(resource_version), is_end)
+}
+
+/// The metadata of a list or a bookmark.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound = "'de: 'a")]
+struct Position<'a> {
+    resource_version: Option<Text<'a>>,
+    r#continue: Option<Text<'a>>,
+    annotations: Option<BTreeMap<Text<'a>, Text<'a>>>,
+}
+
+/// serde borrows a `Cow` only when it is a field by itself.
+#[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+fn text(text: Option<Text<'_>>) -> Cow<'_, str> {
+    text.map(|text| text.0).unwrap_or_default()
+}
+
+fn read<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Cause> {
+    decode(bytes).map_err(|error| Cause::Undecodable(error.in_field("metadata")))
+}

@@ -1,0 +1,76 @@
+//! Lists, watches and discovers Kubernetes resources; keeps no objects.
+//!
+//! - Every request is one attempt with a deadline, whatever the [`kube_client::Client`] would do by
+//!   itself. Retrying is the caller's decision.
+//! - Objects are cut out of a response as its bytes arrive, and are decoded one by one, so an
+//!   object that does not fit its Rust type hurts only itself.
+//! - A response that ends early is an error, never a short list or a clean close.
+//! - Memory is bounded by [`MAX_OBJECT_BYTES`], whatever the server sends.
+//! - No `Debug` output or decoding error shows the values in an object.
+//!
+//! ```no_run
+//! use k8s_openapi::api::core::v1::ConfigMap;
+//! use kube_core::GroupVersionKind;
+//! use kubeloop_wire::{Discovery, ListOptions, Query, WatchEvent, WatchStart};
+//! use std::time::Duration;
+//!
+//! # async fn example(client: kube_client::Client) -> Result<(), Box<dyn std::error::Error>> {
+//! let kind = GroupVersionKind::gvk("", "v1", "ConfigMap");
+//! let resource = Discovery::new(client.clone()).resolve(&kind).await?;
+//! let query = Query::new(resource).namespace(Some("default")).labels("app=web");
+//!
+//! let mut list = query.list(&client, ListOptions::default()).await?;
+//! while let Some(object) = list.next().await? {
+//!     let config: ConfigMap = object.decode()?;
+//!     println!("{} has {} keys", object.summary().key(), config.data.iter().flatten().count());
+//! }
+//!
+//! let version = list.resource_version().ok_or("this resource cannot be watched")?;
+//! let start = WatchStart::After(version.clone());
+//! let mut watch = query.watch(&client, start, Duration::from_secs(300)).await?;
+//! while let Some(event) = watch.next().await? {
+//!     if let WatchEvent::Deleted(object) = event {
+//!         println!("{} is gone", object.summary().key());
+//!     }
+//! }
+//! # Ok(())
+//! # }
+//! ```
+
+mod decoder;
+mod discovery;
+mod error;
+mod input;
+mod json;
+mod list;
+mod object;
+mod query;
+mod request;
+mod steps;
+#[cfg(test)]
+mod tests;
+mod watch;
+
+pub use decoder::{DecodeError, Decoder, Format};
+pub use discovery::{Discovery, Served};
+pub use error::Error;
+pub use list::{List, ListOptions};
+pub use object::RawObject;
+pub use query::Query;
+pub use request::{Response, path, send};
+pub use watch::{Watch, WatchEvent, WatchStart};
+
+/// The largest object that can be decoded, not counting `managedFields` that were dropped.
+///
+/// A larger one is skipped as it arrives. It still has a [summary](RawObject::summary), and only
+/// decoding it fails. The whole list or watch fails if the object's metadata alone is larger than
+/// this, or if the object is larger than [`MAX_RESPONSE_BYTES`].
+pub const MAX_OBJECT_BYTES: usize = 16 << 20;
+
+/// The largest body that [`send`] reads, and the largest object that a list or watch skips.
+pub const MAX_RESPONSE_BYTES: usize = 256 << 20;
+
+/// The deepest nesting of maps and lists that can be decoded, counting the object itself.
+///
+/// A deeper object still has a [summary](RawObject::summary), and only decoding it fails.
+pub const MAX_DEPTH: usize = 127;

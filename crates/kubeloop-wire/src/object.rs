@@ -1,0 +1,117 @@
+//! One object, cut out of a response but not decoded.
+
+use crate::{
+    DecodeError, Decoder, Error,
+    error::{Action, Cause},
+    json,
+};
+use kube_core::GroupVersionKind;
+use kubeloop_core::{ObjectKey, ResourceVersion, Summary};
+use serde::de::DeserializeOwned;
+use std::{borrow::Cow, fmt};
+
+/// One object's wire bytes, and the part of its metadata that a cache needs.
+///
+/// `managedFields` are already cut out, unless the [`Query`](crate::Query) keeps them.
+#[derive(Clone)]
+pub struct RawObject {
+    summary: Summary,
+    owner_uid: Option<Box<str>>,
+    /// Empty if the object was too large to keep.
+    bytes: Vec<u8>,
+    decoder: Decoder,
+}
+
+impl RawObject {
+    /// Reads one JSON object, such as the response to a write, and drops its `managedFields`.
+    ///
+    /// # Errors
+    ///
+    /// The bytes are not one JSON object with a `metadata.name`. A `Status` has none.
+    pub fn from_json(gvk: &GroupVersionKind, bytes: &[u8]) -> Result<Self, Error> {
+        json::single_object(Decoder::json(gvk), bytes)
+            .map_err(|cause| Action::new(format!("read a {}", gvk.kind)).failed(cause))
+    }
+
+    pub(crate) fn new(meta: &Meta<'_>, bytes: Vec<u8>, decoder: Decoder) -> Result<Self, Cause> {
+        if meta.name.is_empty() {
+            return Err(Cause::Malformed("an object has no name"));
+        }
+        let summary = Summary::new(
+            ObjectKey::new(Some(&meta.namespace), &meta.name),
+            &meta.uid,
+            ResourceVersion::new(&meta.resource_version),
+            meta.labels.iter().map(|(key, value)| (&**key, &**value)).collect(),
+        );
+        let owner_uid = meta.owner.as_ref().map(|owner| Box::from(&*owner.uid));
+        Ok(Self { summary, owner_uid, bytes, decoder })
+    }
+
+    /// The key, UID, resourceVersion and labels, which are known even if decoding fails.
+    pub fn summary(&self) -> &Summary {
+        &self.summary
+    }
+
+    /// The UID of the owner that is the object's controller, or else of its first owner.
+    pub fn owner_uid(&self) -> Option<&str> {
+        self.owner_uid.as_deref()
+    }
+
+    /// The bytes that [`Self::decoder`] reads.
+    ///
+    /// They are empty for an object beyond [`MAX_OBJECT_BYTES`](crate::MAX_OBJECT_BYTES), and
+    /// decoding them says so.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// The decoder for [`Self::bytes`].
+    pub fn decoder(&self) -> &Decoder {
+        &self.decoder
+    }
+
+    /// Decodes the object.
+    ///
+    /// # Errors
+    ///
+    /// See [`Decoder::decode`].
+    pub fn decode<T: DeserializeOwned>(&self) -> Result<T, DecodeError> {
+        self.decoder.decode(&self.bytes)
+    }
+}
+
+impl fmt::Debug for RawObject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RawObject")
+            .field("kind", &self.decoder.gvk().kind)
+            .field("key", self.summary.key())
+            .field("resource_version", self.summary.resource_version())
+            .field("length", &self.bytes.len())
+            .finish_non_exhaustive()
+    }
+}
+
+/// What both formats read from an object's metadata without decoding the object.
+#[derive(Default)]
+pub(crate) struct Meta<'a> {
+    pub(crate) name: Cow<'a, str>,
+    pub(crate) namespace: Cow<'a, str>,
+    pub(crate) uid: Cow<'a, str>,
+    pub(crate) resource_version: Cow<'a, str>,
+    pub(crate) labels: Vec<(Cow<'a, str>, Cow<'a, str>)>,
+    pub(crate) owner: Option<Owner<'a>>,
+}
+
+#[derive(Default)]
+pub(crate) struct Owner<'a> {
+    pub(crate) uid: Cow<'a, str>,
+    pub(crate) is_controller: bool,
+}
+
+impl<'a> Meta<'a> {
+    pub(crate) fn consider_owner(&mut self, owner: Owner<'a>) {
+        if self.owner.as_ref().is_none_or(|best| owner.is_controller && !best.is_controller) {
+            self.owner = Some(owner);
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! One attempt at one request.
+
+use crate::{
+    Error, Format, MAX_OBJECT_BYTES, MAX_RESPONSE_BYTES,
+    error::{Action, Cause, one_line},
+    input::Input,
+};
+use bytes::Bytes;
+use http::{HeaderMap, Request, StatusCode, header, response::Parts};
+use kube_client::{Client, client::Body};
+use kube_core::Status;
+use kubeloop_core::ResourceInfo;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use std::{convert::Infallible, fmt, time::Duration};
+use tokio::time::timeout;
+
+/// Sends `request` once and reads its whole response, all within `deadline`.
+///
+/// A default [`Client`] repeats a request that is answered 429, 503 or 504 for minutes, and waits
+/// for a silent server for ever. This function does neither.
+///
+/// # Errors
+///
+/// Any status outside 2xx is an error, as is a body larger than [`MAX_RESPONSE_BYTES`].
+pub async fn send(
+    client: &Client,
+    request: Request<Vec<u8>>,
+    deadline: Duration,
+) -> Result<Response, Error> {
+    let action = Action::new(format!("{} {}", request.method(), request.uri().path()));
+    let exchange = async {
+        let (head, mut input) = open(client, request, deadline).await?;
+        let mut body = Vec::new();
+        if !input.read_to_end(&mut body, MAX_RESPONSE_BYTES).await? {
+            return Err(Cause::TooLarge { what: "the response", limit: MAX_RESPONSE_BYTES });
+        }
+        Ok(Response { status: head.status, headers: head.headers, bytes: body.into() })
+    };
+    let outcome = timeout(deadline, exchange).await.unwrap_or(Err(Cause::Timeout(deadline)));
+    outcome.map_err(|cause| action.failed(cause))
+}
+
+/// A successful response, read to its end.
+#[derive(Clone)]
+pub struct Response {
+    status: StatusCode,
+    headers: HeaderMap,
+    bytes: Bytes,
+}
+
+impl Response {
+    /// The status, always 2xx.
+    pub fn status(&self) -> StatusCode {
+        self.status
+    }
+
+    /// The headers, among them the server's `Warning`s.
+    pub fn headers(&self) -> &HeaderMap {
+        &self.headers
+    }
+
+    /// The body.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl fmt::Debug for Response {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Response")
+            .field("status", &self.status)
+            .field("length", &self.bytes.len())
+            .finish_non_exhaustive()
+    }
+}
+
+/// The URL path of a collection, an object or a subresource, with every name percent-encoded.
+///
+/// The namespace is ignored for a cluster-scoped resource.
+///
+/// # Errors
+///
+/// Refuses whatever would address something else: a name that is empty, `.` or `..` or contains
+/// `/`, a subresource without an object, and a namespaced object without a namespace.
+pub fn path(
+    resource: &ResourceInfo,
+    namespace: Option<&str>,
+    name: Option<&str>,
+    subresource: Option<&str>,
+) -> Result<String, Error> {
+    build_path(resource, namespace, name, subresource)
+        .map_err(|cause| Action::new(format!("address {resource}")).failed(cause))
+}
+
+pub(crate) fn build_path(
+    resource: &ResourceInfo,
+    namespace: Option<&str>,
+    name: Option<&str>,
+    subresource: Option<&str>,
+) -> Result<String, Cause> {
+    let mut path = version_path(&resource.gvk().group, &resource.gvk().version)?;
+    match namespace {
+        _ if !resource.is_namespaced() => {}
+        Some(namespace) => {
+            path.push_str("/namespaces");
+            push_segment(&mut path, "namespace", namespace)?;
+        }
+        None if name.is_some() => {
+            return Err(Cause::Invalid("the resource is namespaced, so give a namespace".into()));
+        }
+        None => {}
+    }
+    push_segment(&mut path, "resource", resource.plural())?;
+    if name.is_some() || subresource.is_some() {
+        push_segment(&mut path, "name", name.unwrap_or_default())?;
+    }
+    if let Some(subresource) = subresource {
+        push_segment(&mut path, "subresource", subresource)?;
+    }
+    Ok(path)
+}
+
+pub(crate) fn version_path(group: &str, version: &str) -> Result<String, Cause> {
+    let mut path = String::from("/api");
+    if !group.is_empty() {
+        path.push('s');
+        push_segment(&mut path, "API group", group)?;
+    }
+    push_segment(&mut path, "API version", version)?;
+    Ok(path)
+}
+
+fn push_segment(path: &mut String, what: &str, segment: &str) -> Result<(), Cause> {
+    const RESERVED: &AsciiSet =
+        &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    // The server decodes `%2F` before it routes, so encoding a slash would not keep it data.
+    if matches!(segment, "" | "." | "..") || segment.contains('/') {
+        return Err(Cause::Invalid(one_line(&format!("{segment:?} is not a valid {what}"))));
+    }
+    path.push('/');
+    path.extend(utf8_percent_encode(segment, RESERVED));
+    Ok(())
+}
+
+pub(crate) fn get(uri: &str, accept: &str) -> Result<Request<Vec<u8>>, Cause> {
+    let request = Request::get(uri).header(header::ACCEPT, accept).body(Vec::new());
+    request.map_err(|error| Cause::Invalid(format!("the request cannot be built: {error}")))
+}
+
+/// Sends `request` once, and returns a 2xx response as soon as its headers have arrived.
+pub(crate) async fn open(
+    client: &Client,
+    request: Request<Vec<u8>>,
+    idle_timeout: Duration,
+) -> Result<(Parts, Input), Cause> {
+    let (head, body) = request.into_parts();
+    let attempt = async { client.send(Request::from_parts(head, unretried(body).await?)).await };
+    let response = timeout(idle_timeout, attempt).await;
+    let response = response.map_err(|_| Cause::Timeout(idle_timeout))?;
+    let (head, body) = response.map_err(Cause::unanswered)?.into_parts();
+    let mut input = Input::new(body, idle_timeout);
+    if head.status.is_success() {
+        return Ok((head, input));
+    }
+    // The code says enough even if the explanation never arrives in full.
+    let mut body = Vec::new();
+    _ = timeout(idle_timeout, input.read_to_end(&mut body, MAX_OBJECT_BYTES)).await;
+    Err(refusal(&head, &body))
+}
+
+/// Wraps `body` so that kube's retry layer, which skips a request it cannot clone, leaves it alone.
+///
+/// The only way to obtain such a `Body` is as the body of a response, hence the echo.
+async fn unretried(body: Vec<u8>) -> kube_client::Result<Body> {
+    let echo = tower::service_fn(|request: Request<Body>| async {
+        Ok::<_, Infallible>(http::Response::new(request.into_body()))
+    });
+    Ok(Client::new(echo, "").send(Request::new(body.into())).await?.into_body())
+}
+
+fn refusal(head: &Parts, body: &[u8]) -> Cause {
+    let status = match Format::of(&head.headers) {
+        Ok(Format::Protobuf) => None,
+        _ => serde_json::from_slice::<Status>(body).ok(),
+    };
+    let mut status = status
+        .filter(Status::is_failure)
+        .unwrap_or_else(|| Status::failure(&one_line(&String::from_utf8_lossy(body)), ""));
+    status.code = head.status.as_u16();
+    if status.message.is_empty() {
+        status.message = head.status.canonical_reason().unwrap_or("no explanation").to_owned();
+    }
+    let seconds = head.headers.get(header::RETRY_AFTER).and_then(|v| v.to_str().ok()?.parse().ok());
+    let retry_after = seconds.map(|seconds: u32| Duration::from_secs(seconds.into()));
+    Cause::Status { status: Box::new(status), retry_after }
+}

@@ -1,0 +1,76 @@
+use std::{fmt, sync::Arc, time::Duration};
+
+/// The priority for work that reflects no fresh change, such as an initial list. The default priority is 0.
+pub const LOW_PRIORITY: i32 = -100;
+
+/// How [`Queue::add_with`](crate::Queue::add_with) adds a key. The default is at once, at priority 0.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct AddOptions {
+    pub(crate) request: Request,
+    pub(crate) delay: Duration,
+    pub(crate) rate_limited: bool,
+}
+
+impl AddOptions {
+    /// At once, at priority 0.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Higher goes first. Adding a queued key can raise its priority but never lowers it.
+    pub fn priority(mut self, priority: i32) -> Self {
+        self.request.priority = priority;
+        self
+    }
+
+    /// Adds the key once `delay` has passed. Zero means no delay.
+    pub fn after(mut self, delay: Duration) -> Self {
+        self.delay = delay;
+        self
+    }
+
+    /// Adds the key when the rate limiter allows.
+    ///
+    /// Together with [`after`](Self::after) the shorter delay applies, and the limiter is charged either way.
+    pub fn rate_limited(mut self) -> Self {
+        self.rate_limited = true;
+        self
+    }
+
+    /// Says what caused the add; see [`Claim::trigger`](crate::Claim::trigger).
+    pub fn trigger(mut self, trigger: Trigger) -> Self {
+        self.request.trigger = Some(trigger);
+        self
+    }
+}
+
+/// A description of what caused an add, for logs and spans. Make it once: cloning does not allocate.
+// The second indirection keeps it to one word in each queued entry.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Trigger(Arc<Box<str>>);
+
+impl Trigger {
+    /// A trigger with this description.
+    pub fn new(description: impl Into<Box<str>>) -> Self {
+        Self(Arc::new(description.into()))
+    }
+
+    /// The description.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Trigger {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.as_str().fmt(f)
+    }
+}
+
+/// The part of an add that travels with the key until it is handed out.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Request {
+    pub(crate) priority: i32,
+    pub(crate) trigger: Option<Trigger>,
+}

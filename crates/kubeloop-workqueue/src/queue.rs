@@ -1,0 +1,230 @@
+use std::{
+    fmt,
+    hash::BuildHasher,
+    sync::{Arc, Weak},
+    task::Waker,
+    time::Duration,
+};
+
+use foldhash::quality::RandomState;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use crate::{
+    AddOptions, Builder, Claim, Key, RateLimiter,
+    builder::DEFAULT_AGEING,
+    limiter,
+    metrics::Metrics,
+    next::Next,
+    state::State,
+    timers::{Timer, deadline_after},
+    waiters::Wakeups,
+};
+
+/// A deduplicating queue of keys, with delays and priorities. Clones share one queue.
+///
+/// Adding never blocks, needs no runtime and never fails, so the queue is bounded only by the
+/// number of distinct keys. Each key has at most one place in the queue and, independently, one
+/// pending delay: an immediate add runs the key now, and its delay still runs it again later.
+pub struct Queue<K> {
+    pub(crate) shared: Arc<Shared<K>>,
+}
+
+pub(crate) struct Shared<K> {
+    state: Mutex<State<K>>,
+    hasher: RandomState,
+    pub(crate) limiter: Arc<dyn RateLimiter<K>>,
+    /// Notified when the last claim is dropped after shutdown.
+    pub(crate) drained: Notify,
+    name: Option<String>,
+}
+
+impl<K> Shared<K> {
+    /// The only way to the state: fires due timers first, and wakes whoever is needed afterwards.
+    #[inline]
+    pub(crate) fn update<R>(&self, change: impl FnOnce(&mut State<K>) -> R) -> R {
+        let mut wakeups = Wakeups::new();
+        let mut state = self.state.lock();
+        state.fire_due_timers();
+        let result = change(&mut state);
+        state.rouse_waiters(&mut wakeups);
+        drop(state);
+        wakeups.into_iter().for_each(Waker::wake);
+        result
+    }
+}
+
+impl<K: Key> Shared<K> {
+    pub(crate) fn add_later(&self, key: K, timer: Timer) {
+        let hash = self.hash(&key);
+        self.update(|state| state.add_later(hash, key, timer));
+    }
+
+    pub(crate) fn add(&self, key: K, options: AddOptions) {
+        let AddOptions { request, mut delay, rate_limited } = options;
+        if rate_limited {
+            let limit = self.limiter.delay(&key);
+            delay = if delay.is_zero() { limit } else { delay.min(limit) };
+        }
+        if delay.is_zero() {
+            let hash = self.hash(&key);
+            self.update(|state| state.add(hash, key, request));
+        } else {
+            self.add_later(
+                key,
+                Timer { deadline: deadline_after(delay), request, charged: rate_limited },
+            );
+        }
+    }
+
+    fn hash(&self, key: &K) -> u32 {
+        self.hasher.hash_one(key) as u32
+    }
+}
+
+impl<K: Key> Queue<K> {
+    /// An unnamed queue with the defaults of [`Builder`].
+    pub fn new() -> Self {
+        Self::from_parts(None, Arc::new(limiter::controller_runtime()), DEFAULT_AGEING)
+    }
+
+    /// Starts configuring a queue.
+    pub fn builder() -> Builder<K> {
+        Builder::new()
+    }
+
+    pub(crate) fn from_parts(
+        name: Option<String>,
+        limiter: Arc<dyn RateLimiter<K>>,
+        ageing: u32,
+    ) -> Self {
+        let shared = Arc::new_cyclic(|shared: &Weak<Shared<K>>| {
+            let metrics = name.as_deref().and_then(|name| Metrics::new(name, shared.clone()));
+            let state = Mutex::new(State::new(ageing, metrics));
+            Shared { state, hasher: RandomState::default(), limiter, drained: Notify::new(), name }
+        });
+        Self { shared }
+    }
+
+    /// Adds a key at priority 0, without going through a timer.
+    ///
+    /// A key that is already queued keeps its place. One that is held joins the back of the queue
+    /// when its claim is dropped. After shutdown, every kind of add does nothing.
+    pub fn add(&self, key: K) {
+        self.add_with(key, AddOptions::new());
+    }
+
+    /// Adds a key once `delay` has passed. If the key already has a pending delay, the earlier one wins.
+    ///
+    /// A delay above 30 years counts as 30 years.
+    pub fn add_after(&self, key: K, delay: Duration) {
+        self.add_with(key, AddOptions::new().after(delay));
+    }
+
+    /// Charges the rate limiter and adds the key after the delay that it gives.
+    ///
+    /// After a failed run, prefer [`Claim::retry`].
+    pub fn add_rate_limited(&self, key: K) {
+        self.add_with(key, AddOptions::new().rate_limited());
+    }
+
+    /// Adds a key with a priority, a delay or a trigger.
+    ///
+    /// Raising the priority of a queued key moves it to the back of that priority. Pending delays
+    /// merge to the earlier deadline and the higher priority.
+    pub fn add_with(&self, key: K, options: AddOptions) {
+        self.shared.add(key, options);
+    }
+
+    /// Waits for a key and claims it. Returns `None` once the queue is shut down and nothing is ready.
+    ///
+    /// This is cancel-safe: a key leaves the queue only in the poll that returns it.
+    ///
+    /// # Panics
+    ///
+    /// If it must wait for a delay outside a Tokio runtime with timers enabled.
+    pub async fn next(&self) -> Option<Claim<K>> {
+        // A worker that always finds a key must still let other tasks run.
+        tokio::task::coop::consume_budget().await;
+        Next::new(self).await
+    }
+
+    /// Claims a key if one is ready.
+    pub fn try_next(&self) -> Option<Claim<K>> {
+        self.shared.update(State::take).map(|taken| Claim::new(self, taken))
+    }
+
+    /// Resets the key's backoff and frees the limiter's memory of it. A pending delay stays.
+    pub fn forget(&self, key: &K) {
+        self.shared.limiter.forget(key);
+    }
+
+    /// How often the rate limiter has been charged for this key since it was last forgotten.
+    pub fn retries(&self, key: &K) -> u32 {
+        self.shared.limiter.retries(key)
+    }
+
+    /// How many keys could be claimed now. Keys that are delayed or held do not count.
+    pub fn len(&self) -> usize {
+        self.shared.update(|state| state.len())
+    }
+
+    /// Whether no key could be claimed now.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Refuses further adds and discards pending delays. Keys that are already queued are still
+    /// handed out, as are those that were added again while held.
+    pub fn shutdown(&self) {
+        self.shared.update(State::shut_down);
+    }
+
+    /// Whether [`shutdown`](Self::shutdown) or [`drain`](Self::drain) has been called.
+    pub fn is_shut_down(&self) -> bool {
+        self.shared.update(|state| state.is_shut_down())
+    }
+
+    /// Shuts down, then waits until no claim is held. Drop the future to stop waiting.
+    ///
+    /// It does not wait for queued keys, which nobody may be left to take. To finish those as well,
+    /// wait for the workers to receive `None`.
+    pub async fn drain(&self) {
+        self.shutdown();
+        loop {
+            let drained = self.shared.drained.notified();
+            if self.shared.update(|state| state.held() == 0) {
+                return;
+            }
+            drained.await;
+        }
+    }
+}
+
+impl<K> Clone for Queue<K> {
+    fn clone(&self) -> Self {
+        Self { shared: self.shared.clone() }
+    }
+}
+
+impl<K: Key> Default for Queue<K> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<K> fmt::Debug for Queue<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (ready, held) = self.shared.update(|state| (state.len(), state.held()));
+        f.debug_struct("Queue")
+            .field("name", &self.shared.name)
+            .field("ready", &ready)
+            .field("held", &held)
+            .finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod model;
+#[cfg(test)]
+mod tests;

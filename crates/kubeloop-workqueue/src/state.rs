@@ -1,0 +1,242 @@
+//! Everything behind the queue's lock: which keys exist, and what each is waiting for.
+
+use std::mem;
+
+use hashbrown::{HashTable, hash_table};
+use slab::Slab;
+use tokio::time::Instant;
+
+use crate::{
+    Key, Slot,
+    metrics::Metrics,
+    options::Request,
+    ready::Ready,
+    timers::{Timer, Timers},
+    waiters::{Waiters, Wakeups},
+};
+
+/// A queue that has emptied gives back its memory if it has room for more keys than this.
+const KEPT_CAPACITY: usize = 4096;
+
+pub(crate) struct State<K> {
+    /// An entry exists exactly while it is wanted, held or delayed.
+    entries: Slab<Entry<K>>,
+    /// Repeats each entry's hash, so that growing the table reads no entry.
+    index: HashTable<(u32, Slot)>,
+    /// The entries that are wanted and not held.
+    ready: Ready,
+    timers: Timers,
+    pub(crate) waiters: Waiters,
+    pub(crate) metrics: Option<Box<Metrics>>,
+    held: usize,
+    shut_down: bool,
+}
+
+struct Entry<K> {
+    key: K,
+    hash: u32,
+    /// The adds since the last hand-out, merged. Meaningful only while `wanted`.
+    request: Request,
+    wanted: bool,
+    held: bool,
+    delayed: bool,
+}
+
+/// Spreads a stored hash over both ends of the word, since the table uses the top and the bottom bits.
+#[inline]
+fn widen(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
+}
+
+impl<K> State<K> {
+    pub(crate) fn new(ageing: u32, metrics: Option<Box<Metrics>>) -> Self {
+        Self {
+            entries: Slab::new(),
+            index: HashTable::new(),
+            ready: Ready::new(ageing),
+            timers: Timers::default(),
+            waiters: Waiters::default(),
+            metrics,
+            held: 0,
+            shut_down: false,
+        }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.ready.len()
+    }
+
+    pub(crate) fn held(&self) -> usize {
+        self.held
+    }
+
+    pub(crate) fn is_shut_down(&self) -> bool {
+        self.shut_down
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<Instant> {
+        self.timers.earliest()
+    }
+
+    pub(crate) fn timer(&self, slot: Slot) -> Option<&Timer> {
+        self.timers.get(slot)
+    }
+
+    /// Turns due timers into adds. Doing so before every operation keeps the order exact without a timer task.
+    #[inline]
+    pub(crate) fn fire_due_timers(&mut self) {
+        if self.timers.is_empty() {
+            return;
+        }
+        let now = Instant::now();
+        while let Some((slot, timer)) = self.timers.pop_due(now) {
+            self.entries[slot as usize].delayed = false;
+            self.want(slot, timer.request, Some(timer.deadline));
+        }
+    }
+
+    /// Picks the waiters that must look again, given what is ready and what is due next.
+    #[inline]
+    pub(crate) fn rouse_waiters(&mut self, wakeups: &mut Wakeups) {
+        if self.waiters.any_parked() {
+            let wanted = if self.shut_down { usize::MAX } else { self.ready.len() };
+            self.waiters.rouse(wanted, self.timers.earliest(), wakeups);
+        }
+    }
+
+    fn want(&mut self, slot: Slot, request: Request, since: Option<Instant>) {
+        let entry = &mut self.entries[slot as usize];
+        if !entry.wanted {
+            if !entry.held {
+                self.ready.push(slot, request.priority);
+            }
+            if let Some(metrics) = &mut self.metrics {
+                metrics.added(slot, request.priority, since);
+            }
+            entry.wanted = true;
+            entry.request = request;
+        } else if request.priority > entry.request.priority {
+            if !entry.held {
+                self.ready.promote(slot, request.priority);
+            }
+            if let Some(metrics) = &mut self.metrics {
+                metrics.promoted(entry.request.priority, request.priority);
+            }
+            entry.request = request;
+        }
+    }
+
+    /// Ends a claim. Returns the key if the queue is finished with it, to be dropped outside the lock.
+    pub(crate) fn release(&mut self, slot: Slot) -> Option<K> {
+        let entry = &mut self.entries[slot as usize];
+        entry.held = false;
+        self.held -= 1;
+        if entry.wanted {
+            self.ready.push(slot, entry.request.priority);
+        }
+        if let Some(metrics) = &mut self.metrics {
+            metrics.released(slot);
+        }
+        self.remove_if_unused(slot)
+    }
+
+    /// Removes the timer of a slot that is held.
+    pub(crate) fn cancel_timer(&mut self, slot: Slot) -> Option<Timer> {
+        mem::take(&mut self.entries[slot as usize].delayed).then(|| self.timers.remove(slot))?
+    }
+
+    pub(crate) fn shut_down(&mut self) {
+        self.shut_down = true;
+        for slot in mem::take(&mut self.timers).into_slots() {
+            self.entries[slot as usize].delayed = false;
+            self.remove_if_unused(slot);
+        }
+    }
+
+    fn remove_if_unused(&mut self, slot: Slot) -> Option<K> {
+        let entry = &self.entries[slot as usize];
+        if entry.wanted || entry.held || entry.delayed {
+            return None;
+        }
+        let Entry { key, hash, .. } = self.entries.remove(slot as usize);
+        self.index
+            .find_entry(widen(hash), |&(_, other)| other == slot)
+            .expect("every entry is indexed")
+            .remove();
+        if self.entries.is_empty() && self.entries.capacity() > KEPT_CAPACITY {
+            self.shrink();
+        }
+        Some(key)
+    }
+
+    #[cold]
+    fn shrink(&mut self) {
+        self.entries = Slab::new();
+        self.index = HashTable::new();
+        self.timers = Timers::default();
+        self.ready.shrink();
+        if let Some(metrics) = &mut self.metrics {
+            metrics.shrink();
+        }
+    }
+
+    /// How many keys are remembered, and how many there is room for.
+    #[cfg(test)]
+    pub(crate) fn footprint(&self) -> (usize, usize) {
+        assert_eq!(self.entries.len(), self.index.len());
+        (self.entries.len(), self.entries.capacity())
+    }
+}
+
+impl<K: Key> State<K> {
+    pub(crate) fn add(&mut self, hash: u32, key: K, request: Request) {
+        if !self.shut_down {
+            let slot = self.slot_for(hash, key);
+            self.want(slot, request, None);
+        }
+    }
+
+    pub(crate) fn add_later(&mut self, hash: u32, key: K, timer: Timer) {
+        if !self.shut_down {
+            let slot = self.slot_for(hash, key);
+            self.entries[slot as usize].delayed = true;
+            self.timers.set(slot, timer);
+            if let Some(metrics) = &mut self.metrics {
+                metrics.delayed();
+            }
+        }
+    }
+
+    pub(crate) fn take(&mut self) -> Option<(Slot, K, Request)> {
+        let slot = self.ready.pop()?;
+        let entry = &mut self.entries[slot as usize];
+        let key = entry.key.clone();
+        entry.wanted = false;
+        entry.held = true;
+        self.held += 1;
+        if let Some(metrics) = &mut self.metrics {
+            metrics.taken(slot, entry.request.priority);
+        }
+        Some((slot, key, mem::take(&mut entry.request)))
+    }
+
+    fn slot_for(&mut self, hash: u32, key: K) -> Slot {
+        let is_key =
+            |&(other, slot): &(u32, Slot)| other == hash && self.entries[slot as usize].key == key;
+        match self.index.entry(widen(hash), is_key, |&(hash, _)| widen(hash)) {
+            hash_table::Entry::Occupied(found) => found.get().1,
+            hash_table::Entry::Vacant(vacant) => {
+                assert!(
+                    self.entries.len() < Slot::MAX as usize,
+                    "a queue holds fewer than 2^32 keys"
+                );
+                let request = Request::default();
+                let entry =
+                    Entry { key, hash, request, wanted: false, held: false, delayed: false };
+                let slot = self.entries.insert(entry) as Slot;
+                vacant.insert((hash, slot));
+                slot
+            }
+        }
+    }
+}

@@ -1,0 +1,100 @@
+use std::{fmt, sync::Arc, time::Duration};
+
+use futures::future::{BoxFuture, Shared};
+use kubeloop_workqueue::{BoxError, Key, Queue, RateLimiter};
+
+use crate::{Reconciler, error::Classifier, reconciler::DynReconciler};
+
+const MAX_WORKERS: usize = 10_000;
+
+type StartHook = dyn Fn() -> BoxFuture<'static, Result<(), BoxError>> + Send + Sync;
+
+/// A controller's settings. `Controller`'s methods of the same names describe them.
+#[derive(Clone)]
+pub(crate) struct Config<K> {
+    pub(crate) name: Arc<str>,
+    pub(crate) reconciler: Arc<dyn DynReconciler<K>>,
+    /// Kept here so that only the constructors need `K: Debug`.
+    pub(crate) debug_key: fn(&K, &mut fmt::Formatter<'_>) -> fmt::Result,
+    pub(crate) workers: usize,
+    pub(crate) rate_limiter: Option<Arc<dyn RateLimiter<K>>>,
+    pub(crate) ageing: Option<u32>,
+    pub(crate) keep_delays: bool,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) timeout_grace: Duration,
+    pub(crate) sync_timeout: Duration,
+    pub(crate) recover_panics: bool,
+    pub(crate) conflicts: Option<Arc<Classifier>>,
+    pub(crate) gate: Option<Arc<dyn Fn() -> bool + Send + Sync>>,
+    pub(crate) standby: Option<Shared<BoxFuture<'static, ()>>>,
+    pub(crate) on_start: Option<Arc<StartHook>>,
+}
+
+impl<K: Key> Config<K> {
+    pub(crate) fn new(name: Arc<str>, reconciler: impl Reconciler<K>) -> Self
+    where
+        K: fmt::Debug,
+    {
+        Self {
+            name,
+            reconciler: Arc::new(reconciler),
+            debug_key: K::fmt,
+            workers: 16,
+            rate_limiter: None,
+            ageing: None,
+            keep_delays: false,
+            timeout: None,
+            timeout_grace: Duration::from_secs(5),
+            sync_timeout: Duration::from_secs(120),
+            recover_panics: true,
+            conflicts: None,
+            gate: None,
+            standby: None,
+            on_start: None,
+        }
+    }
+
+    pub(crate) fn validate(&self) -> Result<(), InvalidSetting> {
+        let checks = [
+            (!self.name.is_empty(), "name", "not be empty"),
+            ((1..=MAX_WORKERS).contains(&self.workers), "workers", "be from 1 to 10000"),
+            (self.ageing != Some(0), "ageing", "be above zero"),
+            (self.timeout != Some(Duration::ZERO), "timeout", "be above zero"),
+            (!self.sync_timeout.is_zero(), "sync_timeout", "be above zero"),
+        ];
+        match checks.into_iter().find(|(valid, ..)| !valid) {
+            Some((_, setting, requirement)) => {
+                Err(InvalidSetting { controller: self.name.clone(), setting, requirement })
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// The settings must be valid.
+    pub(crate) fn queue(&self) -> Queue<K> {
+        let mut builder = Queue::builder().name(&*self.name);
+        if let Some(limiter) = &self.rate_limiter {
+            builder = builder.rate_limiter(limiter.clone());
+        }
+        if let Some(passes) = self.ageing {
+            builder = builder.ageing(passes);
+        }
+        builder.build().expect("`validate` covers the queue's settings")
+    }
+}
+
+/// A controller was given a setting that makes no sense.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("controller {controller:?}: `{setting}` must {requirement}")]
+pub struct InvalidSetting {
+    controller: Arc<str>,
+    setting: &'static str,
+    requirement: &'static str,
+}
+
+impl InvalidSetting {
+    /// The name of the method or argument at fault.
+    pub fn setting(&self) -> &str {
+        self.setting
+    }
+}

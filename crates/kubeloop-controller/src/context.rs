@@ -1,0 +1,65 @@
+use std::sync::{
+    LazyLock,
+    atomic::{AtomicU64, Ordering},
+};
+
+use kubeloop_workqueue::Trigger;
+use tokio_util::sync::CancellationToken;
+
+/// Starts at random, so that replicas which share a log do not repeat each other's numbers.
+static NEXT_ID: LazyLock<AtomicU64> = LazyLock::new(|| AtomicU64::new(fastrand::u64(..1 << 52)));
+
+/// What a reconcile may want to know about its own run.
+///
+/// `Context::default()` is a first attempt that is never cancelled, for calling a reconciler in a test.
+#[derive(Clone, Debug)]
+pub struct Context {
+    cancel: CancellationToken,
+    attempt: u32,
+    id: u64,
+    trigger: Option<Trigger>,
+}
+
+impl Context {
+    pub(crate) fn new(cancel: CancellationToken, attempt: u32, trigger: Option<Trigger>) -> Self {
+        Self { cancel, attempt, id: NEXT_ID.fetch_add(1, Ordering::Relaxed), trigger }
+    }
+
+    /// Which try this is: 1, plus the runs of this key in a row that failed or asked for [`requeue`](crate::Action::requeue).
+    pub fn attempt(&self) -> u32 {
+        self.attempt
+    }
+
+    /// A number that no other run in this process has. The run's span has it as `id`.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// What caused this run: a source's name, `retry`, `requeue` or `enqueue`.
+    ///
+    /// It is for logs. One run can serve many changes, so it cannot tell you what changed.
+    pub fn trigger(&self) -> &str {
+        self.trigger.as_ref().map_or("enqueue", Trigger::as_str)
+    }
+
+    /// Whether the run should wrap up, because the controller is stopping or its timeout has passed.
+    pub fn is_cancelled(&self) -> bool {
+        self.cancel.is_cancelled()
+    }
+
+    /// Waits until [`is_cancelled`](Self::is_cancelled).
+    pub async fn cancelled(&self) {
+        self.cancel.cancelled().await;
+    }
+
+    /// A token that is cancelled when this run is. Cancelling it does not affect the controller.
+    pub fn cancellation_token(&self) -> CancellationToken {
+        self.cancel.child_token()
+    }
+}
+
+impl Default for Context {
+    fn default() -> Self {
+        Self::new(CancellationToken::new(), 1, None)
+    }
+}

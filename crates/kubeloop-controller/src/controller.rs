@@ -1,0 +1,263 @@
+use std::{error::Error as StdError, fmt, sync::Arc, time::Duration};
+
+use futures::FutureExt;
+use kubeloop_store::Store;
+use kubeloop_workqueue::{BoxError, Key, RateLimiter, Source, limiter};
+use parking_lot::Mutex;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{
+    Action, Context, Error, Handle, Handlers, InvalidSetting, Reconciler, RunError, config::Config,
+    lifecycle::Begun, run::Run, store_source::StoreSource,
+};
+
+/// Sources that feed a queue, and workers that reconcile its keys.
+///
+/// Make one, adjust it, then either [`run`](Self::run) it as a future, or [`start`](Self::start) and
+/// [`stop`](Self::stop) it in the background. Nothing runs before that, and dropping it aborts everything.
+#[must_use = "a controller does nothing until it is run or started"]
+pub struct Controller<K: Key> {
+    config: Config<K>,
+    handle: Handle<K>,
+    background: Mutex<Option<AbortOnDropHandle<()>>>,
+}
+
+impl<K: Key + fmt::Debug> Controller<K> {
+    /// A controller with no sources yet. The name appears in logs, spans, errors and metrics.
+    pub fn new(name: &str, reconciler: impl Reconciler<K>) -> Self {
+        let name = Arc::<str>::from(name);
+        Self {
+            config: Config::new(name.clone(), reconciler),
+            handle: Handle::new(name),
+            background: Mutex::new(None),
+        }
+    }
+
+    /// [`new`](Self::new) for a closure, whose argument types are then inferred.
+    pub fn from_fn<F, Fut>(name: &str, reconcile: F) -> Self
+    where
+        F: Fn(K, Context) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<Action, Error>> + Send,
+    {
+        Self::new(name, reconcile)
+    }
+
+    /// A controller in lasso's form: every change to `store` from now on enqueues its key, and
+    /// `reconcile` gets the key with the value stored when the run starts, or `None`.
+    ///
+    /// The initial contents are enqueued at low priority. It comes with lasso's
+    /// [rate limiter](limiter::lasso), and [keeps delays](Self::keep_delays) as lasso does.
+    pub fn for_store<V, F, Fut>(name: &str, store: Store<K, V>, reconcile: F) -> Self
+    where
+        V: Send + Sync + 'static,
+        F: Fn(K, Option<Arc<V>>, Context) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<Action, Error>> + Send,
+    {
+        let source = StoreSource::new(store.clone());
+        let controller = Self::from_fn(name, move |key, cx| {
+            let value = store.get(&key);
+            reconcile(key, value, cx)
+        });
+        controller.source(source).rate_limiter(limiter::lasso()).keep_delays(true)
+    }
+
+    /// Like [`for_store`](Self::for_store), but each key goes through a chain of named [`Handlers`],
+    /// which may come and go while the controller runs.
+    pub fn shared<V: Send + Sync + 'static>(
+        name: &str,
+        store: Store<K, V>,
+    ) -> (Self, Handlers<K, V>) {
+        Handlers::with_controller(name, store)
+    }
+}
+
+impl<K: Key> Controller<K> {
+    /// Adds a source, which must sync before any reconcile starts.
+    pub fn source(self, source: impl Source<K>) -> Self {
+        self.handle.add_source(source).detach();
+        self
+    }
+
+    /// How many reconciles may run at once, from 1 to 10,000; 16 by default. Each worker is a task of
+    /// its own, so on a multi-threaded runtime they use several cores.
+    pub fn workers(mut self, workers: usize) -> Self {
+        self.config.workers = workers;
+        self
+    }
+
+    /// Decides how long retries wait. The default is [`limiter::controller_runtime`].
+    pub fn rate_limiter(mut self, limiter: impl RateLimiter<K>) -> Self {
+        self.config.rate_limiter = Some(Arc::new(limiter));
+        self
+    }
+
+    /// How often the longest-waiting key may be passed over; see [`kubeloop_workqueue::Builder::ageing`].
+    pub fn ageing(mut self, passes: u32) -> Self {
+        self.config.ageing = Some(passes);
+        self
+    }
+
+    /// Whether a key's pending delay survives an earlier run, as in client-go and lasso.
+    ///
+    /// By default it does not: each run's outcome replaces it. A delay that is requested during the
+    /// run is kept either way.
+    pub fn keep_delays(mut self, keep: bool) -> Self {
+        self.config.keep_delays = keep;
+        self
+    }
+
+    /// Cancels the [`Context`] of a reconcile that takes longer than this. There is no limit by default.
+    ///
+    /// If it has not returned [a little later](Self::timeout_grace), it is dropped, and retried as an error.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.config.timeout = Some(timeout);
+        self
+    }
+
+    /// How long a reconcile has to wrap up after its [`timeout`](Self::timeout); 5 s by default.
+    /// With `Duration::MAX`, the timeout only signals.
+    pub fn timeout_grace(mut self, grace: Duration) -> Self {
+        self.config.timeout_grace = grace;
+        self
+    }
+
+    /// How long each source has to sync before the start fails; 2 min by default. It does not apply
+    /// to a source that [waits without limit](Source::waits_without_limit).
+    pub fn sync_timeout(mut self, timeout: Duration) -> Self {
+        self.config.sync_timeout = timeout;
+        self
+    }
+
+    /// Whether a reconcile's panic is an error for its key, as it is by default. Otherwise it stops
+    /// the controller with [`RunError::Panicked`].
+    pub fn recover_panics(mut self, recover: bool) -> Self {
+        self.config.recover_panics = recover;
+        self
+    }
+
+    /// Recognises [conflicts](Error::conflict), which are retried quietly. `is_conflict` is asked
+    /// about a failed reconcile's error and each of its causes. It replaces any given earlier.
+    pub fn conflicts(
+        mut self,
+        is_conflict: impl Fn(&(dyn StdError + 'static)) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.config.conflicts = Some(Arc::new(is_conflict));
+        self
+    }
+
+    /// Lets a reconcile start only if `is_open` says so just beforehand, with no `await` in between.
+    ///
+    /// While it says no, keys are kept and it is asked again every 100 ms. It must not block.
+    pub fn gate(mut self, is_open: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        self.config.gate = Some(Arc::new(is_open));
+        self
+    }
+
+    /// Makes this a warm standby: sources sync and the queue fills, but workers wait for `until`.
+    pub fn standby(mut self, until: impl Future<Output = ()> + Send + 'static) -> Self {
+        self.config.standby = Some(until.boxed().shared());
+        self
+    }
+
+    /// Runs `hook` at each start, before the sources; to start a store's producer, say. Its error fails the start.
+    pub fn on_start<Fut>(mut self, hook: impl Fn() -> Fut + Send + Sync + 'static) -> Self
+    where
+        Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        self.config.on_start = Some(Arc::new(move || hook().boxed()));
+        self
+    }
+
+    /// The name given at construction.
+    pub fn name(&self) -> &str {
+        &self.config.name
+    }
+
+    /// A handle for enqueueing, adding sources, reading status and stopping. It works before the start too.
+    pub fn handle(&self) -> Handle<K> {
+        self.handle.clone()
+    }
+
+    /// Checks the settings now. Running and starting do so too.
+    ///
+    /// # Errors
+    ///
+    /// If the name is empty, or a number or duration is out of range.
+    pub fn validate(&self) -> Result<(), InvalidSetting> {
+        self.config.validate()
+    }
+
+    /// Runs until `stop` completes or [`Handle::stop`] is called, then stops gracefully: it cancels
+    /// every [`Context`], starts no further reconcile, waits for the running ones, and stops the sources.
+    ///
+    /// Dropping the future instead aborts reconciles and sources at their next `await`.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is invalid, the controller is already running, or the start hook or a source fails
+    /// before sync. Being stopped before sync is no error, and a source that fails after it only shows
+    /// in [`Handle::sources`].
+    pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), RunError> {
+        self.validate()?;
+        let lifecycle = &self.handle.shared.lifecycle;
+        match lifecycle.begin() {
+            Begun::Fresh { stopped_early: true, .. } => Ok(()),
+            Begun::Fresh { guard, .. } => {
+                Run::new(&self.config, &self.handle, guard).drive(stop).await
+            }
+            Begun::Already(_) => Err(RunError::AlreadyRunning { controller: self.name().into() }),
+        }
+    }
+
+    /// Starts in the background unless already started, and waits until the workers run.
+    ///
+    /// After a failure or a [`stop`](Self::stop) it starts afresh, with the keys and delays that were
+    /// still queued. Abandoning the wait does not abandon the start.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is invalid, the start hook or a source fails, or the controller is stopped first.
+    pub async fn start(&self) -> Result<(), RunError> {
+        self.validate()?;
+        loop {
+            let state = match self.handle.shared.lifecycle.begin() {
+                Begun::Already(state) if state.cancel.is_cancelled() => {
+                    state.stopped().await;
+                    continue;
+                }
+                Begun::Already(state) => state,
+                Begun::Fresh { guard, .. } => {
+                    let state = guard.state().clone();
+                    let run = Run::new(&self.config, &self.handle, guard);
+                    // Locked across the spawn, so that a later start cannot be overwritten by this one.
+                    let mut background = self.background.lock();
+                    // The error reaches callers through `state`.
+                    let task = tokio::spawn(run.drive(std::future::pending()).map(drop));
+                    *background = Some(AbortOnDropHandle::new(task));
+                    state
+                }
+            };
+            return state.started(self.name()).await;
+        }
+    }
+
+    /// Stops gracefully and waits until nothing is running; see [`Handle::stop`].
+    pub async fn stop(&self) {
+        self.handle.stop().await;
+    }
+}
+
+impl<K: Key> Drop for Controller<K> {
+    fn drop(&mut self) {
+        self.handle.close();
+    }
+}
+
+impl<K: Key> fmt::Debug for Controller<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Controller")
+            .field("name", &self.name())
+            .field("phase", &self.handle.phase())
+            .finish_non_exhaustive()
+    }
+}

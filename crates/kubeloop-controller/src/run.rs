@@ -1,0 +1,126 @@
+//! One run of a controller: start-up, supervision and stop.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, stream::FuturesUnordered};
+use kubeloop_workqueue::{Key, Queue, Started};
+use tokio::task::{JoinError, JoinSet};
+
+use crate::{
+    Handle, Phase, RunError, config::Config, lifecycle::RunGuard, metrics::Metrics, worker::Worker,
+};
+
+/// Dropping it aborts whatever it has started.
+pub(crate) struct Run<K: Key> {
+    config: Config<K>,
+    handle: Handle<K>,
+    workers: JoinSet<Result<(), RunError>>,
+    guard: Arc<RunGuard>,
+}
+
+impl<K: Key> Run<K> {
+    pub(crate) fn new(config: &Config<K>, handle: &Handle<K>, guard: RunGuard) -> Self {
+        Self {
+            config: config.clone(),
+            handle: handle.clone(),
+            workers: JoinSet::new(),
+            guard: Arc::new(guard),
+        }
+    }
+
+    pub(crate) async fn drive(mut self, stop: impl Future<Output = ()>) -> Result<(), RunError> {
+        let (controller, state) = (self.config.name.clone(), self.guard.state().clone());
+        tracing::info!(%controller, "starting controller");
+        let mut result = tokio::select! {
+            biased;
+            () = stop => Ok(()),
+            () = state.cancel.cancelled() => Ok(()),
+            result = self.serve() => result,
+        };
+
+        state.cancel.cancel();
+        while let Some(worker) = self.workers.join_next().await {
+            result = result.and(self.result_of(worker));
+        }
+        // Sources go last, since they keep alive the stores that reconciles read.
+        for source in self.handle.shared.sources.cancel() {
+            source.stop().await;
+        }
+        match &result {
+            Ok(()) => tracing::info!(%controller, "controller stopped"),
+            Err(error) => {
+                tracing::error!(%controller, %error, "controller failed");
+                state.fail(error.clone());
+            }
+        }
+        result
+    }
+
+    /// Starts up, and then waits for a worker to end.
+    async fn serve(&mut self) -> Result<(), RunError> {
+        let metrics = Metrics::new(&self.config.name, self.config.workers);
+        let queue = self.handle.shared.inbox.open(|| self.config.queue()).clone();
+        if let Some(hook) = &self.config.on_start {
+            hook().await.map_err(|error| RunError::StartHook {
+                controller: self.name(),
+                error: error.into(),
+            })?;
+        }
+        self.sync_sources(&queue).await?;
+        if let Some(signal) = self.config.standby.clone() {
+            self.guard.state().enter(Phase::Standby);
+            signal.await;
+        }
+
+        tracing::info!(controller = %self.config.name, workers = self.config.workers, "starting workers");
+        self.guard.state().enter(Phase::Running);
+        let worker = Arc::new(Worker::new(
+            self.config.clone(),
+            self.handle.clone(),
+            queue,
+            metrics,
+            self.guard.clone(),
+        ));
+        for _ in 0..self.config.workers {
+            self.workers.spawn(worker.clone().run());
+        }
+        let first = self.workers.join_next().await;
+        first.map_or(Ok(()), |worker| self.result_of(worker))
+    }
+
+    async fn sync_sources(&self, queue: &Queue<K>) -> Result<(), RunError> {
+        let sources = self.handle.shared.sources.start(queue);
+        let mut waits: FuturesUnordered<_> =
+            sources.iter().map(|source| source.wait(self.config.sync_timeout)).collect();
+        while let Some(outcome) = waits.next().await {
+            // A cancelled source was removed, and is no longer needed.
+            if let Started::TimedOut(error) | Started::Failed(error) = outcome {
+                return Err(RunError::Source { controller: self.name(), error });
+            }
+        }
+        Ok(())
+    }
+
+    fn result_of(&self, worker: Result<Result<(), RunError>, JoinError>) -> Result<(), RunError> {
+        match worker {
+            Ok(result) => result,
+            Err(error) if error.is_panic() => {
+                Err(RunError::Panicked { controller: self.name(), message: error.to_string() })
+            }
+            // The runtime is shutting down.
+            Err(_) => Ok(()),
+        }
+    }
+
+    fn name(&self) -> String {
+        self.config.name.to_string()
+    }
+}
+
+impl<K: Key> Drop for Run<K> {
+    fn drop(&mut self) {
+        // An aborted worker runs on until it next yields; this keeps it from starting another reconcile.
+        self.guard.state().cancel.cancel();
+        self.handle.shared.sources.cancel();
+    }
+}

@@ -1,0 +1,72 @@
+use super::*;
+
+#[derive(Debug, thiserror::Error)]
+enum Wrapper {
+    #[error("could not apply")]
+    Source(#[source] Terminal),
+    #[error("could not apply: {0}")]
+    Quoting(#[source] Terminal),
+    #[error(transparent)]
+    Transparent(Terminal),
+}
+
+#[test]
+fn an_error_stays_terminal_and_findable_however_it_is_wrapped() {
+    let terminal = || Terminal::new(std::fmt::Error);
+    let wrapped: [Error; 9] = [
+        Error::terminal(std::fmt::Error).context("step"),
+        Wrapper::Source(terminal()).into(),
+        Wrapper::Transparent(terminal()).into(),
+        Box::new(terminal()).into(),
+        io::Error::other(terminal()).into(),
+        anyhow::Error::new(terminal()).into(),
+        anyhow::Error::new(terminal()).context("step").into(),
+        BoxError::from(anyhow::Error::new(terminal())).into(),
+        anyhow::Error::from_boxed(Error::terminal(std::fmt::Error).into_boxed()).into(),
+    ];
+    for (i, error) in wrapped.iter().enumerate() {
+        assert!(error.is_terminal() && error.find::<std::fmt::Error>().is_some(), "case {i}");
+    }
+    assert!(!Error::from("terminal error").is_terminal());
+}
+
+#[test]
+fn the_message_gives_each_cause_once() {
+    for wrap in [Wrapper::Source, Wrapper::Quoting] {
+        let error = Error::from(wrap(Terminal::new("bad port"))).context("web");
+        assert_eq!(error.to_string(), "web: could not apply: terminal error: bad port");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn conflicts_are_retried_quietly_and_other_errors_are_logged_in_their_span() {
+    let (output, _guard) = Output::capture();
+    let exists = || io::Error::from(io::ErrorKind::AlreadyExists);
+    let retried = Log::new();
+    let log = retried.clone();
+    let controller = Controller::from_fn("web", move |key, cx| {
+        ready(match (key, cx.attempt()) {
+            (0, 1) => Err(Error::conflict("stale")),
+            (1, 1) => Err(Error::from(exists()).context("create")),
+            (2, 1) => Err(anyhow::Error::new(exists()).into()),
+            (3, 1) => Err("conflict".into()),
+            _ => {
+                log.push(key);
+                Ok(Action::done())
+            }
+        })
+    })
+    .conflicts(move |error| {
+        error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == exists().kind())
+    })
+    .source(listing(0..4, secs(0)));
+    controller.run(settle()).await.unwrap();
+
+    assert_eq!(retried.take().len(), 4);
+    let errors = output.errors();
+    assert_eq!(errors.len(), 1, "{errors:#?}");
+    assert!(
+        errors[0].contains(r#"reconcile{controller=web key=3 attempt=1 trigger="widgets" id="#),
+        "{errors:#?}"
+    );
+}

@@ -1,0 +1,134 @@
+use kubeloop_store::{Changes, DEFAULT_BACKLOG_LIMIT, Ended};
+
+use super::*;
+
+type Seen = (u32, Option<char>);
+
+/// One worker, whose runs take 10 ms.
+fn following(store: Store<u32, char>) -> (Controller<u32>, Log<Seen>) {
+    let log = Log::new();
+    let writer = log.clone();
+    let controller = Controller::for_store("test", store, move |key, value, _| {
+        writer.push((key, value.as_deref().copied()));
+        async {
+            sleep(ms(10)).await;
+            Ok(Action::done())
+        }
+    });
+    (controller.workers(1), log)
+}
+
+#[tokio::test(start_paused = true)]
+async fn runs_see_the_current_value_or_its_absence_once_the_store_has_synced() {
+    let (writer, store) = Store::new("letters");
+    writer.insert(1, 'a');
+    let (controller, log) = following(store);
+    let sync = async {
+        sleep(secs(1)).await;
+        writer.mark_synced()
+    };
+    tokio::join!(controller.start(), sync).0.unwrap();
+    sleep(ms(5)).await;
+    writer.insert(1, 'b');
+    writer.insert(1, 'c');
+    sleep(ms(10)).await;
+    writer.remove(1);
+    settle().await;
+    assert_eq!(log.take(), [((1, Some('a')), 1000), ((1, Some('c')), 1010), ((1, None), 1020)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn fresh_changes_overtake_the_initial_contents() {
+    for filled_before_construction in [false, true] {
+        let (writer, store) = Store::new("letters");
+        let fill = || (0..50).for_each(|key| writer.insert(key, 'a'));
+        filled_before_construction.then(fill);
+        let (controller, log) = following(store);
+        (!filled_before_construction).then(fill);
+        writer.mark_synced();
+        controller.start().await.unwrap();
+        sleep(ms(5)).await;
+        writer.insert(99, 'z');
+        settle().await;
+        let seen = log.values();
+        assert_eq!((seen.len(), seen[1]), (51, (99, Some('z'))));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn deletions_before_a_start_or_a_restart_are_reconciled() {
+    let (writer, store) = Store::new("letters");
+    writer.insert(1, 'a');
+    writer.insert(2, 'b');
+    writer.mark_synced();
+    let (controller, log) = following(store.clone());
+    for (deleted, expected) in [(1, &[(1, None), (2, Some('b'))][..]), (2, &[(2, None)])] {
+        writer.remove(deleted);
+        controller.start().await.unwrap();
+        settle().await;
+        controller.stop().await;
+        assert_eq!(log.values(), expected);
+    }
+    let _handle = controller.handle();
+    drop((controller, store));
+    tokio::time::timeout(secs(1), writer.unused()).await.expect("a handle kept the store in use");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_backlog_that_overflows_before_the_start_is_replaced_by_the_current_keys() {
+    let (writer, store) = Store::new("letters");
+    writer.insert(1, 'a');
+    writer.mark_synced();
+    let (controller, log) = following(store.clone());
+    for _ in 0..DEFAULT_BACKLOG_LIMIT / 1000 + 2 {
+        let mut changes = Changes::new();
+        (0..1000).for_each(|_| changes.touch(1));
+        writer.apply(changes);
+    }
+    assert_eq!(store.subscriptions(), 0);
+    controller.start().await.unwrap();
+    settle().await;
+    writer.remove(1);
+    settle().await;
+    assert_eq!(log.values(), [(1, Some('a')), (1, None)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_store_that_ends_fails_the_start_before_sync_and_only_the_source_after() {
+    let (writer, store) = Store::new("letters");
+    drop(writer);
+    let error = following(store).0.start().await.unwrap_err();
+    assert_eq!(std::error::Error::source(&error).unwrap().downcast_ref(), Some(&Ended::Stopped));
+
+    let (writer, store) = Store::new("letters");
+    writer.insert(1, 'a');
+    writer.mark_synced();
+    drop(writer);
+    let (controller, log) = following(store);
+    controller.start().await.unwrap();
+    settle().await;
+    assert_eq!(log.values(), [(1, Some('a'))]);
+    assert_eq!(controller.handle().sources()[0].state(), SourceState::Failed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn retries_and_delays_follow_lasso() {
+    let (writer, store) = Store::new("letters");
+    writer.insert(1, 'a');
+    writer.mark_synced();
+    let log = Log::new();
+    let runs = log.clone();
+    let controller = Controller::for_store("test", store, move |_, _, _| {
+        ready(if runs.push(()) < 31 { Err("down".into()) } else { Ok(Action::done()) })
+    });
+    controller.start().await.unwrap();
+    settle().await;
+    controller.handle().enqueue_after(1, secs(7));
+    controller.handle().enqueue(1);
+    settle().await;
+    let gaps: Vec<_> = log.take().windows(2).map(|pair| pair[1].1 - pair[0].1).collect();
+    assert_eq!(
+        [gaps[0], gaps[12], gaps[13], gaps[29], gaps[30], gaps[32]],
+        [5, 20_480, 30_000, 30_000, 120_000, 7000]
+    );
+}

@@ -1,0 +1,210 @@
+//! Taking a key, reconciling it and acting on the outcome.
+
+use std::{fmt, pin::pin, sync::Arc, time::Duration};
+
+use kubeloop_workqueue::{AddOptions, Claim, Key, Queue, Trigger};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use crate::{
+    Action, Context, Error, Handle, RunError, action::Next, config::Config, error::catching_panics,
+    lifecycle::RunGuard, metrics::Metrics,
+};
+
+const GATE_INTERVAL: Duration = Duration::from_millis(100);
+const RELAUNCH_DELAY: Duration = Duration::from_secs(1);
+
+/// What the workers of one run share.
+pub(crate) struct Worker<K> {
+    config: Config<K>,
+    handle: Handle<K>,
+    queue: Queue<K>,
+    metrics: Metrics,
+    requeue: Trigger,
+    /// Last, so that the run counts as stopped only once the rest has been dropped.
+    guard: Arc<RunGuard>,
+}
+
+impl<K: Key> Worker<K> {
+    pub(crate) fn new(
+        config: Config<K>,
+        handle: Handle<K>,
+        queue: Queue<K>,
+        metrics: Metrics,
+        guard: Arc<RunGuard>,
+    ) -> Self {
+        Self { config, handle, queue, metrics, requeue: Trigger::new("requeue"), guard }
+    }
+
+    fn stop(&self) -> &CancellationToken {
+        &self.guard.state().cancel
+    }
+
+    /// Works until the controller stops, surviving panics in the gate, the rate limiter or the classifier.
+    pub(crate) async fn run(self: Arc<Self>) -> Result<(), RunError> {
+        loop {
+            let mut unfinished = None;
+            let result = catching_panics(async { Ok(self.work(&mut unfinished).await) }).await;
+            if let Err(error) = &result {
+                tracing::error!(controller = %self.config.name, %error, "worker failed; relaunching it");
+                self.stop().run_until_cancelled(sleep(RELAUNCH_DELAY)).await;
+            }
+            if let Some(claim) = unfinished {
+                claim.put_back();
+            }
+            if let Ok(result) = result {
+                return result;
+            }
+        }
+    }
+
+    /// Leaves in `unfinished` a key that was taken but not seen through.
+    async fn work(&self, unfinished: &mut Option<Claim<K>>) -> Result<(), RunError> {
+        let mut stopped = pin!(self.stop().cancelled());
+        loop {
+            let claim = tokio::select! {
+                biased;
+                () = &mut stopped => return Ok(()),
+                claim = self.queue.next() => claim,
+            };
+            *unfinished = claim;
+            if self.stop().is_cancelled() {
+                return Ok(());
+            }
+            let Some(claim) = unfinished else {
+                return Err(RunError::QueueShutDown { controller: self.config.name.to_string() });
+            };
+            while self.config.gate.as_ref().is_some_and(|is_open| !is_open()) {
+                self.stop().run_until_cancelled(sleep(GATE_INTERVAL)).await;
+                if self.stop().is_cancelled() {
+                    return Ok(());
+                }
+            }
+            self.process(claim).await?;
+            *unfinished = None;
+        }
+    }
+
+    async fn process(&self, claim: &mut Claim<K>) -> Result<(), RunError> {
+        if !self.config.keep_delays {
+            claim.cancel_delay();
+        }
+        let failures = self.handle.shared.failures.lock().get(claim.key()).copied().unwrap_or(0);
+        let attempt = failures.saturating_add(1);
+        let cancel = if self.config.timeout.is_some() {
+            self.stop().child_token()
+        } else {
+            self.stop().clone()
+        };
+        let time_limit = self.config.timeout.map(|limit| (limit, cancel.clone()));
+        let cx = Context::new(cancel, attempt, claim.trigger().cloned());
+        let span = tracing::info_span!(
+            "reconcile",
+            controller = %self.config.name,
+            key = %self.describe(claim.key()),
+            attempt,
+            trigger = cx.trigger(),
+            id = cx.id(),
+        );
+
+        let result = {
+            let _active = self.metrics.begin();
+            catching_panics(self.reconcile(claim.key().clone(), cx, time_limit))
+                .instrument(span.clone())
+                .await
+        };
+
+        let _in_span = span.enter();
+        match result {
+            Ok(action) => self.succeeded(claim, attempt, action),
+            Err(reason) if reason.is_ignored() => {
+                tracing::debug!(%reason, "reconcile ended early");
+                self.succeeded(claim, attempt, Action::done());
+            }
+            Err(error) => self.failed(claim, attempt, &error)?,
+        }
+        Ok(())
+    }
+
+    async fn reconcile(
+        &self,
+        key: K,
+        cx: Context,
+        time_limit: Option<(Duration, CancellationToken)>,
+    ) -> Result<Action, Error> {
+        let mut run = self.config.reconciler.call(key, cx);
+        let Some((limit, cancel)) = time_limit else { return run.await };
+        if let Ok(result) = timeout(limit, &mut run).await {
+            return result;
+        }
+        self.metrics.timed_out();
+        cancel.cancel();
+        timeout(self.config.timeout_grace, run)
+            .await
+            .unwrap_or_else(|_| Err(format!("timed out after {limit:?}").into()))
+    }
+
+    fn succeeded(&self, claim: &mut Claim<K>, attempt: u32, action: Action) {
+        tracing::debug!(next = ?action.next, "reconciled");
+        self.metrics.succeeded(action.next);
+        claim.set_priority(action.priority.unwrap_or(claim.priority()));
+        match action.next {
+            Next::Done => self.reset_backoff(claim, attempt),
+            Next::After(delay) => {
+                self.reset_backoff(claim, attempt);
+                let options = AddOptions::new()
+                    .after(delay)
+                    .priority(claim.priority())
+                    .trigger(self.requeue.clone());
+                self.queue.add_with(claim.key().clone(), options);
+            }
+            Next::Backoff => {
+                self.count_failure(claim, attempt);
+                claim.retry();
+            }
+        }
+    }
+
+    fn failed(&self, claim: &Claim<K>, attempt: u32, error: &Error) -> Result<(), RunError> {
+        self.metrics.failed(error);
+        self.count_failure(claim, attempt);
+        // Repeated from the span, which a filter that lets only errors through would disable.
+        let (controller, key) = (&self.config.name, self.describe(claim.key()));
+        if error.is_panic() && !self.config.recover_panics {
+            self.stop().cancel();
+            let message = format!("reconcile of {key}: {error}");
+            return Err(RunError::Panicked { controller: controller.to_string(), message });
+        }
+        if error.is_terminal() {
+            tracing::error!(%controller, %key, %error, "reconcile failed; not retrying");
+            return Ok(());
+        }
+        if error.is_conflict(self.config.conflicts.as_deref()) {
+            tracing::debug!(%controller, %key, %error, "reconcile met a conflict; retrying");
+        } else {
+            tracing::error!(%controller, %key, %error, "reconcile failed; retrying");
+        }
+        claim.retry();
+        Ok(())
+    }
+
+    fn count_failure(&self, claim: &Claim<K>, attempt: u32) {
+        self.handle.shared.failures.lock().insert(claim.key().clone(), attempt);
+    }
+
+    fn reset_backoff(&self, claim: &Claim<K>, attempt: u32) {
+        claim.forget();
+        if attempt > 1 {
+            let mut failures = self.handle.shared.failures.lock();
+            failures.remove(claim.key());
+            if failures.is_empty() {
+                failures.shrink_to(64);
+            }
+        }
+    }
+
+    fn describe(&self, key: &K) -> impl fmt::Display {
+        fmt::from_fn(move |f| (self.config.debug_key)(key, f))
+    }
+}

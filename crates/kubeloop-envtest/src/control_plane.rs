@@ -16,6 +16,7 @@ use crate::{
     error::{BoxError, Context, Result},
     folder::Folder,
     pki::Authority,
+    proxy::Proxy,
     server::Timeouts,
 };
 
@@ -73,6 +74,11 @@ impl ControlPlane {
     /// A kubeconfig file with every permission, for `kubectl` and other child processes.
     pub fn kubeconfig(&self) -> &Path {
         self.shared.admin.kubeconfig()
+    }
+
+    /// Starts a fault-injecting proxy whose clients have every permission.
+    pub fn proxy(&self) -> Result<Proxy> {
+        Proxy::start(self.config(), &self.shared.folder)
     }
 
     /// The `kubectl` binary that goes with this control plane.

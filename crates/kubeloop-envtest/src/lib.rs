@@ -5,6 +5,7 @@
 //! - A [`ControlPlane`] belongs to no thread or runtime, so many `#[tokio::test]`s can share one.
 //!   A `Client` does belong to a runtime: ask for one in each test.
 //! - A server that fails to start is reported with its last log lines.
+//! - A [`proxy`] between your code and the server injects faults and records requests.
 //!
 //! It needs Linux or macOS, a running (not paused) tokio clock, and the binaries that [`Builder`]
 //! describes.
@@ -33,6 +34,7 @@ mod folder;
 mod pki;
 mod port;
 mod process;
+pub mod proxy;
 mod server;
 mod user;
 

@@ -1,6 +1,6 @@
 use std::{
     io,
-    net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket},
+    net::{Ipv4Addr, SocketAddr, UdpSocket},
 };
 
 use crate::error::{Context, Result};
@@ -20,7 +20,11 @@ impl Port {
         let attempt = || -> io::Result<Self> {
             let address = SocketAddr::from((Ipv4Addr::LOCALHOST, fastrand::u16(15_000..30_000)));
             let claim = UdpSocket::bind(address)?;
-            TcpListener::bind(address)?;
+            // Bound but not listening: a process forked just now briefly inherits the socket, and a
+            // listener would be in the server's way.
+            let probe = tokio::net::TcpSocket::new_v4()?;
+            probe.set_reuseaddr(true)?;
+            probe.bind(address)?;
             Ok(Self { address, _claim: claim })
         };
         (0..100).find_map(|_| attempt().ok()).map_or_else(attempt, Ok).step("find a free port")

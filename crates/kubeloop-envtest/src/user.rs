@@ -10,6 +10,7 @@ use crate::{
     api::{Api, Endpoint, segment},
     control_plane::Shared,
     error::{BoxError, Context, Error, Result},
+    proxy::Proxy,
 };
 
 const RBAC: &str = "rbac.authorization.k8s.io";
@@ -104,6 +105,11 @@ impl User {
     /// A kubeconfig file that acts as this user.
     pub fn kubeconfig(&self) -> &Path {
         self.endpoint.kubeconfig()
+    }
+
+    /// Starts a fault-injecting proxy whose clients act as this user.
+    pub fn proxy(&self) -> Result<Proxy> {
+        Proxy::start(self.config(), &self.shared.folder)
     }
 
     /// Adds permissions, and waits until they are in force.

@@ -19,6 +19,7 @@
 mod key;
 mod kind;
 mod labels;
+mod names;
 mod selector;
 mod summary;
 mod version;
@@ -27,6 +28,7 @@ pub use key::ObjectKey;
 pub use kind::{KindOf, Object, ResourceInfo, describe_kind};
 pub use kube_core::GroupVersionKind;
 pub use labels::Labels;
+pub use names::is_namespace_name;
 pub use selector::{FieldFilter, InvalidSelector, LabelFilter};
 pub use summary::Summary;
 pub use version::ResourceVersion;

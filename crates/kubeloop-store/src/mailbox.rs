@@ -90,8 +90,13 @@ impl<K, V> Mailbox<K, V> {
         });
     }
 
+    /// A revocation is noticed late, and often stops the producer, so it takes the place of a stop.
     pub(crate) fn end(&self, reason: Ended) {
-        self.update(|state| _ = state.ended.get_or_insert(reason));
+        self.update(|state| {
+            if matches!(state.ended, None | Some(Ended::Stopped)) {
+                state.ended = Some(reason);
+            }
+        });
     }
 
     fn update<R>(&self, change: impl FnOnce(&mut State<K, V>) -> R) -> R {

@@ -256,6 +256,11 @@ impl<K, V> WeakStore<K, V> {
         Some(Store(Arc::new(View { shared, in_use, revocations: self.revocations.clone() })))
     }
 
+    /// Whether the producer has ended the store.
+    pub fn has_ended(&self) -> bool {
+        self.phase.borrow().ended.is_some()
+    }
+
     /// Waits until the producer has ended the store. Use it to await the stop that dropping the
     /// last handle begins.
     pub async fn ended(&self) -> Ended {

@@ -3,7 +3,10 @@ use std::{collections::BTreeSet, fmt, str::FromStr};
 use kube_core::{Expression, Selector};
 
 use super::InvalidSelector;
-use crate::Labels;
+use crate::{
+    Labels,
+    names::{is_label_name, is_subdomain},
+};
 
 /// A label selector whose keys and values are all valid. The default matches everything.
 ///
@@ -71,24 +74,10 @@ impl LabelFilter {
     }
 }
 
-fn is_word(text: &str, inner: impl Fn(u8) -> bool) -> bool {
-    let edge = |c: char| c.is_ascii_alphanumeric();
-    text.starts_with(edge) && text.ends_with(edge) && text.bytes().all(inner)
-}
-
-fn is_name(text: &str) -> bool {
-    text.len() <= 63 && is_word(text, |b| b.is_ascii_alphanumeric() || b"-_.".contains(&b))
-}
-
-fn is_subdomain(text: &str) -> bool {
-    let inner = |b: u8| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-';
-    text.len() <= 253 && text.split('.').all(|part| is_word(part, inner))
-}
-
 fn check_key(key: &str) -> Result<(), InvalidSelector> {
     let valid = match key.split_once('/') {
-        Some((prefix, name)) => is_subdomain(prefix) && is_name(name),
-        None => is_name(key),
+        Some((prefix, name)) => is_subdomain(prefix) && is_label_name(name),
+        None => is_label_name(key),
     };
     let rule = "a label key is an optional DNS name and `/`, then 1 to 63 letters, digits, `-`, `_` \
                 or `.`, with a letter or digit at each end";
@@ -98,7 +87,11 @@ fn check_key(key: &str) -> Result<(), InvalidSelector> {
 fn check_value(value: &str) -> Result<(), InvalidSelector> {
     let rule = "a label value is up to 63 letters, digits, `-`, `_` or `.`, with a letter or digit \
                 at each end";
-    if value.is_empty() || is_name(value) { Ok(()) } else { Err(InvalidSelector::new(value, rule)) }
+    if value.is_empty() || is_label_name(value) {
+        Ok(())
+    } else {
+        Err(InvalidSelector::new(value, rule))
+    }
 }
 
 impl TryFrom<Selector> for LabelFilter {

@@ -1,0 +1,205 @@
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use kube_client::Client;
+use kubeloop_core::{FieldFilter, KindOf, LabelFilter, Object};
+use kubeloop_store::Store;
+use kubeloop_wire::Discovery;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Informer, InvalidConfig, Scope, Settings, Status, Transform, WatchHandle,
+    admit::{Admitter, Hooks},
+    informer::Shared,
+    pack::HotSet,
+    reflector::{self, Context, Task},
+    watch::{Part, Plan},
+};
+
+/// Configures an [`Informer`]. By default it watches every object of its kind, in all namespaces.
+#[must_use = "nothing is watched until `start` is called"]
+pub struct Builder<T> {
+    client: Client,
+    kind: KindOf<T>,
+    discovery: Option<Discovery>,
+    scope: Scope,
+    namespaces: BTreeMap<String, Scope>,
+    others: Option<Scope>,
+    node: Option<String>,
+    optional: bool,
+    hooks: Hooks<T>,
+    settings: Settings,
+}
+
+impl<T: Object> Builder<T> {
+    pub(crate) fn new(client: Client, kind: KindOf<T>) -> Self {
+        Self {
+            client,
+            kind,
+            discovery: None,
+            scope: Scope::new(),
+            namespaces: BTreeMap::new(),
+            others: None,
+            node: None,
+            optional: false,
+            hooks: Hooks { filter: None, is_update: None },
+            settings: Settings::default(),
+        }
+    }
+
+    /// Watches this namespace rather than all. Repeat it for more: each gets its own watch, so
+    /// namespaced RBAC is enough.
+    ///
+    /// For the kind Namespace it selects that Namespace. Other cluster-scoped kinds ignore it.
+    pub fn namespace(self, namespace: &str) -> Self {
+        self.namespace_with(namespace, Scope::new())
+    }
+
+    /// Like [`namespace`](Self::namespace), with selectors or a transform of its own.
+    pub fn namespace_with(mut self, namespace: &str, scope: Scope) -> Self {
+        self.namespaces.insert(namespace.into(), scope);
+        self
+    }
+
+    /// Adds one watch for exactly the namespaces that are not named.
+    pub fn other_namespaces(self, scope: Scope) -> Self {
+        Self { others: Some(scope), ..self }
+    }
+
+    /// Asks the server only for objects with these labels.
+    pub fn labels(self, labels: LabelFilter) -> Self {
+        self.scope(Scope::new().labels(labels))
+    }
+
+    /// Asks the server only for objects with these fields.
+    pub fn fields(self, fields: FieldFilter) -> Self {
+        self.scope(Scope::new().fields(fields))
+    }
+
+    /// Changes each object before it is stored; see [`Transform`].
+    pub fn transform(self, change: impl Fn(&mut T) + Send + Sync + 'static) -> Self {
+        self.scope(Scope::new().transform(Transform::object(change)))
+    }
+
+    /// Sets whichever of the selectors and the transform `scope` has.
+    pub fn scope(self, scope: Scope) -> Self {
+        Self { scope: scope.or(&self.scope), ..self }
+    }
+
+    /// Narrows Pods to those on this node, and Nodes to this one. Other kinds ignore it.
+    pub fn node(self, name: &str) -> Self {
+        Self { node: Some(name.into()), ..self }
+    }
+
+    /// Stores only the objects that pass `test`, after any transform. One that starts passing is
+    /// added, and one that stops is deleted.
+    pub fn filter(mut self, test: impl Fn(&T) -> bool + Send + Sync + 'static) -> Self {
+        self.hooks.filter = Some(Arc::new(test));
+        self
+    }
+
+    /// Announces a new version of an object only if `test(old, new)` holds. The store takes it either
+    /// way. By default every new resourceVersion is announced.
+    pub fn is_update(mut self, test: impl Fn(&T, &T) -> bool + Send + Sync + 'static) -> Self {
+        self.hooks.is_update = Some(Arc::new(test));
+        self
+    }
+
+    /// Counts as synced and empty while the server is known not to serve the kind. It goes live when
+    /// the kind appears, with the same store, indexes and subscribers.
+    pub fn optional(self, optional: bool) -> Self {
+        Self { optional, ..self }
+    }
+
+    /// Replaces the default [`Settings`].
+    pub fn settings(self, settings: Settings) -> Self {
+        Self { settings, ..self }
+    }
+
+    /// Shares a discovery cache with other informers.
+    pub fn discovery(self, discovery: Discovery) -> Self {
+        Self { discovery: Some(discovery), ..self }
+    }
+
+    /// Starts the informer and returns at once. Failures to reach the server, or to find the kind,
+    /// are retried, logged and shown in [`Informer::status`].
+    ///
+    /// # Errors
+    /// If a setting cannot work.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
+    pub fn start(self) -> Result<Informer<T>, InvalidConfig> {
+        self.settings.validate()?;
+        let hot = Arc::new(HotSet::new(self.settings.decoded_budget));
+        let mut watches = Vec::new();
+        let mut tasks = Vec::new();
+        for (part, scope) in self.parts()? {
+            let transform = scope.transform.filter(|transform| !transform.is_identity());
+            transform.as_ref().map(Transform::check::<T>).transpose()?;
+            let plan = Arc::new(Plan {
+                part,
+                is_first: watches.is_empty(),
+                by_name: self.is_core("Namespace"),
+                labels: scope.labels.unwrap_or_default(),
+                fields: scope.fields.unwrap_or_default().and(self.node_filter()?),
+                filtered: self.hooks.filter.is_some(),
+                transformed: transform.is_some(),
+            });
+            let (status, receiver) = watch::channel(Status::default());
+            watches.push(WatchHandle { plan: plan.clone(), status: receiver });
+            let admitter =
+                Admitter::new(transform, self.hooks.clone(), self.settings.packing, &hot);
+            tasks.push(Task { plan, status, admitter });
+        }
+
+        let (writer, store) = Store::new(&self.kind.to_string());
+        let stop = CancellationToken::new();
+        let context = Context {
+            discovery: self.discovery.unwrap_or_else(|| Discovery::new(self.client.clone())),
+            client: self.client,
+            gvk: self.kind.gvk().clone(),
+            metadata_only: self.kind.is_metadata_only(),
+            optional: self.optional,
+            settings: self.settings,
+        };
+        let shared = Shared { gvk: context.gvk.clone(), watches, stop: Some(stop.clone()) };
+        tokio::spawn(reflector::run(context, tasks, writer, stop));
+        Ok(Informer { store, shared: Arc::new(shared) })
+    }
+
+    fn parts(&self) -> Result<Vec<(Part, Scope)>, InvalidConfig> {
+        let mut parts = Vec::new();
+        if self.others.is_some() || self.namespaces.is_empty() {
+            let part = Part::AllBut(self.namespaces.keys().cloned().collect());
+            parts.push((part, self.others.clone().unwrap_or_default().or(&self.scope)));
+        }
+        for (namespace, scope) in &self.namespaces {
+            if !kubeloop_core::is_namespace_name(namespace) {
+                return Err(InvalidConfig::Namespace(namespace.clone()));
+            }
+            parts.push((Part::Only(namespace.clone()), scope.clone().or(&self.scope)));
+        }
+        Ok(parts)
+    }
+
+    fn node_filter(&self) -> Result<FieldFilter, InvalidConfig> {
+        let (field, node) = match self.node.as_deref() {
+            Some("") => return Err(InvalidConfig::EmptyNode),
+            Some(node) if self.is_core("Pod") => ("spec.nodeName", node),
+            Some(node) if self.is_core("Node") => ("metadata.name", node),
+            _ => return Ok(FieldFilter::default()),
+        };
+        Ok(FieldFilter::equal(field, node).expect("the field's name is valid"))
+    }
+
+    fn is_core(&self, kind: &str) -> bool {
+        self.kind.gvk().group.is_empty() && self.kind.gvk().kind == kind
+    }
+}
+
+impl<T> fmt::Debug for Builder<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").field("kind", &self.kind).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,168 @@
+use std::{fmt, sync::Arc, time::Duration};
+
+use futures::{TryStreamExt, stream::FuturesUnordered};
+use kube_client::Client;
+use kubeloop_core::{GroupVersionKind, KindOf, Object, ObjectKey, describe_kind};
+use kubeloop_store::Store;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::{Builder, Monitor, State, Status, SyncError, WatchHandle, watch::Plan};
+
+/// A store of one kind, and the watches that keep it equal to the server. Cheap to clone.
+pub struct Informer<T> {
+    pub(crate) store: Store<ObjectKey, T>,
+    pub(crate) shared: Arc<Shared>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Shared {
+    pub(crate) gvk: GroupVersionKind,
+    /// Never empty.
+    pub(crate) watches: Vec<WatchHandle>,
+    /// `None` if someone else writes the store.
+    pub(crate) stop: Option<CancellationToken>,
+}
+
+impl<T: Object> Informer<T> {
+    /// Configures an informer for the kind that `T` names.
+    pub fn builder(client: Client) -> Builder<T>
+    where
+        T: Object<DynamicType = ()>,
+    {
+        Self::builder_for(client, KindOf::new())
+    }
+
+    /// Configures an informer for a kind chosen at run time.
+    pub fn builder_for(client: Client, kind: KindOf<T>) -> Builder<T> {
+        Builder::new(client, kind)
+    }
+
+    /// Presents a store that you write yourself as an informer, as a test's own `Cache` might.
+    ///
+    /// It covers every namespace and is synced when the store is. Its status never changes and has
+    /// no applied version, and [`stop`](Self::stop) does nothing.
+    pub fn from_store(kind: &KindOf<T>, store: Store<ObjectKey, T>) -> Self {
+        let (_, status) = watch::channel(Status { state: State::Watching, ..Status::default() });
+        let watch =
+            WatchHandle { plan: Arc::new(Plan { is_first: true, ..Plan::default() }), status };
+        let shared = Shared { gvk: kind.gvk().clone(), watches: vec![watch], stop: None };
+        Self { store, shared: Arc::new(shared) }
+    }
+
+    /// A handle for any type of object that does not keep the informer running.
+    pub fn monitor(&self) -> Monitor {
+        Monitor::new(self)
+    }
+}
+
+impl<T> Informer<T> {
+    /// The objects. The handle keeps the informer running, as does each subscription to it.
+    pub fn store(&self) -> Store<ObjectKey, T> {
+        self.store.clone()
+    }
+
+    /// The kind.
+    pub fn gvk(&self) -> &GroupVersionKind {
+        &self.shared.gvk
+    }
+
+    /// Its watches.
+    pub fn watches(&self) -> &[WatchHandle] {
+        &self.shared.watches
+    }
+
+    /// The status of its watch. Of several, this is the one in the worst state, with the undecodable
+    /// objects of them all.
+    pub fn status(&self) -> Status {
+        self.shared.status()
+    }
+
+    /// Waits until every watch has stored its first list, for at most `limit`.
+    ///
+    /// To wait through any failure, use [`Store::synced`].
+    ///
+    /// # Errors
+    /// At the limit, or as soon as the server refuses a watch that has not synced, as for a missing
+    /// permission or CRD. The informer keeps trying either way.
+    pub async fn wait_synced(&self, limit: Duration) -> Result<(), SyncError> {
+        self.wait_synced_in(|_| true, limit).await
+    }
+
+    /// Like [`wait_synced`](Self::wait_synced), for only the watches that `needed` picks.
+    ///
+    /// # Errors
+    /// As for `wait_synced`.
+    pub async fn wait_synced_in(
+        &self,
+        needed: impl Fn(&WatchHandle) -> bool,
+        limit: Duration,
+    ) -> Result<(), SyncError> {
+        if self.store.is_synced() {
+            return Ok(());
+        }
+        let watches: Vec<_> = self.watches().iter().filter(|watch| needed(watch)).collect();
+        let lists: FuturesUnordered<_> = watches.iter().copied().map(first_list).collect();
+        tokio::select! {
+            biased;
+            result = self.store.synced() => result.map_err(SyncError::Ended),
+            result = lists.try_collect() => result,
+            () = tokio::time::sleep(limit) => {
+                let waiting = watches.iter().map(|watch| watch.status()).filter(|it| !it.synced);
+                let source = waiting.filter_map(|status| status.last_error).next();
+                Err(SyncError::TimedOut { kind: describe_kind(self.gvk()), limit, source })
+            }
+        }
+    }
+
+    /// A handle whose subscriptions end when `revoked` is cancelled; see [`Store::until`].
+    #[must_use]
+    pub fn until(&self, revoked: CancellationToken) -> Self {
+        Self { store: self.store.until(revoked), shared: self.shared.clone() }
+    }
+
+    /// Stops the informer for every holder, and waits until its requests have been dropped.
+    /// The store keeps its last state.
+    pub async fn stop(&self) {
+        if let Some(stop) = &self.shared.stop {
+            stop.cancel();
+            self.store.downgrade().ended().await;
+        }
+    }
+}
+
+/// Never completes for a watch that stops first: the store's end reports that.
+async fn first_list(watch: &WatchHandle) -> Result<(), SyncError> {
+    match watch.wait_for(|status| status.synced || status.refusal().is_some()).await {
+        Some(status) => status.refusal().cloned().map(SyncError::Refused).map_or(Ok(()), Err),
+        None => std::future::pending().await,
+    }
+}
+
+impl Shared {
+    pub(crate) fn status(&self) -> Status {
+        let badness = |status: &Status| (status.state == State::Failing, !status.synced);
+        let statuses = self.watches.iter().map(WatchHandle::status);
+        let merged = statuses.reduce(|a, b| {
+            let (mut worse, other) = if badness(&b) > badness(&a) { (b, a) } else { (a, b) };
+            worse.synced &= other.synced;
+            if !other.undecodable.is_empty() {
+                Arc::make_mut(&mut worse.undecodable).extend((*other.undecodable).clone());
+            }
+            worse
+        });
+        merged.unwrap_or_default()
+    }
+}
+
+impl<T> Clone for Informer<T> {
+    fn clone(&self) -> Self {
+        Self { store: self.store.clone(), shared: self.shared.clone() }
+    }
+}
+
+impl<T> fmt::Debug for Informer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Informer").field("store", &self.store).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,48 @@
+//! Keeps a [`Store`](kubeloop_store::Store) equal to the API server. It knows nothing of queues.
+//!
+//! - No change is lost for good. After any outage the store is compared with a fresh list, and
+//!   subscribers get exactly the differences, deletions included.
+//! - A name that comes back with a new UID is a delete and then an add.
+//! - An object that cannot be decoded hurts only itself: it is named in the [`Status`], and its last
+//!   good value stays.
+//! - Every request has a deadline and every failure a backoff, with any `kube` client. It never
+//!   gives up.
+//! - It runs until [`Informer::stop`], or until its last handle, store and subscription are dropped.
+//!
+//! ```no_run
+//! use futures::StreamExt;
+//! use k8s_openapi::api::core::v1::Pod;
+//! use kubeloop_informer::Informer;
+//! use kubeloop_store::Notice;
+//!
+//! # async fn example(client: kube_client::Client) -> Result<(), Box<dyn std::error::Error>> {
+//! let pods = Informer::<Pod>::builder(client).namespace("shop").labels("app=web".parse()?).start()?;
+//! let mut notices = pods.store().subscribe();
+//! while let Some(notice) = notices.next().await {
+//!     if let Notice::Change(key, event) = notice {
+//!         println!("{key} exists: {}", event.after().is_some());
+//!     }
+//! }
+//! # Ok(()) }
+//! ```
+
+mod admit;
+mod builder;
+mod error;
+mod informer;
+mod monitor;
+mod pack;
+mod reflector;
+mod scope;
+mod settings;
+mod status;
+mod watch;
+
+pub use builder::Builder;
+pub use error::{Error, InvalidConfig, SyncError};
+pub use informer::Informer;
+pub use monitor::Monitor;
+pub use scope::{Scope, Transform};
+pub use settings::{Packing, Settings};
+pub use status::{State, Status, Undecodable};
+pub use watch::WatchHandle;

@@ -1,0 +1,148 @@
+use std::{
+    any::{Any, type_name},
+    fmt,
+    sync::Arc,
+};
+
+use futures::future::BoxFuture;
+use kubeloop_core::{GroupVersionKind, Object, ObjectKey, Summary};
+use kubeloop_store::{Ended, Store, WeakStore};
+
+use crate::{Informer, Status, WatchHandle, informer::Shared};
+
+/// An informer of any type, seen from outside: for health checks, metrics and registries.
+/// It does not keep the informer running.
+#[derive(Clone)]
+pub struct Monitor {
+    shared: Arc<Shared>,
+    store: Arc<dyn AnyStore>,
+    type_name: &'static str,
+}
+
+trait AnyStore: Any + Send + Sync {
+    /// The number of objects and the longest backlog, while it is running.
+    fn sizes(&self) -> Option<(usize, usize)>;
+    fn summary(&self, key: &ObjectKey) -> Option<Summary>;
+    fn is_running(&self) -> bool;
+    fn has_ended(&self) -> bool;
+    fn ended(&self) -> BoxFuture<'_, Ended>;
+}
+
+fn running<T>(store: &WeakStore<ObjectKey, T>) -> Option<Store<ObjectKey, T>> {
+    store.upgrade().filter(|store| store.end_reason().is_none())
+}
+
+impl<T: Object> AnyStore for WeakStore<ObjectKey, T> {
+    fn sizes(&self) -> Option<(usize, usize)> {
+        running(self).map(|store| (store.len(), store.backlog()))
+    }
+
+    fn summary(&self, key: &ObjectKey) -> Option<Summary> {
+        running(self)?.entry(key)?.summary().cloned()
+    }
+
+    fn is_running(&self) -> bool {
+        running(self).is_some()
+    }
+
+    fn has_ended(&self) -> bool {
+        WeakStore::has_ended(self)
+    }
+
+    fn ended(&self) -> BoxFuture<'_, Ended> {
+        Box::pin(WeakStore::ended(self))
+    }
+}
+
+impl Monitor {
+    pub(crate) fn new<T: Object>(informer: &Informer<T>) -> Self {
+        let store = Arc::new(informer.store.downgrade());
+        Self { shared: informer.shared.clone(), store, type_name: type_name::<T>() }
+    }
+
+    /// The informer, if it is running and holds objects of type `T`.
+    pub fn upgrade<T: Object>(&self) -> Option<Informer<T>> {
+        let store = running((&*self.store as &dyn Any).downcast_ref()?)?;
+        (!self.is_stopping()).then(|| Informer { store, shared: self.shared.clone() })
+    }
+
+    /// The kind.
+    pub fn gvk(&self) -> &GroupVersionKind {
+        &self.shared.gvk
+    }
+
+    /// The Rust type of its objects, which tells apart informers of one kind.
+    pub fn type_name(&self) -> &'static str {
+        self.type_name
+    }
+
+    /// Whether it is in use and has not been told to stop.
+    pub fn is_running(&self) -> bool {
+        !self.is_stopping() && self.store.is_running()
+    }
+
+    /// Whether it has finished stopping.
+    pub fn has_stopped(&self) -> bool {
+        self.store.has_ended()
+    }
+
+    /// See [`Informer::watches`].
+    pub fn watches(&self) -> &[WatchHandle] {
+        &self.shared.watches
+    }
+
+    /// See [`Informer::status`].
+    pub fn status(&self) -> Status {
+        self.shared.status()
+    }
+
+    /// How many objects it holds; 0 once it has stopped.
+    pub fn objects(&self) -> usize {
+        self.store.sizes().map_or(0, |(objects, _)| objects)
+    }
+
+    /// How many changes are waiting for its slowest subscriber.
+    pub fn backlog(&self) -> usize {
+        self.store.sizes().map_or(0, |(_, backlog)| backlog)
+    }
+
+    /// The version of one object that it holds, if it is running.
+    pub fn summary(&self, key: &ObjectKey) -> Option<Summary> {
+        self.store.summary(key)
+    }
+
+    /// Tells the informer to stop, at once. The future waits until it has.
+    pub fn stop(&self) -> impl Future<Output = ()> + Send + '_ {
+        let stop = self.shared.stop.as_ref().inspect(|stop| stop.cancel());
+        async move {
+            if stop.is_some() {
+                self.stopped().await;
+            }
+        }
+    }
+
+    /// Waits until the informer has stopped, for whatever reason.
+    pub async fn stopped(&self) {
+        self.store.ended().await;
+    }
+
+    fn is_stopping(&self) -> bool {
+        self.shared.stop.as_ref().is_some_and(|stop| stop.is_cancelled())
+    }
+}
+
+/// Equal monitors watch the same informer.
+impl PartialEq for Monitor {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.shared, &other.shared)
+    }
+}
+
+impl Eq for Monitor {}
+
+impl fmt::Debug for Monitor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut debug = f.debug_struct("Monitor");
+        debug.field("gvk", self.gvk()).field("type", &self.type_name).finish_non_exhaustive()
+    }
+}

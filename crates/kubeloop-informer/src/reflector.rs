@@ -1,0 +1,245 @@
+//! The task behind an informer: one reflector per watch, all writing to one store.
+//!
+//! A reflector alternates between fetching a complete state (`relist`) and following changes from
+//! there (`follow`). This file decides which comes next after a failure, and when.
+
+mod follow;
+mod mirror;
+mod relist;
+
+use std::{
+    sync::{Arc, atomic::AtomicUsize},
+    time::Duration,
+};
+
+use futures::future::join_all;
+use kube_client::Client;
+use kubeloop_core::{
+    FieldFilter, GroupVersionKind, Object, ObjectKey, ResourceInfo, ResourceVersion, describe_kind,
+};
+use kubeloop_retry::Backoff;
+use kubeloop_store::{Changes, Writer};
+use kubeloop_wire::{Discovery, Query};
+use mirror::{Mirror, Staged};
+use tokio::{sync::watch, time::sleep};
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use crate::{
+    Error, Settings, State, Status,
+    admit::Admitter,
+    watch::{Part, Plan},
+};
+
+/// The longest wait before looking again for a kind that is not served.
+const DISCOVERY_INTERVAL: Duration = Duration::from_secs(10);
+/// The longest `Retry-After` that is honoured.
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
+/// How many resumed watches in a row may break without a change before a list is tried instead.
+const MAX_BROKEN_RESUMES: u32 = 3;
+
+pub(crate) struct Context {
+    pub(crate) client: Client,
+    pub(crate) discovery: Discovery,
+    pub(crate) gvk: GroupVersionKind,
+    pub(crate) metadata_only: bool,
+    pub(crate) optional: bool,
+    pub(crate) settings: Settings,
+}
+
+pub(crate) struct Task<T> {
+    pub(crate) plan: Arc<Plan>,
+    pub(crate) status: watch::Sender<Status>,
+    pub(crate) admitter: Admitter<T>,
+}
+
+/// The store ends only after every request has been dropped, so its end is what a stop awaits.
+pub(crate) async fn run<T: Object>(
+    context: Context,
+    tasks: Vec<Task<T>>,
+    writer: Writer<ObjectKey, T>,
+    stop: CancellationToken,
+) {
+    let unsynced = AtomicUsize::new(tasks.len());
+    let reflectors = tasks.into_iter().map(|task| {
+        let namespace = match &task.plan.part {
+            Part::Only(namespace) => Some(namespace.as_str()),
+            Part::AllBut(_) => None,
+        };
+        let kind = describe_kind(&context.gvk);
+        // At the error level, so that no log filter separates a failure from its kind.
+        let span = tracing::error_span!(parent: None, "watch", kind, namespace);
+        let reflector = Reflector {
+            context: &context,
+            plan: task.plan.clone(),
+            mirror: Mirror::new(task, &writer, &unsynced),
+            backoff: context.settings.backoff.clone(),
+            protobuf: context.settings.protobuf,
+            resource: None,
+            position: Position::Unknown,
+            broken_resumes: 0,
+        };
+        reflector.run().instrument(span)
+    });
+    tokio::select! {
+        biased;
+        () = stop.cancelled() => {}
+        () = writer.unused() => {}
+        _ = join_all(reflectors) => {}
+        () = resync(&writer, context.settings.resync) => {}
+    }
+}
+
+async fn resync<T: Object>(writer: &Writer<ObjectKey, T>, period: Option<Duration>) {
+    let Some(period) = period else { return std::future::pending().await };
+    loop {
+        sleep((period / 10 * 9).saturating_add((period / 5).mul_f64(fastrand::f64()))).await;
+        let mut changes = Changes::new();
+        writer.entries().into_iter().for_each(|(key, _)| changes.touch(key));
+        writer.apply(changes);
+    }
+}
+
+struct Reflector<'a, T> {
+    context: &'a Context,
+    plan: Arc<Plan>,
+    mirror: Mirror<'a, T>,
+    backoff: Backoff,
+    protobuf: bool,
+    /// Kept until the server answers 404, so that a failing discovery cannot stop a working watch.
+    resource: Option<ResourceInfo>,
+    position: Position,
+    broken_resumes: u32,
+}
+
+/// Where the next attempt starts.
+#[derive(Clone, Copy, PartialEq)]
+enum Position {
+    /// List the server's current state.
+    Unknown,
+    /// List any state that is not older than the applied version.
+    Behind,
+    /// Watch from the applied version.
+    Current,
+}
+
+impl<T: Object> Reflector<'_, T> {
+    async fn run(mut self) {
+        loop {
+            if let Err(error) = self.attempt().await {
+                let delay = self.recover(error);
+                sleep(delay).await;
+            }
+        }
+    }
+
+    /// Lists if need be, then follows one watch to its end.
+    async fn attempt(&mut self) -> Result<(), Error> {
+        let resource = self.resolve().await?;
+        if !resource.is_namespaced() && !self.plan.by_name && !self.plan.is_first {
+            // The first watch has the whole of a cluster-scoped kind. A recreated CRD may differ.
+            self.mirror.commit(Staged::new(), None);
+            self.mirror.opened();
+            self.resource = None;
+            sleep(DISCOVERY_INTERVAL).await;
+            return Ok(());
+        }
+        let query = self.query(resource);
+        let streaming = match self.position {
+            Position::Current => None,
+            Position::Unknown | Position::Behind => self.relist(&query).await?,
+        };
+        self.position = Position::Current;
+        self.follow(&query, streaming).await
+    }
+
+    async fn resolve(&mut self) -> Result<ResourceInfo, Error> {
+        if let Some(resource) = &self.resource {
+            return Ok(resource.clone());
+        }
+        let resolved = self.context.discovery.resolve(&self.context.gvk).await;
+        let absent = resolved.as_ref().is_err_and(|error| error.is_not_served());
+        // A synced watch gets here only after a 404, so two answers agree that its objects are gone.
+        if absent && (self.context.optional || self.mirror.is_synced()) {
+            self.mirror.commit(Staged::new(), None);
+        }
+        Ok(self.resource.insert(resolved?).clone())
+    }
+
+    fn query(&self, resource: ResourceInfo) -> Query {
+        let Plan { part, by_name, labels, fields, .. } = &*self.plan;
+        let field = if *by_name { "metadata.name" } else { "metadata.namespace" };
+        let (namespace, narrowing) = match part {
+            Part::Only(name) if *by_name => (None, vec![FieldFilter::equal(field, name)]),
+            Part::Only(namespace) => (Some(namespace.as_str()), Vec::new()),
+            Part::AllBut(_) if !*by_name && !resource.is_namespaced() => (None, Vec::new()),
+            Part::AllBut(others) => {
+                (None, others.iter().map(|other| FieldFilter::not_equal(field, other)).collect())
+            }
+        };
+        let narrowing = narrowing.into_iter().map(|term| term.expect("the field's name is valid"));
+        Query::new(resource)
+            .namespace(namespace)
+            .labels(&labels.to_string())
+            .fields(&narrowing.fold(fields.clone(), FieldFilter::and).to_string())
+            .metadata_only(self.context.metadata_only)
+            .keep_managed_fields(self.context.settings.keep_managed_fields)
+            .idle_timeout(self.context.settings.idle_timeout)
+            .protobuf(self.protobuf)
+    }
+
+    /// The version that a list must not be older than, if any.
+    fn floor(&self) -> Option<ResourceVersion> {
+        self.mirror.applied().filter(|_| self.position != Position::Unknown)
+    }
+
+    /// Reports `error`, sets where the next attempt starts, and says how long to wait for it.
+    fn recover(&mut self, error: Error) -> Duration {
+        use kubeloop_wire::Error as Request;
+
+        if self.protobuf && error.is(Request::needs_json) {
+            tracing::info!("the server sends fields that are newer than this build; using JSON");
+            self.protobuf = false;
+            return Duration::ZERO;
+        }
+        if error.is_not_served() && self.resource.take().is_some() {
+            self.context.discovery.invalidate(&self.context.gvk);
+        }
+        let broke = error.is(Request::is_transport) || error.is(Request::is_timeout);
+        self.broken_resumes = self.broken_resumes.saturating_add(broke.into());
+        let can_resume = is_busy(&error) || (broke && self.broken_resumes <= MAX_BROKEN_RESUMES);
+        if error.is_not_served()
+            || error.is(Request::is_too_large_resource_version)
+            || matches!(error, Error::Regressed)
+        {
+            self.position = Position::Unknown;
+        } else if self.position == Position::Current && !can_resume {
+            self.position = Position::Behind;
+        }
+
+        let mut delay = self.backoff.next_delay();
+        if error.is_not_served() {
+            delay = delay.min(DISCOVERY_INTERVAL);
+        }
+        let asked = error.request().and_then(Request::retry_after).unwrap_or_default();
+        delay = delay.max(asked.min(MAX_RETRY_AFTER));
+
+        let cause: &(dyn std::error::Error + 'static) = &error;
+        if error.is_not_served() && self.context.optional {
+            tracing::debug!(error = cause, "the optional kind is absent");
+            self.mirror.failed(State::Absent, error);
+            return delay;
+        } else if error.is(Request::is_expired) {
+            tracing::info!(error = cause, ?delay, "the watch has expired; listing again");
+        } else {
+            tracing::warn!(error = cause, ?delay, "the watch is failing; trying again");
+        }
+        self.mirror.failed(State::Failing, error);
+        delay
+    }
+}
+
+/// Whether the server is down or overloaded, so that no other request would fare better.
+fn is_busy(error: &Error) -> bool {
+    error.code() == Some(429) || error.is(kubeloop_wire::Error::is_connect)
+}

@@ -1,0 +1,118 @@
+//! Follows one watch until it ends.
+
+use std::{cmp::Ordering, time::Duration};
+
+use kube_client::Client;
+use kubeloop_core::Object;
+use kubeloop_wire::{ListOptions, Query, Watch, WatchEvent, WatchStart};
+use tokio::{
+    task::coop::consume_budget,
+    time::{Instant, sleep_until},
+};
+
+use super::Reflector;
+use crate::Error;
+
+/// A watch that closes sooner than this, with no change in it, has failed.
+const VERY_SHORT: Duration = Duration::from_secs(1);
+/// A watch that lasts this long is healthy, and resets the backoff.
+const HEALTHY: Duration = Duration::from_secs(10);
+/// How long the server may overrun the timeout that it was given.
+const GRACE: Duration = Duration::from_secs(10);
+
+pub(super) struct Open {
+    pub(super) watch: Watch,
+    pub(super) deadline: Instant,
+}
+
+impl Open {
+    pub(super) async fn new(
+        query: &Query,
+        client: &Client,
+        start: WatchStart,
+    ) -> Result<Self, Error> {
+        // Random, so that watches which started together do not all reconnect together.
+        let timeout = Duration::from_secs(fastrand::u64(300..600));
+        let watch = query.watch(client, start, timeout).await?;
+        Ok(Self { watch, deadline: Instant::now() + timeout + GRACE })
+    }
+}
+
+impl<T: Object> Reflector<'_, T> {
+    /// `Ok` means that the next watch can start at once, from the applied version.
+    pub(super) async fn follow(&mut self, query: &Query, open: Option<Open>) -> Result<(), Error> {
+        let Open { mut watch, deadline } = match open {
+            Some(open) => open,
+            None => {
+                let from = self.mirror.applied().ok_or(Error::NotWatchable)?;
+                Open::new(query, &self.context.client, WatchStart::After(from)).await?
+            }
+        };
+        self.mirror.opened();
+        let opened = Instant::now();
+        let mut healthy = std::pin::pin!(sleep_until(opened + HEALTHY));
+        let mut overdue = std::pin::pin!(sleep_until(deadline));
+        let (mut is_healthy, mut changed) = (false, false);
+        loop {
+            let event = tokio::select! {
+                biased;
+                () = &mut healthy, if !is_healthy => {
+                    is_healthy = true;
+                    self.recovered();
+                    continue;
+                }
+                () = &mut overdue => return Ok(()),
+                event = watch.next() => event,
+            };
+            let before = self.mirror.applied();
+            match event {
+                Ok(Some(WatchEvent::Added(raw) | WatchEvent::Modified(raw))) => {
+                    self.mirror.put(&raw)
+                }
+                Ok(Some(WatchEvent::Deleted(raw))) => self.mirror.delete(&raw),
+                Ok(Some(WatchEvent::Bookmark { resource_version, .. })) => {
+                    self.mirror.advance(&resource_version);
+                    consume_budget().await;
+                    continue;
+                }
+                Ok(None) if !changed && opened.elapsed() < VERY_SHORT => {
+                    return Err(Error::VeryShortWatch);
+                }
+                Ok(None) => return Ok(()),
+                Err(error) if error.is_timeout() && error.code().is_none() => {
+                    drop(watch);
+                    return self.check_silence(query).await;
+                }
+                Err(error) => return Err(error.into()),
+            }
+            if self.mirror.applied() != before {
+                changed = true;
+                self.broken_resumes = 0;
+                if !is_healthy && opened.elapsed() >= VERY_SHORT {
+                    is_healthy = true;
+                    self.recovered();
+                }
+            }
+            consume_budget().await;
+        }
+    }
+
+    fn recovered(&mut self) {
+        self.backoff.reset();
+        self.broken_resumes = 0;
+        self.mirror.recovered();
+    }
+
+    /// Silence is normal: a resource that does not change may get no bookmarks. But it is also all
+    /// that a dead connection shows, or a server whose data went back in time. A list of one object
+    /// tells them apart.
+    async fn check_silence(&mut self, query: &Query) -> Result<(), Error> {
+        let mut page = query.list(&self.context.client, ListOptions::default().limit(1)).await?;
+        while page.next().await?.is_some() {}
+        let order = page.resource_version().zip(self.mirror.applied());
+        match order.and_then(|(server, applied)| server.compare(&applied)) {
+            Some(Ordering::Less) => Err(Error::Regressed),
+            _ => Ok(()),
+        }
+    }
+}

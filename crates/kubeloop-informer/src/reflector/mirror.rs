@@ -1,0 +1,213 @@
+//! Turns what the server says into changes to one watch's part of the store, and to its status.
+//!
+//! The store is always written first, so whoever sees a status finds the store at least as new.
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
+
+use kubeloop_core::{Object, ObjectKey, ResourceVersion, Summary};
+use kubeloop_store::{Access, Changes, Entry, Writer};
+use kubeloop_wire::RawObject;
+use tokio::{sync::watch, time::Instant};
+
+use super::Task;
+use crate::{
+    Error, State, Status, Undecodable,
+    admit::{Admitter, Verdict},
+    watch::Plan,
+};
+
+/// A list on its way in. `None` stands for an object that is already stored at that version.
+pub(super) type Staged<T> = BTreeMap<ObjectKey, Option<Verdict<T>>>;
+
+pub(super) struct Mirror<'a, T> {
+    writer: &'a Writer<ObjectKey, T>,
+    /// How many of the informer's watches have yet to store a list.
+    unsynced: &'a AtomicUsize,
+    plan: Arc<Plan>,
+    status: watch::Sender<Status>,
+    admitter: Admitter<T>,
+}
+
+impl<'a, T: Object> Mirror<'a, T> {
+    pub(super) fn new(
+        Task { plan, status, admitter }: Task<T>,
+        writer: &'a Writer<ObjectKey, T>,
+        unsynced: &'a AtomicUsize,
+    ) -> Self {
+        Self { writer, unsynced, plan, status, admitter }
+    }
+
+    pub(super) fn applied(&self) -> Option<ResourceVersion> {
+        self.status.borrow().applied.clone()
+    }
+
+    pub(super) fn is_synced(&self) -> bool {
+        self.status.borrow().synced
+    }
+
+    pub(super) fn stage(&mut self, staged: &mut Staged<T>, raw: &RawObject) {
+        let key = raw.summary().key();
+        if !self.plan.covers(key) {
+            return;
+        }
+        match self.writer.entry(key) {
+            // The stored key, so that a relist holds no second copy of it.
+            Some(old) if is_current(&old, raw) => staged.insert(summary(&old).key().clone(), None),
+            _ => staged.insert(key.clone(), Some(self.admitter.admit(raw, Access::Scan))),
+        };
+    }
+
+    /// Makes this watch's part of the store equal to `staged`, in one step.
+    pub(super) fn commit(&mut self, staged: Staged<T>, version: Option<ResourceVersion>) {
+        let mut changes = Changes::new();
+        for (key, _) in self.writer.entries() {
+            if self.plan.covers(&key) && !staged.contains_key(&key) {
+                changes.remove_missed(key);
+            }
+        }
+        let mut undecodable = BTreeMap::new();
+        for (key, verdict) in staged {
+            if let Some(problem) = verdict.and_then(|it| self.record(&mut changes, &key, it)) {
+                undecodable.insert(key, problem);
+            }
+        }
+        self.writer.apply(changes);
+        if !self.is_synced() && self.unsynced.fetch_sub(1, Relaxed) == 1 {
+            self.writer.mark_synced();
+        }
+        self.status.send_modify(|status| {
+            status.synced = true;
+            status.lists += 1;
+            status.last_contact = Some(Instant::now());
+            status.applied = version.filter(|version| !version.is_empty());
+            status.undecodable = Arc::new(undecodable);
+        });
+    }
+
+    pub(super) fn put(&mut self, raw: &RawObject) {
+        let key = raw.summary().key();
+        let mut problem = None;
+        if self.plan.covers(key) && !self.writer.entry(key).is_some_and(|old| is_current(&old, raw))
+        {
+            let mut changes = Changes::new();
+            let verdict = self.admitter.admit(raw, Access::Point);
+            problem = self.record(&mut changes, key, verdict);
+            self.writer.apply(changes);
+        }
+        self.applied_change(raw, problem);
+    }
+
+    pub(super) fn delete(&mut self, raw: &RawObject) {
+        let key = raw.summary().key();
+        if let Some(old) = self.writer.entry(key).filter(|_| self.plan.covers(key)) {
+            let mut changes = Changes::new();
+            let same = summary(&old).uid() == raw.summary().uid();
+            match same.then(|| self.admitter.admit(raw, Access::Point)) {
+                Some(Verdict::Store(last)) => changes.remove_as(key.clone(), last),
+                Some(Verdict::Filtered(_)) => changes.remove(key.clone()),
+                Some(Verdict::Undecodable(_)) | None => changes.remove_missed(key.clone()),
+            }
+            self.writer.apply(changes);
+        }
+        self.applied_change(raw, None);
+    }
+
+    /// Adds what `verdict` calls for to `changes`, and returns the problem if it is undecodable.
+    fn record(
+        &self,
+        changes: &mut Changes<ObjectKey, T>,
+        key: &ObjectKey,
+        verdict: Verdict<T>,
+    ) -> Option<Undecodable> {
+        let uid = match &verdict {
+            Verdict::Store(new) => summary(new).uid(),
+            Verdict::Undecodable(problem) => problem.summary.uid(),
+            Verdict::Filtered(uid) => uid,
+        };
+        let mut old = self.writer.entry(key);
+        if old.take_if(|old| summary(old).uid() != uid).is_some() {
+            changes.remove_missed(key.clone());
+        }
+        match verdict {
+            Verdict::Store(new) if old.is_none_or(|old| self.admitter.is_update(&old, &new)) => {
+                changes.insert(key.clone(), new);
+            }
+            Verdict::Store(new) => changes.insert_quietly(key.clone(), new),
+            Verdict::Filtered(_) => changes.remove(key.clone()),
+            Verdict::Undecodable(problem) => {
+                let known = self.status.borrow().undecodable.get(key).map(|it| it.summary.clone());
+                if known.as_ref() != Some(&problem.summary) {
+                    tracing::warn!(%key, cause = %problem.cause, "skipping an undecodable object");
+                }
+                return Some(*problem);
+            }
+        }
+        None
+    }
+
+    fn applied_change(&self, raw: &RawObject, problem: Option<Undecodable>) {
+        let key = raw.summary().key();
+        self.status.send_modify(|status| {
+            if let Some(problem) = problem {
+                Arc::make_mut(&mut status.undecodable).insert(key.clone(), problem);
+            } else if status.undecodable.contains_key(key) {
+                Arc::make_mut(&mut status.undecodable).remove(key);
+            }
+            reach(status, raw.summary().resource_version());
+        });
+    }
+
+    pub(super) fn advance(&self, version: &ResourceVersion) {
+        self.status.send_modify(|status| reach(status, version));
+    }
+
+    pub(super) fn opened(&self) {
+        self.status.send_modify(|status| {
+            status.state = State::Watching;
+            status.last_contact = Some(Instant::now());
+        });
+    }
+
+    pub(super) fn recovered(&self) {
+        self.status.send_modify(|status| status.failures = 0);
+    }
+
+    pub(super) fn failed(&self, state: State, error: Error) {
+        self.status.send_modify(|status| {
+            status.state = state;
+            status.failures = status.failures.saturating_add((state == State::Failing).into());
+            status.last_error = Some(error);
+        });
+    }
+}
+
+impl<T> Drop for Mirror<'_, T> {
+    fn drop(&mut self) {
+        self.status.send_modify(|status| status.state = State::Stopped);
+    }
+}
+
+/// A bookmark can lag the list that a watch started from, so the version never moves back here.
+fn reach(status: &mut Status, version: &ResourceVersion) {
+    status.last_contact = Some(Instant::now());
+    let order = status.applied.as_ref().and_then(|applied| version.compare(applied));
+    if !version.is_empty() && order.is_none_or(|order| order.is_gt()) {
+        status.applied = Some(version.clone());
+    }
+}
+
+fn summary<T: Object>(entry: &Entry<T>) -> &Summary {
+    entry.summary().expect("only `Admitter` makes this store's entries")
+}
+
+fn is_current<T: Object>(stored: &Entry<T>, raw: &RawObject) -> bool {
+    let (old, new) = (summary(stored), raw.summary());
+    !new.resource_version().is_empty()
+        && (old.uid(), old.resource_version()) == (new.uid(), new.resource_version())
+}

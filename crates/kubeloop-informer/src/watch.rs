@@ -1,0 +1,117 @@
+use std::{collections::BTreeSet, sync::Arc};
+
+use kubeloop_core::{FieldFilter, LabelFilter, ObjectKey};
+use tokio::sync::watch;
+
+use crate::Status;
+
+/// One watch of an informer: what it covers, and how it is doing. It keeps nothing running.
+///
+/// An informer has one watch per namespace that it was given, or else just one.
+#[derive(Clone, Debug)]
+pub struct WatchHandle {
+    pub(crate) plan: Arc<Plan>,
+    pub(crate) status: watch::Receiver<Status>,
+}
+
+/// The part of a kind that one watch is responsible for. The plans of an informer never overlap.
+#[derive(Debug, Default)]
+pub(crate) struct Plan {
+    pub(crate) part: Part,
+    /// Objects of a cluster-scoped kind all go to the first watch.
+    pub(crate) is_first: bool,
+    /// The objects are themselves Namespaces, and `part` goes by their names.
+    pub(crate) by_name: bool,
+    pub(crate) labels: LabelFilter,
+    pub(crate) fields: FieldFilter,
+    pub(crate) filtered: bool,
+    pub(crate) transformed: bool,
+}
+
+#[derive(Debug)]
+pub(crate) enum Part {
+    Only(String),
+    AllBut(BTreeSet<String>),
+}
+
+impl Default for Part {
+    fn default() -> Self {
+        Self::AllBut(BTreeSet::new())
+    }
+}
+
+impl Plan {
+    pub(crate) fn covers(&self, key: &ObjectKey) -> bool {
+        match if self.by_name { Some(key.name()) } else { key.namespace() } {
+            Some(namespace) => self.covers_namespace(namespace),
+            None => self.is_first,
+        }
+    }
+
+    fn covers_namespace(&self, namespace: &str) -> bool {
+        match &self.part {
+            Part::Only(own) => own == namespace,
+            Part::AllBut(others) => !others.contains(namespace),
+        }
+    }
+}
+
+impl WatchHandle {
+    /// The one namespace that it watches, or `None` if it takes all that no other watch does.
+    pub fn namespace(&self) -> Option<&str> {
+        match &self.plan.part {
+            Part::Only(namespace) => Some(namespace),
+            Part::AllBut(_) => None,
+        }
+    }
+
+    /// Whether `key` falls to this watch. Its selectors may still exclude the object.
+    pub fn covers(&self, key: &ObjectKey) -> bool {
+        self.plan.covers(key)
+    }
+
+    /// Whether the objects in `namespace` fall to this watch.
+    pub fn covers_namespace(&self, namespace: &str) -> bool {
+        self.plan.covers_namespace(namespace)
+    }
+
+    /// Its label selector.
+    pub fn labels(&self) -> &LabelFilter {
+        &self.plan.labels
+    }
+
+    /// Its field selector, node scoping included.
+    pub fn fields(&self) -> &FieldFilter {
+        &self.plan.fields
+    }
+
+    /// Whether a client-side filter keeps some of what it receives out of the store.
+    pub fn is_filtered(&self) -> bool {
+        self.plan.filtered
+    }
+
+    /// Whether it stores every object that it covers: no selector, and no filter.
+    pub fn selects_all(&self) -> bool {
+        self.labels().is_empty() && self.fields().is_empty() && !self.is_filtered()
+    }
+
+    /// Whether a transform changes what it stores.
+    pub fn is_transformed(&self) -> bool {
+        self.plan.transformed
+    }
+
+    /// Its health and progress now.
+    pub fn status(&self) -> Status {
+        self.status.borrow().clone()
+    }
+
+    /// Waits until `done` accepts the status, and returns that status; `None` if the informer stops
+    /// first. The store is always at least as new as the status.
+    ///
+    /// `done` runs now and after changes, several of which it may see as one. The watch waits for
+    /// it, so it must be quick. It may read the store, but not the status again.
+    pub async fn wait_for(&self, done: impl FnMut(&Status) -> bool) -> Option<Status> {
+        let mut status = self.status.clone();
+        status.wait_for(done).await.ok().map(|status| status.clone())
+    }
+}

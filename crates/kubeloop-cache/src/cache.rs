@@ -1,0 +1,94 @@
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use kubeloop_core::{GroupVersionKind, KindOf, Object, ObjectKey, ResourceInfo};
+use kubeloop_informer::{Informer, Monitor};
+
+use crate::{Acquired, Error, Intent, Reader, Request, Selection};
+
+/// A source of informers. Implement it, with `#[async_trait]`, to put a cache of your own behind
+/// sources, clients and managers; read from one through [`CacheExt`].
+#[async_trait]
+pub trait Cache: Send + Sync + 'static {
+    /// Finds or starts the informer that `request` names, without waiting for it to sync.
+    async fn acquire(&self, request: Request) -> Result<Acquired, Error>;
+
+    /// Finds out how the server serves a kind.
+    async fn resolve(&self, gvk: &GroupVersionKind) -> Result<ResourceInfo, Error>;
+
+    /// Stops every informer of a kind and waits until they have stopped. Their subscriptions end,
+    /// with no delete events, and the next request starts afresh. An absent kind is fine.
+    async fn remove(&self, gvk: &GroupVersionKind) {
+        _ = gvk;
+    }
+
+    /// Waits until the informers that are running now have all synced, and fails as soon as one
+    /// cannot. Nothing else waits for more than the one informer that it needs.
+    async fn synced(&self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// The running informers of one kind, or of all.
+    fn informers(&self, gvk: Option<&GroupVersionKind>) -> Vec<Monitor> {
+        _ = gvk;
+        Vec::new()
+    }
+}
+
+#[async_trait]
+impl<C: Cache + ?Sized> Cache for Arc<C> {
+    async fn acquire(&self, request: Request) -> Result<Acquired, Error> {
+        (**self).acquire(request).await
+    }
+
+    async fn resolve(&self, gvk: &GroupVersionKind) -> Result<ResourceInfo, Error> {
+        (**self).resolve(gvk).await
+    }
+
+    async fn remove(&self, gvk: &GroupVersionKind) {
+        (**self).remove(gvk).await;
+    }
+
+    async fn synced(&self) -> Result<(), Error> {
+        (**self).synced().await
+    }
+
+    fn informers(&self, gvk: Option<&GroupVersionKind>) -> Vec<Monitor> {
+        (**self).informers(gvk)
+    }
+}
+
+/// Typed access to any [`Cache`]. It is implemented for them all.
+pub trait CacheExt: Cache {
+    /// The shared informer for `kind`, started if need be and perhaps not yet synced. It runs as long
+    /// as someone holds it, its store or a subscription.
+    fn informer<T: Object>(
+        &self,
+        kind: &KindOf<T>,
+    ) -> impl Future<Output = Result<Informer<T>, Error>> + Send {
+        async move { self.acquire(Request::new(kind, Intent::Watch)).await?.informer() }
+    }
+
+    /// Reads objects of a kind chosen at run time.
+    fn of<T: Object>(&self, kind: &KindOf<T>) -> Reader<'_, Self, T> {
+        Reader::new(self, kind.clone())
+    }
+
+    /// See [`Reader::get`].
+    fn get<T: Object<DynamicType = ()>>(
+        &self,
+        key: &ObjectKey,
+    ) -> impl Future<Output = Result<Option<Arc<T>>, Error>> + Send {
+        async move { self.of(&KindOf::new()).get(key).await }
+    }
+
+    /// See [`Reader::list`].
+    fn list<T: Object<DynamicType = ()>>(
+        &self,
+        selection: &Selection<T>,
+    ) -> impl Future<Output = Result<Vec<Arc<T>>, Error>> + Send {
+        async move { self.of(&KindOf::new()).list(selection).await }
+    }
+}
+
+impl<C: Cache + ?Sized> CacheExt for C {}

@@ -1,0 +1,183 @@
+use std::{
+    collections::{BTreeMap, HashMap},
+    fmt,
+};
+
+use kube_client::Client;
+use kubeloop_core::{GroupVersionKind, KindOf, Object, ResourceInfo, is_namespace_name};
+use kubeloop_informer::{Informer, InvalidConfig, Scope, Settings};
+use kubeloop_wire::Discovery;
+
+use crate::{Error, InformerCache};
+
+/// Where informers look and what they keep: for a whole cache, or for one kind in it.
+///
+/// Each selector and the transform is taken from the first of these that sets it, never merged: the
+/// kind in that namespace, the kind, the default for that namespace, the default. A kind's
+/// namespaces and [`Settings`], if it has any, replace the defaults whole.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Config {
+    scope: Scope,
+    namespaces: Option<Namespaces>,
+    settings: Option<Settings>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Namespaces {
+    named: BTreeMap<String, Scope>,
+    others: Option<Scope>,
+}
+
+impl Config {
+    /// Sets nothing.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets selectors and a transform. A transform for one Rust type applies only to that type.
+    pub fn scope(self, scope: Scope) -> Self {
+        Self { scope, ..self }
+    }
+
+    /// Watches this namespace rather than all. Repeat it for more: each gets its own watch, so
+    /// namespaced RBAC is enough. Cluster-scoped kinds are still watched whole.
+    pub fn namespace(self, namespace: &str) -> Self {
+        self.namespace_with(namespace, Scope::new())
+    }
+
+    /// Like [`namespace`](Self::namespace), with selectors or a transform of its own.
+    pub fn namespace_with(mut self, namespace: &str, scope: Scope) -> Self {
+        self.namespaces.get_or_insert_default().named.insert(namespace.into(), scope);
+        self
+    }
+
+    /// Adds one watch for exactly the namespaces that are not named. Alone, on a kind, it means all
+    /// namespaces whatever the default is.
+    pub fn other_namespaces(mut self, scope: Scope) -> Self {
+        self.namespaces.get_or_insert_default().others = Some(scope);
+        self
+    }
+
+    /// Sets how objects are fetched and held.
+    pub fn settings(self, settings: Settings) -> Self {
+        Self { settings: Some(settings), ..self }
+    }
+
+    fn validate(&self) -> Result<(), InvalidConfig> {
+        let mut names = self.namespaces.iter().flat_map(|namespaces| namespaces.named.keys());
+        match names.find(|name| !is_namespace_name(name)) {
+            Some(name) => Err(InvalidConfig::Namespace(name.clone())),
+            None => self.settings.iter().try_for_each(Settings::validate),
+        }
+    }
+}
+
+/// Configures an [`InformerCache`].
+#[derive(Clone)]
+#[must_use]
+pub struct Builder {
+    client: Client,
+    pub(crate) discovery: Discovery,
+    defaults: Config,
+    kinds: HashMap<GroupVersionKind, Config>,
+    pub(crate) strict: bool,
+}
+
+impl Builder {
+    pub(crate) fn new(client: Client) -> Self {
+        let discovery = Discovery::new(client.clone());
+        Self { client, discovery, defaults: Config::new(), kinds: HashMap::new(), strict: false }
+    }
+
+    /// Sets the configuration that every kind inherits.
+    pub fn defaults(self, defaults: Config) -> Self {
+        Self { defaults, ..self }
+    }
+
+    /// Configures the kind that `T` names, for every Rust type that it is read as.
+    pub fn kind<T: Object<DynamicType = ()>>(self, config: Config) -> Self {
+        self.kind_by_gvk(KindOf::<T>::new().gvk().clone(), config)
+    }
+
+    /// Configures a kind chosen at run time.
+    pub fn kind_by_gvk(mut self, gvk: GroupVersionKind, config: Config) -> Self {
+        self.kinds.insert(gvk, config);
+        self
+    }
+
+    /// Makes a read of a kind that nobody watches fail, rather than start an informer.
+    pub fn strict(self, strict: bool) -> Self {
+        Self { strict, ..self }
+    }
+
+    /// Shares a discovery cache with others.
+    pub fn discovery(self, discovery: Discovery) -> Self {
+        Self { discovery, ..self }
+    }
+
+    /// The cache. It sends no request until it is used.
+    ///
+    /// # Errors
+    /// If a namespace name or a setting is invalid. Only the server knows whether a kind that was
+    /// given namespaces is cluster-scoped, so that fails at the kind's first use.
+    pub fn build(self) -> Result<InformerCache, Error> {
+        self.kinds.values().chain([&self.defaults]).try_for_each(Config::validate)?;
+        Ok(InformerCache::new(self))
+    }
+
+    pub(crate) fn informer<T: Object>(
+        &self,
+        kind: &KindOf<T>,
+        resource: &ResourceInfo,
+    ) -> Result<kubeloop_informer::Builder<T>, Error> {
+        let unset = Config::new();
+        let (own, defaults) = (self.kinds.get(kind.gvk()).unwrap_or(&unset), &self.defaults);
+        let settings = own.settings.as_ref().or(defaults.settings.as_ref());
+        let mut builder = Informer::builder_for(self.client.clone(), kind.clone())
+            .discovery(self.discovery.clone())
+            .settings(settings.cloned().unwrap_or_default())
+            .scope(own.scope.for_type::<T>().or(&defaults.scope.for_type::<T>()));
+        if !resource.is_namespaced() {
+            return match own.namespaces {
+                Some(_) => Err(Error::ClusterScoped { kind: kind.to_string() }),
+                None => Ok(builder),
+            };
+        }
+        let Some(namespaces) = own.namespaces.as_ref().or(defaults.namespaces.as_ref()) else {
+            return Ok(builder);
+        };
+        let scope = |namespace: Option<&str>| {
+            let layers =
+                [own.for_namespace(namespace), Some(&own.scope), defaults.for_namespace(namespace)];
+            layers
+                .iter()
+                .flatten()
+                .fold(Scope::new(), |scope, wider| scope.or(&wider.for_type::<T>()))
+        };
+        for namespace in namespaces.named.keys() {
+            builder = builder.namespace_with(namespace, scope(Some(namespace)));
+        }
+        Ok(if namespaces.others.is_some() {
+            builder.other_namespaces(scope(None))
+        } else {
+            builder
+        })
+    }
+}
+
+impl Config {
+    /// `None` stands for the namespaces that are not named.
+    fn for_namespace(&self, namespace: Option<&str>) -> Option<&Scope> {
+        let Namespaces { named, others } = self.namespaces.as_ref()?;
+        namespace.and_then(|namespace| named.get(namespace)).or(others.as_ref())
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut debug = f.debug_struct("Builder");
+        debug.field("defaults", &self.defaults).field("kinds", &self.kinds);
+        debug.field("strict", &self.strict).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,41 @@
+//! Finds or starts the informer for a kind. It knows nothing of queues.
+//!
+//! [`InformerCache`] shares one informer per kind and Rust type among all who ask. [`Cache`] is the
+//! small trait that it and other caches implement, and [`CacheExt`] has the typed reads for them all.
+//!
+//! - A watch keeps its informer running only as long as it is held. A direct read keeps it running
+//!   until it is removed.
+//! - A read waits only for the watch that it needs, and for at most [`SYNC_TIMEOUT`].
+//! - `Ok(None)` means that the cache has no such object. A namespace outside the cache, a kind that
+//!   is not served and a missing permission are each an [`Error`] of their own.
+//! - Reads may be behind the server. `kubeloop-client` adds reads that see your own writes.
+//!
+//! ```no_run
+//! use k8s_openapi::api::core::v1::ConfigMap;
+//! use kubeloop_cache::{CacheExt, Config, InformerCache, Selection};
+//! use kubeloop_core::ObjectKey;
+//!
+//! # async fn example(client: kube_client::Client) -> Result<(), Box<dyn std::error::Error>> {
+//! let config = Config::new().namespace("shop").namespace("billing");
+//! let cache = InformerCache::builder(client).defaults(config).build()?;
+//!
+//! let prices = cache.get::<ConfigMap>(&ObjectKey::namespaced("shop", "prices")).await?;
+//! let web = cache.list::<ConfigMap>(&Selection::new().labels("app=web".parse()?)).await?;
+//! # Ok(()) }
+//! ```
+
+mod cache;
+mod config;
+mod error;
+mod informer_cache;
+mod reader;
+mod request;
+mod selection;
+
+pub use cache::{Cache, CacheExt};
+pub use config::{Builder, Config};
+pub use error::Error;
+pub use informer_cache::InformerCache;
+pub use reader::{Reader, SYNC_TIMEOUT};
+pub use request::{Acquired, Intent, Request};
+pub use selection::Selection;

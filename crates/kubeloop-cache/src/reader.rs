@@ -1,0 +1,79 @@
+use std::{fmt, sync::Arc, time::Duration};
+
+use kubeloop_core::{KindOf, Object, ObjectKey};
+use kubeloop_informer::{Informer, SyncError, WatchHandle};
+
+use crate::{Cache, Error, Intent, Request, Selection};
+
+/// How long a read waits for its informer's first list.
+pub const SYNC_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// Reads one kind from a cache. The first read starts the kind's informer and waits for it to sync.
+pub struct Reader<'a, C: ?Sized, T> {
+    cache: &'a C,
+    kind: KindOf<T>,
+}
+
+impl<'a, C: Cache + ?Sized, T: Object> Reader<'a, C, T> {
+    pub(crate) fn new(cache: &'a C, kind: KindOf<T>) -> Self {
+        Self { cache, kind }
+    }
+
+    /// One object, or `None` if it does not exist or the cache's selectors exclude it.
+    /// For a cluster-scoped kind the key's namespace is ignored.
+    ///
+    /// # Errors
+    /// If the cache cannot know; see [`Error`].
+    pub async fn get(&self, key: &ObjectKey) -> Result<Option<Arc<T>>, Error> {
+        let (informer, namespaced) = self.acquire().await?;
+        let key = match (namespaced, key.namespace()) {
+            (true, None) => return Err(Error::MissingNamespace { kind: self.kind.to_string() }),
+            (false, Some(_)) => &ObjectKey::cluster(key.name()),
+            _ => key,
+        };
+        self.ready(&informer, key.namespace()).await?;
+        // In this order, an object that recovers in between is found rather than missed by both.
+        let watch = informer.watches().iter().find(|watch| watch.covers(key));
+        let problem = watch.and_then(|watch| watch.status().undecodable().get(key).cloned());
+        match (informer.store().get(key), problem) {
+            (None, Some(problem)) => Err(Error::Undecodable(Box::new(problem))),
+            (found, _) => Ok(found),
+        }
+    }
+
+    /// The selected objects, in key order. Without a namespace, that is from all of the cache's.
+    ///
+    /// # Errors
+    /// If the cache cannot know; see [`Error`].
+    pub async fn list(&self, selection: &Selection<T>) -> Result<Vec<Arc<T>>, Error> {
+        let (informer, namespaced) = self.acquire().await?;
+        let selection = if namespaced { selection } else { &selection.clone().all_namespaces() };
+        self.ready(&informer, selection.selected_namespace()).await?;
+        Ok(selection.select(&informer.store()))
+    }
+
+    async fn acquire(&self) -> Result<(Informer<T>, bool), Error> {
+        let acquired = self.cache.acquire(Request::new(&self.kind, Intent::Read)).await?;
+        Ok((acquired.informer()?, acquired.resource().is_namespaced()))
+    }
+
+    async fn ready(&self, informer: &Informer<T>, namespace: Option<&str>) -> Result<(), Error> {
+        let needed = |watch: &WatchHandle| namespace.is_none_or(|it| watch.covers_namespace(it));
+        let Some(watch) = informer.watches().iter().find(|watch| needed(watch)) else {
+            let namespace = namespace.unwrap_or_default().to_owned();
+            return Err(Error::OutsideNamespaces { kind: self.kind.to_string(), namespace });
+        };
+        informer.wait_synced_in(needed, SYNC_TIMEOUT).await?;
+        // A kind that has gone away gives the same error as one that was never there.
+        match watch.status().failure() {
+            Some(error) if error.is_not_served() => Err(SyncError::Refused(error.clone()).into()),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl<C: ?Sized, T> fmt::Debug for Reader<'_, C, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Reader").field(&self.kind).finish()
+    }
+}

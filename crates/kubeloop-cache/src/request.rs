@@ -1,0 +1,172 @@
+//! What passes through [`Cache::acquire`](crate::Cache::acquire), with the object type erased.
+
+use std::{
+    any::{Any, TypeId, type_name},
+    fmt,
+    sync::Arc,
+};
+
+use futures::future::BoxFuture;
+use kubeloop_core::{GroupVersionKind, KindOf, Object, ResourceInfo, describe_kind};
+use kubeloop_informer::{Informer, Monitor, SyncError};
+use tokio_util::sync::CancellationToken;
+
+use crate::{Error, SYNC_TIMEOUT, config::Builder};
+
+/// What an informer is wanted for, which decides whether it starts and how long it runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Intent {
+    /// To follow changes. It starts if need be, and runs as long as someone holds it.
+    Watch,
+    /// To read from it now and probably again. It starts if need be, and runs until it is removed.
+    /// A strict cache treats this as `Peek`.
+    Read,
+    /// To use it only if it is already running; otherwise [`Error::NotCached`].
+    Peek,
+}
+
+/// A request for the informer of one kind and Rust type.
+#[derive(Clone)]
+pub struct Request {
+    kind: Arc<dyn AnyKind>,
+    intent: Intent,
+}
+
+pub(crate) trait AnyKind: Any + Send + Sync {
+    fn gvk(&self) -> &GroupVersionKind;
+    fn object_type(&self) -> TypeId;
+    fn start(&self, config: &Builder, resource: ResourceInfo) -> Result<Acquired, Error>;
+    fn upgrade(&self, monitor: &Monitor, resource: &ResourceInfo) -> Option<Acquired>;
+}
+
+impl<T: Object> AnyKind for KindOf<T> {
+    fn gvk(&self) -> &GroupVersionKind {
+        KindOf::gvk(self)
+    }
+
+    fn object_type(&self) -> TypeId {
+        TypeId::of::<T>()
+    }
+
+    fn start(&self, config: &Builder, resource: ResourceInfo) -> Result<Acquired, Error> {
+        Ok(Acquired::new(config.informer(self, &resource)?.start()?, resource))
+    }
+
+    fn upgrade(&self, monitor: &Monitor, resource: &ResourceInfo) -> Option<Acquired> {
+        Some(Acquired::new(monitor.upgrade::<T>()?, resource.clone()))
+    }
+}
+
+impl Request {
+    /// A request for an informer of `T`.
+    pub fn new<T: Object>(kind: &KindOf<T>, intent: Intent) -> Self {
+        Self { kind: Arc::new(kind.clone()), intent }
+    }
+
+    /// The kind.
+    pub fn gvk(&self) -> &GroupVersionKind {
+        self.kind.gvk()
+    }
+
+    /// Whether it asks for objects of type `T`.
+    pub fn is<T: Object>(&self) -> bool {
+        self.kind.object_type() == TypeId::of::<T>()
+    }
+
+    /// What the informer is wanted for.
+    pub fn intent(&self) -> Intent {
+        self.intent
+    }
+
+    /// The same request with another intent.
+    #[must_use]
+    pub fn with_intent(self, intent: Intent) -> Self {
+        Self { intent, ..self }
+    }
+
+    /// The error for a cache that has no informer for this request and will not start one.
+    pub fn not_cached(&self) -> Error {
+        Error::NotCached { kind: describe_kind(self.gvk()) }
+    }
+
+    pub(crate) fn kind(&self) -> &Arc<dyn AnyKind> {
+        &self.kind
+    }
+}
+
+impl fmt::Debug for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Request").field("gvk", self.gvk()).field("intent", &self.intent).finish()
+    }
+}
+
+/// The answer to a [`Request`]: an informer, which it keeps running, and how its kind is served.
+#[derive(Clone)]
+pub struct Acquired {
+    informer: Arc<dyn AnyInformer>,
+    resource: ResourceInfo,
+}
+
+trait AnyInformer: Any + Send + Sync {
+    fn monitor(&self) -> Monitor;
+    fn until(&self, revoked: CancellationToken) -> Arc<dyn AnyInformer>;
+    fn synced(&self) -> BoxFuture<'_, Result<(), SyncError>>;
+}
+
+impl<T: Object> AnyInformer for Informer<T> {
+    fn monitor(&self) -> Monitor {
+        Informer::monitor(self)
+    }
+
+    fn until(&self, revoked: CancellationToken) -> Arc<dyn AnyInformer> {
+        Arc::new(Informer::until(self, revoked))
+    }
+
+    fn synced(&self) -> BoxFuture<'_, Result<(), SyncError>> {
+        Box::pin(self.wait_synced(SYNC_TIMEOUT))
+    }
+}
+
+impl Acquired {
+    /// Wraps an informer.
+    pub fn new<T: Object>(informer: Informer<T>, resource: ResourceInfo) -> Self {
+        Self { informer: Arc::new(informer), resource }
+    }
+
+    /// Makes subscriptions through this answer end when `revoked` is cancelled.
+    #[must_use]
+    pub fn until(self, revoked: CancellationToken) -> Self {
+        Self { informer: self.informer.until(revoked), ..self }
+    }
+
+    /// How the kind was served when the informer started.
+    pub fn resource(&self) -> &ResourceInfo {
+        &self.resource
+    }
+
+    /// The informer.
+    ///
+    /// # Errors
+    /// If it holds another type than `T`.
+    pub fn informer<T: Object>(&self) -> Result<Informer<T>, Error> {
+        (&*self.informer as &dyn Any).downcast_ref().cloned().ok_or_else(|| Error::WrongType {
+            expected: type_name::<T>(),
+            found: self.monitor().type_name(),
+        })
+    }
+
+    pub(crate) fn monitor(&self) -> Monitor {
+        self.informer.monitor()
+    }
+
+    pub(crate) async fn synced(&self) -> Result<(), Error> {
+        Ok(self.informer.synced().await?)
+    }
+}
+
+impl fmt::Debug for Acquired {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Acquired").field(&self.monitor()).finish()
+    }
+}

@@ -1,0 +1,191 @@
+mod indexes;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::HashSet, fmt, sync::Arc};
+
+use kube_core::Expression;
+use kubeloop_core::{FieldFilter, LabelFilter, Object, ObjectKey};
+use kubeloop_store::{Entry, Index, Key, Store};
+use kubeloop_wire::Query;
+use serde::Serialize;
+
+/// Which objects a list returns: those that meet every condition. By default, all of them.
+///
+/// A cache answers from indexes, which it builds the first time that they are needed, and decodes
+/// only what it returns.
+#[must_use]
+pub struct Selection<T> {
+    namespace: Option<String>,
+    labels: LabelFilter,
+    fields: FieldFilter,
+    /// The conditions on `fields`, as lookups. The flag is false for an inequality.
+    field_terms: Vec<(Arc<dyn Term<T>>, bool)>,
+    index_terms: Vec<Arc<dyn Term<T>>>,
+    limit: Option<usize>,
+}
+
+type Found<T> = Vec<(ObjectKey, Entry<T>)>;
+
+trait Term<T>: Send + Sync {
+    fn lookup(&self, store: &Store<ObjectKey, T>) -> Found<T>;
+    fn holds(&self, entry: &Entry<T>) -> bool;
+}
+
+impl<T: Object, I: Key> Term<T> for (Index<T, I>, I) {
+    fn lookup(&self, store: &Store<ObjectKey, T>) -> Found<T> {
+        store.lookup_entries(&self.0, &self.1)
+    }
+
+    fn holds(&self, entry: &Entry<T>) -> bool {
+        self.0.terms(entry).contains(&self.1)
+    }
+}
+
+impl<T: Object> Selection<T> {
+    /// Every object.
+    pub fn new() -> Self {
+        Self {
+            namespace: None,
+            labels: LabelFilter::default(),
+            fields: FieldFilter::default(),
+            field_terms: Vec::new(),
+            index_terms: Vec::new(),
+            limit: None,
+        }
+    }
+
+    /// Only objects in this namespace. A cluster-scoped kind ignores it.
+    pub fn namespace(self, namespace: &str) -> Self {
+        Self { namespace: Some(namespace.into()), ..self }
+    }
+
+    /// Undoes [`namespace`](Self::namespace).
+    pub fn all_namespaces(self) -> Self {
+        Self { namespace: None, ..self }
+    }
+
+    /// Only objects with these labels.
+    pub fn labels(self, labels: LabelFilter) -> Self {
+        Self { labels: self.labels.and(labels), ..self }
+    }
+
+    /// Only objects with these fields.
+    ///
+    /// To a cache a field is any path into the JSON form of `T`, and one that is absent equals both
+    /// the empty string and `false`. Each field that is ever used keeps an index. The server takes
+    /// only the few fields that it supports for the kind.
+    pub fn fields(mut self, fields: FieldFilter) -> Self
+    where
+        T: Serialize,
+    {
+        let equal = fields.equalities().map(|term| (term, true));
+        for ((field, value), wanted) in equal.chain(fields.inequalities().map(|term| (term, false)))
+        {
+            self.field_terms.push((Arc::new((indexes::field(field), value.to_owned())), wanted));
+        }
+        Self { fields: self.fields.and(fields), ..self }
+    }
+
+    /// Only objects that `index` files under `term`.
+    pub fn index<I: Key>(mut self, index: &Index<T, I>, term: I) -> Self {
+        self.index_terms.push(Arc::new((index.clone(), term)));
+        self
+    }
+
+    /// At most this many objects, counted after every other condition.
+    pub fn limit(self, limit: usize) -> Self {
+        Self { limit: Some(limit), ..self }
+    }
+
+    /// The namespace, if one is set.
+    pub fn selected_namespace(&self) -> Option<&str> {
+        self.namespace.as_deref()
+    }
+
+    /// The limit, if one is set.
+    pub fn selected_limit(&self) -> Option<usize> {
+        self.limit
+    }
+
+    /// The selected objects of `store`, in key order.
+    pub fn select(&self, store: &Store<ObjectKey, T>) -> Vec<Arc<T>> {
+        let fields =
+            |wanted| self.field_terms.iter().filter(move |it| it.1 == wanted).map(|it| &it.0);
+        let keys = |term: &Arc<dyn Term<T>>| -> HashSet<_> {
+            term.lookup(store).into_iter().map(|(key, _)| key).collect()
+        };
+        let mut required = self.index_terms.iter().chain(fields(true));
+        let mut found =
+            required.next().map_or_else(|| self.candidates(store), |it| it.lookup(store));
+        for allowed in required.map(keys) {
+            found.retain(|(key, _)| allowed.contains(key));
+        }
+        for excluded in fields(false).map(keys) {
+            found.retain(|(key, _)| !excluded.contains(key));
+        }
+        found.retain(|(key, entry)| {
+            self.selected_namespace().is_none_or(|namespace| key.namespace() == Some(namespace))
+                && (self.labels.is_empty() || self.labels.matches(indexes::summary(entry).labels()))
+        });
+        found.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        found
+            .iter()
+            .take(self.limit.unwrap_or(usize::MAX))
+            .map(|(_, entry)| entry.value())
+            .collect()
+    }
+
+    fn candidates(&self, store: &Store<ObjectKey, T>) -> Found<T> {
+        let label = self.labels.requirements().iter().find_map(|requirement| match requirement {
+            Expression::Equal(key, value) => Some(indexes::label_term(key, value)),
+            _ => None,
+        });
+        match (label, self.selected_namespace()) {
+            (Some(term), _) => store.lookup_entries(&indexes::labels(), &term),
+            (None, Some(namespace)) => {
+                store.lookup_entries(&indexes::namespace(), &indexes::hash(namespace))
+            }
+            (None, None) => store.entries(),
+        }
+    }
+
+    /// Puts the conditions that the server can check into `query`: namespace, labels and fields.
+    pub fn narrow(&self, query: Query) -> Query {
+        let (labels, fields) = (self.labels.to_string(), self.fields.to_string());
+        query.namespace(self.selected_namespace()).labels(&labels).fields(&fields)
+    }
+
+    /// Whether `object` meets the [`index`](Self::index) conditions, which the server cannot check.
+    pub fn is_indexed(&self, object: &Arc<T>) -> bool {
+        let entry = Entry::from(object.clone());
+        self.index_terms.iter().all(|term| term.holds(&entry))
+    }
+}
+
+impl<T: Object> Default for Selection<T> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<T> Clone for Selection<T> {
+    fn clone(&self) -> Self {
+        Self {
+            namespace: self.namespace.clone(),
+            labels: self.labels.clone(),
+            fields: self.fields.clone(),
+            field_terms: self.field_terms.clone(),
+            index_terms: self.index_terms.clone(),
+            limit: self.limit,
+        }
+    }
+}
+
+impl<T> fmt::Debug for Selection<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut debug = f.debug_struct("Selection");
+        debug.field("namespace", &self.namespace).field("labels", &self.labels);
+        debug.field("fields", &self.fields).field("limit", &self.limit).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,40 @@
+use kube_core::{DynamicObject, ResourceExt};
+use serde_json::json;
+
+use super::*;
+
+#[test]
+fn conditions_are_anded_and_the_limit_comes_last() {
+    let (writer, store) = Store::new("things");
+    for (namespace, name, app, spec) in [
+        ("a", "one", "web", json!({"node": "n1", "port": 80, "host": true})),
+        ("a", "two", "db", json!({"node": "n1"})),
+        ("b", "three", "web", json!({"node": "n2", "port": 80})),
+        ("b", "four", "web", json!(null)),
+    ] {
+        let metadata = json!({"namespace": namespace, "name": name, "labels": {"app": app}});
+        let object: DynamicObject =
+            serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap();
+        writer.insert(ObjectKey::of(&object), object);
+    }
+    let all = Selection::<DynamicObject>::new;
+    let labels = |text: &str| all().labels(text.parse().unwrap());
+    let fields = |text: &str| all().fields(text.parse().unwrap());
+    let length = Index::new("length", |object: &DynamicObject| [object.name_any().len()]);
+    for (selection, expected) in [
+        (all(), "one two four three"),
+        (all().namespace("b"), "four three"),
+        (labels("app=web").namespace("a"), "one"),
+        (labels("app!=web"), "two"),
+        (labels("app=web").limit(2), "one four"),
+        (all().limit(0), ""),
+        (fields("spec.node=n1,spec.port=80"), "one"),
+        (fields("spec.node="), "four"),
+        (fields("spec.host=false,metadata.namespace!=b"), "two"),
+        (fields("metadata.name=three"), "three"),
+        (labels("app=db").index(&length, 3), "two"),
+    ] {
+        let names = Vec::from_iter(selection.select(&store).iter().map(|it| it.name_any()));
+        assert_eq!(names.join(" "), expected, "{selection:?}");
+    }
+}

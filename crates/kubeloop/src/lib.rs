@@ -1,0 +1,26 @@
+//! A Kubernetes controller runtime, built on `kube-client`.
+//!
+//! This crate holds no logic. Each module is a crate of its own that can be used alone.
+
+pub use k8s_openapi;
+pub use kube_client;
+pub use kube_core;
+#[doc(inline)]
+pub use {
+    kubeloop_cache as cache, kubeloop_controller as controller, kubeloop_core as core,
+    kubeloop_handler as handler, kubeloop_informer as informer, kubeloop_retry as retry,
+    kubeloop_routed_cache as routed_cache, kubeloop_store as store, kubeloop_wire as wire,
+    kubeloop_workqueue as workqueue,
+};
+
+/// What most programs need: `use kubeloop::prelude::*`.
+pub mod prelude {
+    pub use kube_core::{Resource, ResourceExt};
+
+    pub use crate::cache::{CacheExt, Selection};
+    pub use crate::controller::{Action, Context};
+    pub use crate::core::{GroupVersionKind, KindOf, ObjectKey};
+    pub use crate::handler::Event;
+    pub use crate::informer::Informer;
+    pub use crate::store::{Index, Notice, Store};
+}

@@ -4,9 +4,10 @@ use crate::{
     MAX_DEPTH, MAX_OBJECT_BYTES,
     error::{Cause, one_line},
     json,
+    protobuf::{self, table::Message},
 };
 use http::{HeaderMap, header};
-use kube_core::GroupVersionKind;
+use kube_core::{GroupVersionKind, TypeMeta};
 use serde::de::DeserializeOwned;
 use std::{fmt, sync::Arc};
 
@@ -52,17 +53,28 @@ pub struct Decoder(Arc<Inner>);
 #[derive(Debug)]
 struct Inner {
     gvk: GroupVersionKind,
-    api_version: String,
+    object_type: TypeMeta,
+    /// What the bytes are, if they are protobuf.
+    message: Option<&'static Message>,
 }
 
 impl Decoder {
     pub(crate) fn json(gvk: &GroupVersionKind) -> Self {
-        Self(Arc::new(Inner { gvk: gvk.clone(), api_version: gvk.api_version() }))
+        Self::new(gvk, None)
+    }
+
+    pub(crate) fn protobuf(gvk: &GroupVersionKind, message: &'static Message) -> Self {
+        Self::new(gvk, Some(message))
+    }
+
+    fn new(gvk: &GroupVersionKind, message: Option<&'static Message>) -> Self {
+        let object_type = TypeMeta { api_version: gvk.api_version(), kind: gvk.kind.clone() };
+        Self(Arc::new(Inner { gvk: gvk.clone(), object_type, message }))
     }
 
     /// The format that this decoder reads.
     pub fn format(&self) -> Format {
-        Format::Json
+        if self.0.message.is_some() { Format::Protobuf } else { Format::Json }
     }
 
     /// The kind of the objects.
@@ -71,7 +83,7 @@ impl Decoder {
     }
 
     pub(crate) fn api_version(&self) -> &str {
-        &self.0.api_version
+        &self.0.object_type.api_version
     }
 
     /// Decodes bytes that came from a [`RawObject`](crate::RawObject) with this decoder.
@@ -87,7 +99,10 @@ impl Decoder {
         if bytes.is_empty() {
             return Err(DecodeError::too_large());
         }
-        json::decode(bytes)
+        match self.0.message {
+            Some(message) => protobuf::decode(message, Some(&self.0.object_type), bytes),
+            None => json::decode(bytes),
+        }
     }
 }
 

@@ -48,6 +48,8 @@ pub(crate) enum Cause {
     ContentType(String),
     #[error("{what} is larger than the limit of {} MiB", .limit >> 20)]
     TooLarge { what: &'static str, limit: usize },
+    #[error("field {number} of {message} cannot be read from protobuf; ask for JSON instead")]
+    UnknownField { message: &'static str, number: u32 },
     #[error("{0}")]
     Invalid(String),
     #[error(
@@ -126,7 +128,7 @@ impl Error {
     /// The server sent a protobuf field that this version of the crate does not know. Repeat the
     /// request with [`Query::protobuf(false)`](crate::Query::protobuf).
     pub fn needs_json(&self) -> bool {
-        false
+        matches!(self.0.cause, Cause::UnknownField { .. })
     }
 }
 

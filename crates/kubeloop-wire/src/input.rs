@@ -6,6 +6,9 @@ use http_body_util::BodyExt;
 use kube_client::client::Body;
 use std::time::Duration;
 
+/// The most that is allocated on the strength of a length that the server announced.
+pub(crate) const MAX_RESERVE: usize = 64 << 10;
+
 pub(crate) struct Input {
     /// `None` once the body has ended.
     body: Option<Body>,
@@ -52,6 +55,32 @@ impl Input {
         self.chunk.advance(count);
     }
 
+    /// Passes exactly `count` bytes to `sink`, in the parts in which they arrive.
+    pub(crate) async fn read_exact(
+        &mut self,
+        mut count: usize,
+        mut sink: impl FnMut(&[u8]),
+    ) -> Result<(), Cause> {
+        while count > 0 {
+            let chunk = self.more().await?;
+            let length = chunk.len().min(count);
+            sink(&chunk[..length]);
+            self.consume(length);
+            count -= length;
+        }
+        Ok(())
+    }
+
+    /// Exactly `count` bytes, which are copied only if they span chunks.
+    pub(crate) async fn take(&mut self, count: usize) -> Result<Bytes, Cause> {
+        if count <= self.chunk.len() {
+            return Ok(self.chunk.split_to(count));
+        }
+        let mut bytes = Vec::with_capacity(count.min(MAX_RESERVE));
+        self.read_exact(count, |part| bytes.extend_from_slice(part)).await?;
+        Ok(bytes.into())
+    }
+
     /// Appends the rest of the body to `out`, up to `limit` bytes. Returns whether that was all.
     pub(crate) async fn read_to_end(
         &mut self,
@@ -73,7 +102,7 @@ impl Input {
 /// Empties a scratch buffer, and frees it if an unusually large object made it grow.
 pub(crate) fn recycle(buffer: &mut Vec<u8>) {
     buffer.clear();
-    if buffer.capacity() > 64 << 10 {
+    if buffer.capacity() > MAX_RESERVE {
         *buffer = Vec::new();
     }
 }

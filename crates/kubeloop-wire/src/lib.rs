@@ -44,6 +44,7 @@ mod input;
 mod json;
 mod list;
 mod object;
+mod protobuf;
 mod query;
 mod request;
 mod steps;

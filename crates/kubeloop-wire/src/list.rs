@@ -41,6 +41,7 @@ impl List {
     pub(crate) fn new(reader: Reader, action: Action) -> Self {
         let steps = match reader {
             Reader::Json(reader) => Steps::new(reader.into_list(), action),
+            Reader::Protobuf(reader) => Steps::new(reader.into_list(), action),
         };
         Self { steps, end: None }
     }

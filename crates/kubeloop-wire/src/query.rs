@@ -4,7 +4,12 @@ use crate::{
     Decoder, Error, Format, List, ListOptions, Watch, WatchStart,
     error::{Action, Cause},
     input::Input,
-    json, request,
+    json,
+    protobuf::{
+        self,
+        table::{self, Message},
+    },
+    request,
 };
 use http::{HeaderValue, header};
 use kube_client::Client;
@@ -157,7 +162,21 @@ impl Query {
                 let decoder = Decoder::json(gvk);
                 Ok(Reader::Json(json::Reader::new(input, decoder, self.keep_managed_fields)))
             }
-            Format::Protobuf => Err(Cause::ContentType(format.media_type().to_owned())),
+            Format::Protobuf => {
+                let unasked = || Cause::ContentType(format.media_type().to_owned());
+                let message = self.message().ok_or_else(unasked)?;
+                let (decoder, keep) = (Decoder::protobuf(gvk, message), self.keep_managed_fields);
+                Ok(Reader::Protobuf(protobuf::Reader::new(input, decoder, message, keep)))
+            }
+        }
+    }
+
+    /// What the objects are in protobuf, if that is to be asked for.
+    fn message(&self) -> Option<&'static Message> {
+        match (self.protobuf, self.metadata_only) {
+            (false, _) => None,
+            (true, true) => Some(table::metadata_only()),
+            (true, false) => table::kind(self.resource.gvk()),
         }
     }
 
@@ -179,6 +198,9 @@ impl Query {
             Verb::Watch => ";as=PartialObjectMetadata;g=meta.k8s.io;v=v1",
         };
         let mut accept = format!("{json}{form}");
+        if self.message().is_some() {
+            accept = format!("{}{form},{accept}", Format::Protobuf.media_type());
+        }
         if self.metadata_only {
             // An aggregated API may only be able to send whole objects.
             accept = format!("{accept},{json}");
@@ -208,6 +230,7 @@ pub(crate) type Parameters = Vec<(&'static str, String)>;
 /// A response body, ready to be cut up in the format that the server chose.
 pub(crate) enum Reader {
     Json(json::Reader),
+    Protobuf(protobuf::Reader),
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -4,6 +4,7 @@ use crate::{
     Error, Format, MAX_OBJECT_BYTES, MAX_RESPONSE_BYTES,
     error::{Action, Cause, one_line},
     input::Input,
+    protobuf,
 };
 use bytes::Bytes;
 use http::{HeaderMap, Request, StatusCode, header, response::Parts};
@@ -180,7 +181,7 @@ async fn unretried(body: Vec<u8>) -> kube_client::Result<Body> {
 
 fn refusal(head: &Parts, body: &[u8]) -> Cause {
     let status = match Format::of(&head.headers) {
-        Ok(Format::Protobuf) => None,
+        Ok(Format::Protobuf) => protobuf::read_status(body),
         _ => serde_json::from_slice::<Status>(body).ok(),
     };
     let mut status = status

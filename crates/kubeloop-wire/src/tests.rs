@@ -1,7 +1,9 @@
 //! Tests against a scripted server, which can do what a real one rarely does.
 
+mod coverage;
 mod discovery;
 mod json;
+mod protobuf;
 mod requests;
 
 use crate::{Error, ListOptions, Query, RawObject, Watch, WatchStart};

@@ -19,6 +19,7 @@ impl Watch {
     pub(crate) fn new(reader: Reader, action: Action) -> Self {
         Self(match reader {
             Reader::Json(reader) => Steps::new(reader.into_watch(), action),
+            Reader::Protobuf(reader) => Steps::new(reader.into_watch(), action),
         })
     }
 

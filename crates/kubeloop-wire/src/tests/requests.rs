@@ -8,8 +8,6 @@ use tokio::{
 };
 
 fn default_client(address: std::net::SocketAddr) -> Client {
-    // rustls cannot choose by itself when a workspace build enables several providers.
-    _ = rustls::crypto::ring::default_provider().install_default();
     kube_client::Config::new(format!("http://{address}").parse().unwrap()).try_into().unwrap()
 }
 

@@ -36,6 +36,8 @@ mod reflector;
 mod scope;
 mod settings;
 mod status;
+#[cfg(test)]
+mod tests;
 mod watch;
 
 pub use builder::Builder;

@@ -1,0 +1,66 @@
+//! When packed objects are decoded.
+
+use kubeloop_core::Summary;
+
+use super::*;
+
+fn decodes_in<R>(work: impl FnOnce() -> R) -> usize {
+    let before = DECODES.get();
+    work();
+    DECODES.get() - before
+}
+
+/// A hundred objects, of which about ten fit the budget.
+async fn hundred(packing: Packing) -> (Server, Informer<Thing>) {
+    let server = Server::default();
+    (0..100).for_each(|n| server.put(&n.to_string(), n));
+    let settings = Settings::default().packing(packing).decoded_budget(3000);
+    let (informer, _) = synced(builder(&server).settings(settings)).await;
+    (server, informer)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_small_kind_and_an_unpacked_one_are_never_decoded_again() {
+    let server = Server::default();
+    (0..100).for_each(|n| server.put(&n.to_string(), n));
+    let (small, _) = synced(builder(&server)).await;
+    let (_server, unpacked) = hundred(Packing::Never).await;
+    assert_eq!(decodes_in(|| (small.store().values(), unpacked.store().values())), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn hot_keys_outlast_scans_and_streams_of_cold_reads_within_the_budget() {
+    let (_server, informer) = hundred(Packing::default()).await;
+    let store = informer.store();
+    let get = |n: u32| assert_eq!(store.get(&key(&n.to_string())).unwrap().size, n);
+    get(50);
+    assert!((85..100).contains(&decodes_in(|| store.values())));
+    for cold in 0..100 {
+        assert_eq!(decodes_in(|| get(50)), 0);
+        get(cold);
+    }
+    assert!((85..100).contains(&decodes_in(|| store.values())), "the set is still bounded");
+}
+
+#[tokio::test(start_paused = true)]
+async fn replaced_objects_give_their_room_back() {
+    let server = Server::default();
+    server.put("idle", 1);
+    let settings = Settings::default().decoded_budget(3000);
+    let (informer, events) = synced(builder(&server).settings(settings)).await;
+    drop(events);
+    (0..100).for_each(|size| server.put("busy", size));
+    sleep(SECOND).await;
+    assert_eq!(decodes_in(|| informer.store().values()), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_relist_decodes_only_what_changed_and_summaries_nothing() {
+    let (server, informer) = hundred(Packing::default()).await;
+    let before = DECODES.get();
+    server.unseen(|server| server.put("7", 700));
+    sleep(MINUTE).await;
+    let entry = informer.store().entry(&key("7")).unwrap();
+    assert_eq!(entry.summary::<Summary>().unwrap().labels().get("size"), Some("700"));
+    assert_eq!((informer.status().lists(), DECODES.get() - before), (2, 1));
+}

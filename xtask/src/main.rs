@@ -1,14 +1,26 @@
-//! Repository tasks, run as `cargo xtask`.
+//! The repository's own commands, one module each. Run them with `cargo xtask`.
 
+mod ci;
+mod deny;
+mod install;
+mod layers;
 mod protobuf_table;
+mod shell;
+mod workspace;
+
+use std::{path::PathBuf, process::ExitCode};
 
 use clap::Parser;
-use std::path::PathBuf;
 
-/// Repository tasks.
 #[derive(Parser)]
-#[command(bin_name = "cargo xtask")]
-enum Task {
+#[command(name = "cargo xtask", bin_name = "cargo xtask", about = "Develops and checks kubeloop")]
+enum Command {
+    /// Runs every check and test
+    Ci(ci::Args),
+    /// Installs etcd, kube-apiserver and their companions, unless they can be found
+    Install(install::Args),
+    /// Checks that each crate depends only on what its floor allows
+    Layers,
     /// Regenerates the table that protobuf is decoded by
     ProtobufTable {
         /// A `k8s.io` folder with the Go modules `api`, `apimachinery` and their siblings
@@ -16,8 +28,18 @@ enum Task {
     },
 }
 
-fn main() -> anyhow::Result<()> {
-    match Task::parse() {
-        Task::ProtobufTable { dir } => protobuf_table::run(&dir),
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Ci(args) => ci::run(&args),
+        Command::Install(args) => install::run(&args),
+        Command::Layers => layers::run(),
+        Command::ProtobufTable { dir } => protobuf_table::run(&dir),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
     }
 }

@@ -35,15 +35,15 @@ impl Search {
         candidates.iter().find(|path| path.is_file()).cloned().ok_or(candidates)
     }
 
+    /// The path that a variable names. It is final: a typo must not silently test another version.
+    pub(crate) fn pinned(&self, name: &str) -> Option<PathBuf> {
+        let own = self.variable(&format!("TEST_ASSET_{}", name.to_uppercase().replace('-', "_")));
+        own.or_else(|| Some(self.variable("KUBEBUILDER_ASSETS")?.join(name)))
+    }
+
     fn candidates(&self, name: &str) -> Vec<PathBuf> {
-        // What a variable names is final: a typo must not silently test another version.
-        if let Some(path) =
-            self.variable(&format!("TEST_ASSET_{}", name.to_uppercase().replace('-', "_")))
-        {
+        if let Some(path) = self.pinned(name) {
             return vec![path];
-        }
-        if let Some(folder) = self.variable("KUBEBUILDER_ASSETS") {
-            return vec![folder.join(name)];
         }
         let releases = self.stores.iter().flat_map(|store| newest_first(store));
         let folders = self

@@ -1,0 +1,71 @@
+//! Runs cargo-deny, installing it if need be.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    thread,
+    time::Duration,
+};
+
+use anyhow::Result;
+
+use crate::{
+    install::{self, conda::Conda},
+    shell,
+};
+
+const VERSION: &str = "0.19.0";
+const FETCH_SECONDS: u32 = 90;
+
+pub(crate) fn run() -> Result<()> {
+    check(&shell::which("cargo-deny").map_or_else(installed, Ok)?)
+}
+
+fn check(binary: &Path) -> Result<()> {
+    let deny = |args: &str| {
+        let mut command = Command::new(binary);
+        command.current_dir(shell::root()).args(args.split(' '));
+        command
+    };
+    if succeeds_in_time(deny("fetch db").env("GIT_TERMINAL_PROMPT", "0"))? {
+        return shell::run(&mut deny("check --disable-fetch"));
+    }
+    eprintln!("warning: the advisory database is out of reach, so advisories are NOT checked");
+    shell::run(&mut deny("check bans licenses sources"))
+}
+
+fn succeeds_in_time(command: &mut Command) -> Result<bool> {
+    let mut child = command.stdin(Stdio::null()).spawn()?;
+    for _ in 0..FETCH_SECONDS * 10 {
+        if let Some(status) = child.try_wait()? {
+            return Ok(status.success());
+        }
+        thread::sleep(Duration::from_millis(100));
+    }
+    child.kill()?;
+    child.wait()?;
+    Ok(false)
+}
+
+fn installed() -> Result<PathBuf> {
+    let (tools, name) = (install::tools()?, format!("cargo-deny-{VERSION}"));
+    let binary = tools.join(&name).join("cargo-deny");
+    install::fill(
+        &tools,
+        || !binary.is_file(),
+        |folder| {
+            if let Some(conda) = Conda::find() {
+                conda.install(&[&format!("cargo-deny={VERSION}")], &["cargo-deny"], folder)?;
+            } else {
+                shell::run(
+                    shell::cargo(&format!("install --locked cargo-deny@{VERSION} --root"))
+                        .arg(folder),
+                )?;
+                fs::rename(folder.join("bin/cargo-deny"), folder.join("cargo-deny"))?;
+            }
+            Ok(name)
+        },
+    )?;
+    Ok(binary)
+}

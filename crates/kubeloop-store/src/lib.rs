@@ -49,7 +49,7 @@ mod writer;
 pub use entry::{Access, Entry, Record};
 pub use index::Index;
 pub use kubeloop_handler::Event;
-pub use notice::{Batch, Ended, Notice};
+pub use notice::{Batch, Ended, EntryChange, Notice};
 pub use store::{Store, WeakStore};
 pub use subscriber::Subscriber;
 pub use subscription::{DEFAULT_BACKLOG_LIMIT, SubscribeOptions, Subscription};

@@ -92,6 +92,31 @@ impl<K, V> Batch<K, V> {
             Delta::Delete { old, .. } => (key, Some(old), None),
         })
     }
+
+    /// Takes the next change without decoding it.
+    pub fn next_undecoded(&mut self) -> Option<EntryChange<K, V>> {
+        let (key, delta) = self.changes.pop_front()?;
+        let (old, new, final_state_unknown) = match delta {
+            Delta::Add { new, .. } => (None, Some(new), false),
+            Delta::Update { old, new } => (Some(old), Some(new), false),
+            Delta::Delete { old, missed } => (Some(old), None, missed),
+        };
+        Some(EntryChange { key, old, new, final_state_unknown })
+    }
+}
+
+/// One change of a [`Batch`], not decoded.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct EntryChange<K, V> {
+    /// The key that changed.
+    pub key: K,
+    /// The entry before; `None` for an add.
+    pub old: Option<Entry<V>>,
+    /// The entry after; `None` for a delete.
+    pub new: Option<Entry<V>>,
+    /// Whether this is a delete that was noticed only afterwards.
+    pub final_state_unknown: bool,
 }
 
 impl<K, V: 'static> Iterator for Batch<K, V> {

@@ -13,7 +13,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use crate::{
     Access, Ended, Entry, Index, Key, SubscribeOptions, Subscription, Writer,
     index::Table,
-    shared::{Phase, Shared},
+    shared::{Data, Phase, Shared},
 };
 
 /// A handle for reading a store. Cheap to clone; every clone keeps the producer alive.
@@ -35,7 +35,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         let unused = CancellationToken::new();
         let in_use = Arc::new(unused.clone().drop_guard());
         let view = View { shared: shared.clone(), in_use, revocations: Vec::new() };
-        (Writer { shared, unused }, Self(Arc::new(view)))
+        (Writer { shared, unused, ends_on_drop: true }, Self(Arc::new(view)))
     }
 
     /// The value under `key`.
@@ -87,11 +87,29 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         I: Key + Borrow<Q>,
         Q: Eq + Hash + ?Sized,
     {
+        self.with_table(index, |table, data| {
+            table.keys(term).map(|key| (key.clone(), data.entries[key].clone())).collect()
+        })
+    }
+
+    /// How many values `index` files under `term`. The cost does not depend on the answer.
+    pub fn count<I, Q>(&self, index: &Index<V, I>, term: &Q) -> usize
+    where
+        I: Key + Borrow<Q>,
+        Q: Eq + Hash + ?Sized,
+    {
+        self.with_table(index, |table, _| table.keys(term).len())
+    }
+
+    fn with_table<I: Key, R>(
+        &self,
+        index: &Index<V, I>,
+        read: impl FnOnce(&Table<K, V, I>, &Data<K, V>) -> R,
+    ) -> R {
         loop {
             let data = self.0.shared.data.read();
             if let Some(table) = Table::find(&data.tables, index) {
-                let found = table.keys(term).map(|key| (key.clone(), data.entries[key].clone()));
-                return found.collect();
+                return read(table, &data);
             }
             drop(data);
             self.build(index);

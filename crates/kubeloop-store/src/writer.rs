@@ -17,6 +17,7 @@ use crate::{
 pub struct Writer<K, V> {
     pub(crate) shared: Arc<Shared<K, V>>,
     pub(crate) unused: CancellationToken,
+    pub(crate) ends_on_drop: bool,
 }
 
 impl<K: Key, V: Send + Sync + 'static> Writer<K, V> {
@@ -133,6 +134,11 @@ impl<K, V> Writer<K, V> {
         self.shared.end(reason);
     }
 
+    /// Gives up the writer without ending the store, whose contents are now right for good.
+    pub fn leave_open(mut self) {
+        self.ends_on_drop = false;
+    }
+
     /// Waits until every handle and subscription has been dropped: the producer's cue to stop.
     pub async fn unused(&self) {
         self.unused.cancelled().await;
@@ -141,7 +147,9 @@ impl<K, V> Writer<K, V> {
 
 impl<K, V> Drop for Writer<K, V> {
     fn drop(&mut self) {
-        self.shared.end(Ended::Stopped);
+        if self.ends_on_drop {
+            self.shared.end(Ended::Stopped);
+        }
     }
 }
 

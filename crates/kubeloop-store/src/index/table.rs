@@ -56,12 +56,12 @@ impl<K: Key, V: 'static, I: Key> Table<K, V, I> {
         })
     }
 
-    pub(crate) fn keys<Q>(&self, term: &Q) -> impl Iterator<Item = &K>
+    pub(crate) fn keys<Q>(&self, term: &Q) -> impl ExactSizeIterator<Item = &K>
     where
         I: Borrow<Q>,
         Q: Eq + Hash + ?Sized,
     {
-        self.keys.get(term).into_iter().flatten()
+        self.keys.get(term).map(|keys| keys.iter()).unwrap_or_default()
     }
 
     pub(crate) fn set(&mut self, key: &K, terms: Vec<I>) {

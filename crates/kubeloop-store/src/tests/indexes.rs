@@ -51,3 +51,12 @@ fn a_panicking_index_function_leaves_out_only_that_value() {
     assert_eq!(keys(&store, &index, 0), [2]);
     assert_eq!(store.get(&1), Some(0.into()));
 }
+
+#[test]
+fn counting_a_term_follows_writes() {
+    let (writer, store, _) = numbers(5);
+    let parity = Index::new("parity", |n: &u32| [n % 2]);
+    assert_eq!([0, 1, 2].map(|term| store.count(&parity, &term)), [3, 2, 0]);
+    writer.remove(0);
+    assert_eq!(store.count(&parity, &0), 2);
+}

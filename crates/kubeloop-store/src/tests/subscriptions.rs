@@ -156,3 +156,31 @@ async fn subscribing_amid_writes_yields_each_add_exactly_once() {
     }
     writing.join().unwrap();
 }
+
+#[tokio::test]
+async fn changes_can_be_taken_without_decoding() {
+    let (writer, store, decodes) = numbers(1);
+    let mut subscription = store.subscribe();
+    let mut changes = Changes::new();
+    changes.touch(0);
+    changes.remove_missed(0);
+    writer.apply(changes);
+
+    let mut batch = subscription.next_batch().await.unwrap();
+    let [add, touch, delete] = [(); 3].map(|()| batch.next_undecoded().unwrap());
+    assert!(add.old.is_none() && delete.new.is_none() && batch.next_undecoded().is_none());
+    assert!(touch.old.unwrap().ptr_eq(&touch.new.unwrap()));
+    assert!(!add.new.unwrap().ptr_eq(&Entry::from(0)));
+    assert_eq!((add.final_state_unknown, delete.final_state_unknown), (false, true));
+    assert_eq!(decodes(), 0);
+}
+
+#[tokio::test]
+async fn a_store_left_open_does_not_end_until_it_is_dropped() {
+    let (writer, store, _) = numbers(1);
+    writer.leave_open();
+    assert_eq!((store.len(), store.end_reason()), (1, None));
+    let weak = store.downgrade();
+    drop(store);
+    assert_eq!(weak.ended().await, Ended::Stopped);
+}

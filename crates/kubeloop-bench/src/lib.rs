@@ -1,0 +1,3 @@
+//! What the benchmark programs share. Run them with `cargo xtask bench`.
+
+pub mod process;

@@ -1,0 +1,238 @@
+use std::sync::Arc;
+
+use kubeloop_store::{Entry, Index, Store, SubscribeOptions};
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Fetch, Group, Key, Registry, StaticValue, Status, Value,
+    combine::Combine,
+    derive::Derive,
+    feed::Feed,
+    group::Grouping,
+    outputs::{AnyKeys, Outputs, SameKey},
+    task::{self, Node},
+};
+
+/// Starts the definition of a derived collection. The name is for logs and dumps.
+pub fn collection(name: &str) -> Builder {
+    Builder {
+        name: name.into(),
+        options: SubscribeOptions::default(),
+        registry: None,
+        stop: CancellationToken::new(),
+    }
+}
+
+/// The options of a derived collection, and the ways to derive it.
+///
+/// Each way starts one task, and so panics outside a tokio runtime. The task stops when the last
+/// handle or subscription of the returned store is dropped; await that with
+/// [`WeakStore::ended`](kubeloop_store::WeakStore::ended).
+///
+/// A function must be pure: it may be run again at any time, and reads other state only through its
+/// [`Fetch`]. It runs on the task, one input at a time, so it should not block.
+#[derive(Debug)]
+#[must_use = "nothing is derived until a method such as `map` is called"]
+pub struct Builder {
+    name: Arc<str>,
+    options: SubscribeOptions,
+    registry: Option<Registry>,
+    stop: CancellationToken,
+}
+
+impl Builder {
+    /// Lists the collection, and the stores that it reads, in the dumps of `registry`.
+    pub fn registry(self, registry: &Registry) -> Self {
+        Self { registry: Some(registry.clone()), ..self }
+    }
+
+    /// Stops the collection when `stop` is cancelled, even if it is still in use.
+    pub fn stop_on(self, stop: CancellationToken) -> Self {
+        Self { stop, ..self }
+    }
+
+    /// How many changes of one source may wait before the collection drops them and reads that source
+    /// afresh. The default is [`DEFAULT_BACKLOG_LIMIT`](kubeloop_store::DEFAULT_BACKLOG_LIMIT).
+    pub fn backlog_limit(self, limit: usize) -> Self {
+        Self { options: self.options.backlog_limit(limit), ..self }
+    }
+
+    /// At most one output for each input, under the input's key.
+    #[must_use = "dropping a collection stops it"]
+    pub fn map<K: Key, V: Value, Out: Value + PartialEq>(
+        self,
+        input: &Store<K, V>,
+        f: impl Fn(&Fetch, &K, &V) -> Option<Out> + Send + 'static,
+    ) -> Store<K, Out> {
+        let node = self.derive(input, SameKey::by_value(), move |cx, key, entry| {
+            f(cx, key, &entry.value()).map(Entry::from)
+        });
+        self.start("map", node)
+    }
+
+    /// The inputs that pass `test`. They are shared with the input, so packed values stay packed.
+    #[must_use = "dropping a collection stops it"]
+    pub fn filter<K: Key, V: Value>(
+        self,
+        input: &Store<K, V>,
+        test: impl Fn(&Fetch, &K, &V) -> bool + Send + 'static,
+    ) -> Store<K, V> {
+        let node = self.derive(input, SameKey::by_identity(), move |cx, key, entry| {
+            test(cx, key, &entry.value()).then(|| entry.clone())
+        });
+        self.start("filter", node)
+    }
+
+    /// Any number of outputs for each input, under keys of your choice.
+    ///
+    /// If one run repeats a key, its last value counts. A key may move from one input to another.
+    /// While several inputs give it, the one that had it first keeps it, and the clash is logged and
+    /// shown in dumps.
+    #[must_use = "dropping a collection stops it"]
+    pub fn flat_map<K: Key, V: Value, OutKey: Key, Out: Value + PartialEq>(
+        self,
+        input: &Store<K, V>,
+        f: impl Fn(&Fetch, &K, &V) -> Vec<(OutKey, Out)> + Send + 'static,
+    ) -> Store<OutKey, Out> {
+        let outputs = AnyKeys::new(self.name.clone());
+        let node = self.derive(input, outputs, move |cx, key, entry| f(cx, key, &entry.value()));
+        self.start("flat_map", node)
+    }
+
+    /// At most one output, under the key `()`, made only from fetches.
+    #[must_use = "dropping a collection stops it"]
+    pub fn singleton<Out: Value + PartialEq>(
+        self,
+        f: impl Fn(&Fetch) -> Option<Out> + Send + 'static,
+    ) -> Store<(), Out> {
+        let node =
+            self.derive(&unit(), SameKey::by_value(), move |cx, (), _| f(cx).map(Entry::from));
+        self.start("singleton", node.without_input())
+    }
+
+    /// Any number of outputs from one run, made only from fetches.
+    #[must_use = "dropping a collection stops it"]
+    pub fn flat_singleton<OutKey: Key, Out: Value + PartialEq>(
+        self,
+        f: impl Fn(&Fetch) -> Vec<(OutKey, Out)> + Send + 'static,
+    ) -> Store<OutKey, Out> {
+        let node = self.derive(&unit(), AnyKeys::new(self.name.clone()), move |cx, (), _| f(cx));
+        self.start("flat_singleton", node.without_input())
+    }
+
+    /// Like [`flat_map`](Self::flat_map), but each run may also give its input a status.
+    ///
+    /// Returns the statuses, under the inputs' keys, and the outputs. A status is emitted when it or
+    /// its input changes. The two sync together, and run for as long as either is in use.
+    #[must_use = "dropping a collection stops it"]
+    pub fn with_status<K, V, S, OutKey, Out>(
+        self,
+        input: &Store<K, V>,
+        f: impl Fn(&Fetch, &K, &V) -> (Option<S>, Vec<(OutKey, Out)>) + Send + 'static,
+    ) -> (Store<K, Status<V, S>>, Store<OutKey, Out>)
+    where
+        K: Key,
+        V: Value,
+        S: Value + PartialEq,
+        OutKey: Key,
+        Out: Value + PartialEq,
+    {
+        let outputs = (SameKey::by_value(), AnyKeys::new(self.name.clone()));
+        let node = self.derive(input, outputs, move |cx, key, entry| {
+            let (status, outputs) = f(cx, key, &entry.value());
+            (status.map(|status| Entry::from(Status::new(entry.clone(), status))), outputs)
+        });
+        let node = Arc::new(Mutex::new(node));
+        let (status_writer, statuses) = Store::new(&format!("{}/status", self.name));
+        let (writer, outputs) = Store::new(&self.name);
+        if let Some(registry) = &self.registry {
+            registry.add_derived("with_status", &outputs, &node);
+            registry.add_derived("status", &statuses, &node);
+        }
+        tokio::spawn(task::run(self.name, node, (status_writer, writer), self.stop));
+        (statuses, outputs)
+    }
+
+    /// The union of `members`. Of those that hold a key, the earliest wins.
+    ///
+    /// A change to a shadowed value emits nothing, and a change of winner is an update (between an
+    /// informer's objects with different UIDs, a delete and an add). Nothing is decoded.
+    #[must_use = "dropping a collection stops it"]
+    pub fn join<'a, K: Key, V: Value>(
+        self,
+        members: impl IntoIterator<Item = &'a Store<K, V>>,
+    ) -> Store<K, V> {
+        let (name, members) = (self.name.clone(), self.feeds(members));
+        let node = Combine::new(name, members, SameKey::by_identity(), |_, holdings| {
+            Some(holdings[0].1.clone())
+        });
+        self.start("join", node)
+    }
+
+    /// For each key, what `f` makes of the values that `members` hold under it: at least one, in
+    /// member order. `None` leaves the key out.
+    #[must_use = "dropping a collection stops it"]
+    pub fn merge<'a, K: Key, V: Value, Out: Value + PartialEq>(
+        self,
+        members: impl IntoIterator<Item = &'a Store<K, V>>,
+        f: impl Fn(&K, &[Arc<V>]) -> Option<Out> + Send + 'static,
+    ) -> Store<K, Out> {
+        let (name, members) = (self.name.clone(), self.feeds(members));
+        let node = Combine::new(name, members, SameKey::by_value(), move |key, holdings| {
+            let values = Vec::from_iter(holdings.iter().map(|(_, entry)| entry.value()));
+            f(key, &values).map(Entry::from)
+        });
+        self.start("merge", node)
+    }
+
+    /// An index as a collection: under each term, the values filed there. A group is updated when a
+    /// member comes, goes or changes, at a cost that follows its size.
+    #[must_use = "dropping a collection stops it"]
+    pub fn group_by<K: Key, V: Value, I: Key>(
+        self,
+        input: &Store<K, V>,
+        index: &Index<V, I>,
+    ) -> Store<I, Group<K, V>> {
+        let node = Grouping::new(Feed::new(input, self.options), index.clone());
+        self.start("group_by", node)
+    }
+
+    fn derive<K: Key, V: Value, O: Outputs<K>, F>(
+        &self,
+        input: &Store<K, V>,
+        outputs: O,
+        f: F,
+    ) -> Derive<K, V, O, F>
+    where
+        F: Fn(&Fetch, &K, &Entry<V>) -> O::Result + Send + 'static,
+    {
+        Derive::new(self.name.clone(), self.options, input, outputs, f)
+    }
+
+    fn feeds<'a, K: Key, V: Value>(
+        &self,
+        members: impl IntoIterator<Item = &'a Store<K, V>>,
+    ) -> Vec<Feed<K, V>> {
+        members.into_iter().map(|member| Feed::new(member, self.options)).collect()
+    }
+
+    fn start<K: Key, V: Value>(
+        self,
+        kind: &'static str,
+        node: impl Node<Writers = kubeloop_store::Writer<K, V>>,
+    ) -> Store<K, V> {
+        let node = Arc::new(Mutex::new(node));
+        let (writer, store) = Store::new(&self.name);
+        if let Some(registry) = &self.registry {
+            registry.add_derived(kind, &store, &node);
+        }
+        tokio::spawn(task::run(self.name, node, writer, self.stop));
+        store
+    }
+}
+
+/// The one input of a singleton.
+fn unit() -> Store<(), ()> {
+    StaticValue::new("unit", Some(())).store()
+}

@@ -1,0 +1,208 @@
+//! Runs a function for each value of one input, and again when the value or what it fetched changes.
+
+use std::{
+    collections::hash_map,
+    mem,
+    ops::ControlFlow,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+    task::Context,
+};
+
+use foldhash::HashMap;
+use kubeloop_store::{Entry, Store, SubscribeOptions};
+use slab::Slab;
+
+use crate::{
+    Fetch, Key, Value,
+    feed::{Continuity, Feed},
+    fetch::{Dirty, Links, Slot},
+    outputs::Outputs,
+    registry::{Details, Inspect, Outcome, Run, Sources, key_text},
+    task::{Arrivals, Budget, Node, Writers, release_spare},
+};
+
+pub(crate) struct Derive<K, V, O: Outputs<K>, F> {
+    name: Arc<str>,
+    feed: Feed<K, V>,
+    /// The input is a placeholder that a singleton runs on, which dumps leave out.
+    placeholder: bool,
+    function: F,
+    fetch: Fetch,
+    slots: HashMap<K, Slot>,
+    inputs: Slab<Input<K, V, O::Held>>,
+    dirty: Dirty,
+    outputs: O,
+    synced: bool,
+}
+
+struct Input<K, V, H> {
+    key: K,
+    /// As last delivered. It is the source's own entry, so a packed value stays packed.
+    entry: Entry<V>,
+    links: Links,
+    held: H,
+    has_result: bool,
+    outcome: Outcome,
+}
+
+impl<K, V, O, F> Derive<K, V, O, F>
+where
+    K: Key,
+    V: Value,
+    O: Outputs<K>,
+    F: Fn(&Fetch, &K, &Entry<V>) -> O::Result + Send + 'static,
+{
+    pub(crate) fn new(
+        name: Arc<str>,
+        options: SubscribeOptions,
+        input: &Store<K, V>,
+        outputs: O,
+        function: F,
+    ) -> Self {
+        Self {
+            name,
+            feed: Feed::new(input, options),
+            placeholder: false,
+            function,
+            fetch: Fetch::new(options),
+            slots: HashMap::default(),
+            inputs: Slab::new(),
+            dirty: Dirty::default(),
+            outputs,
+            synced: false,
+        }
+    }
+
+    pub(crate) fn without_input(self) -> Self {
+        Self { placeholder: true, ..self }
+    }
+
+    fn set(&mut self, key: K, entry: Entry<V>) {
+        let slot = match self.slots.entry(key) {
+            hash_map::Entry::Occupied(slot) => {
+                self.inputs[*slot.get()].entry = entry;
+                *slot.get()
+            }
+            hash_map::Entry::Vacant(vacant) => {
+                let slot = self.inputs.insert(Input {
+                    key: vacant.key().clone(),
+                    entry,
+                    links: Links::new(),
+                    held: O::Held::default(),
+                    has_result: false,
+                    outcome: Outcome::Waiting,
+                });
+                *vacant.insert(slot)
+            }
+        };
+        self.dirty.insert(slot);
+    }
+
+    fn remove(&mut self, key: &K) {
+        let Some(slot) = self.slots.remove(key) else { return };
+        let mut input = self.inputs.remove(slot);
+        self.fetch.tracker().forget(&input.links);
+        self.outputs.replace(slot, key, &mut input.held, O::Result::default());
+    }
+
+    /// Returns how many values the run fetched.
+    fn run(&mut self, slot: Slot) -> usize {
+        let Some(input) = self.inputs.get_mut(slot) else { return 0 };
+        self.fetch.tracker().begin(slot, mem::take(&mut input.links));
+        let call = || (self.function)(&self.fetch, &input.key, &input.entry);
+        let result = catch_unwind(AssertUnwindSafe(call));
+        // Whatever becomes of the result, only a change to what this run read can alter it.
+        let run = self.fetch.tracker().finish();
+        input.links = run.links;
+
+        input.outcome = match &result {
+            _ if run.blocked => Outcome::Waiting,
+            Err(_) => Outcome::Panicked,
+            Ok(_) if run.discarded => Outcome::Discarded,
+            Ok(_) => Outcome::Done,
+        };
+        match (input.outcome, result) {
+            (Outcome::Discarded, Ok(result)) if input.has_result || O::is_empty(&result) => {}
+            (Outcome::Done | Outcome::Discarded, Ok(result)) => {
+                input.has_result = true;
+                self.outputs.replace(slot, &input.key, &mut input.held, result);
+            }
+            (Outcome::Panicked, _) => tracing::error!(
+                collection = &*self.name,
+                input = ?input.key,
+                "the function panicked; this input keeps its previous outputs"
+            ),
+            _ => {}
+        }
+        run.fetched
+    }
+}
+
+impl<K, V, O, F> Node for Derive<K, V, O, F>
+where
+    K: Key,
+    V: Value,
+    O: Outputs<K>,
+    F: Fn(&Fetch, &K, &Entry<V>) -> O::Result + Send + 'static,
+{
+    type Writers = O::Writers;
+
+    fn take(&mut self, cx: &mut Context<'_>, arrivals: &mut Arrivals) {
+        if self.feed.take(cx, arrivals) == Continuity::Restarted {
+            for key in self.feed.vanished(self.slots.keys()) {
+                self.remove(&key);
+            }
+        }
+        self.fetch.tracker().take(cx, arrivals, &mut self.dirty);
+    }
+
+    fn work(&mut self, budget: &mut Budget, writers: &O::Writers) -> ControlFlow<()> {
+        while let Some(change) = self.feed.next() {
+            match change.new {
+                Some(entry) => self.set(change.key, entry),
+                None => self.remove(&change.key),
+            }
+            budget.spend(Budget::LIGHT)?;
+        }
+        if !self.feed.is_synced() {
+            return ControlFlow::Continue(());
+        }
+        self.fetch.tracker().invalidate(&mut self.dirty, budget)?;
+        while let Some(slot) = self.dirty.pop() {
+            let fetched = self.run(slot);
+            budget.spend(Budget::HEAVY * (1 + fetched))?;
+        }
+
+        self.outputs.publish(writers);
+        self.fetch.tracker().sweep();
+        release_spare!(self.slots);
+        if self.inputs.is_empty() {
+            (self.inputs, self.dirty) = Default::default();
+        }
+        if !self.synced && !self.fetch.tracker().is_waiting() {
+            self.synced = true;
+            writers.mark_synced();
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+impl<K: Key, V: Value, O: Outputs<K>, F: Send + 'static> Inspect for Derive<K, V, O, F> {
+    fn sources(&mut self) -> Sources {
+        let inputs = Vec::from_iter((!self.placeholder).then(|| self.feed.any_store()));
+        Sources { inputs, fetched: self.fetch.tracker().stores() }
+    }
+
+    fn details(&mut self, values: bool) -> Details {
+        let tracker = self.fetch.tracker();
+        let runs = self.inputs.iter().map(|(_, input)| Run {
+            input: key_text(&input.key),
+            outcome: input.outcome,
+            outputs: O::keys(&input.key, &input.held),
+            dependencies: tracker.describe(&input.links, values),
+        });
+        let runs = runs.collect();
+        Details { runs, duplicates: self.outputs.duplicates(), index_entries: tracker.filed() }
+    }
+}

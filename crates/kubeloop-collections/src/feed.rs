@@ -1,0 +1,93 @@
+use std::task::{Context, Poll};
+
+use foldhash::HashSet;
+use kubeloop_store::{Batch, Ended, EntryChange, Store, SubscribeOptions, Subscription};
+
+use crate::{Key, Value, registry::AnyStore, task::Arrivals};
+
+/// A subscription that is read a round at a time, and that starts over if it falls too far behind.
+pub(crate) struct Feed<K, V> {
+    subscription: Subscription<K, V>,
+    options: SubscribeOptions,
+    /// What is left of this round's changes.
+    batch: Option<Batch<K, V>>,
+    synced: bool,
+    /// Changes were lost, and the batch that follows the loss has not come yet.
+    lost: bool,
+}
+
+/// How a batch relates to those before it.
+#[derive(PartialEq)]
+pub(crate) enum Continuity {
+    Unbroken,
+    /// Changes were lost. If the feed replays, this batch has everything that the store holds.
+    Restarted,
+}
+
+impl<K: Key, V: Value> Feed<K, V> {
+    pub(crate) fn new(store: &Store<K, V>, options: SubscribeOptions) -> Self {
+        let subscription = store.subscribe_with(options);
+        Self { subscription, options, batch: None, synced: false, lost: false }
+    }
+
+    pub(crate) fn store(&self) -> &Store<K, V> {
+        self.subscription.store()
+    }
+
+    pub(crate) fn any_store(&self) -> Box<dyn AnyStore> {
+        Box::new(self.store().clone())
+    }
+
+    /// Whether the batches taken so far reach the store's first complete state.
+    pub(crate) fn is_synced(&self) -> bool {
+        self.synced
+    }
+
+    pub(crate) fn take(&mut self, cx: &mut Context<'_>, arrivals: &mut Arrivals) -> Continuity {
+        while let Poll::Ready(taken) = self.subscription.poll_batch(cx) {
+            match taken {
+                Ok(batch) => {
+                    self.synced = batch.is_synced();
+                    self.batch = Some(batch);
+                    arrivals.changes = true;
+                    if std::mem::take(&mut self.lost) {
+                        return Continuity::Restarted;
+                    }
+                }
+                // A store can itself end for this reason, and then there is nothing to go back to.
+                Err(reason @ Ended::Lagged { .. })
+                    if self.store().end_reason().as_ref() != Some(&reason) =>
+                {
+                    let store = self.store().name();
+                    tracing::warn!(store, %reason, "a collection is reading its source afresh");
+                    self.subscription = self.store().subscribe_with(self.options);
+                    self.lost = true;
+                    continue;
+                }
+                Err(reason) => _ = arrivals.ended.get_or_insert(reason),
+            }
+            break;
+        }
+        Continuity::Unbroken
+    }
+
+    pub(crate) fn next(&mut self) -> Option<EntryChange<K, V>> {
+        let change = self.batch.as_mut()?.next_undecoded();
+        if change.is_none() {
+            self.batch = None;
+        }
+        change
+    }
+
+    /// Drops what is left of this round's changes.
+    pub(crate) fn skip(&mut self) {
+        self.batch = None;
+    }
+
+    /// After a restart, those of the `known` keys whose deletion was lost.
+    pub(crate) fn vanished<'a>(&self, known: impl Iterator<Item = &'a K>) -> Vec<K> {
+        let present: HashSet<_> =
+            self.batch.iter().flat_map(Batch::entries).map(|(key, ..)| key).collect();
+        known.filter(|key| !present.contains(key)).cloned().collect()
+    }
+}

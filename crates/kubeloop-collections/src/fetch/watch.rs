@@ -1,0 +1,264 @@
+//! What one collection has fetched from one store.
+
+use std::{
+    any::Any,
+    ops::ControlFlow,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+    task::Context,
+};
+
+use foldhash::{HashMap, HashSet};
+use kubeloop_store::{EntryChange, Index, Store, SubscribeOptions};
+use serde_json::{Value as Json, json};
+use slab::Slab;
+use smallvec::SmallVec;
+
+use super::{
+    Dirty, Slot,
+    filter::Filter,
+    route::{Candidates, Route, Terms, hash},
+};
+use crate::{
+    Key, Value,
+    feed::{Continuity, Feed},
+    labeled::Subject,
+    registry::{AnyStore, key_text},
+    task::{Arrivals, Budget, release_spare},
+};
+
+pub(super) struct Watch<K, V: 'static> {
+    feed: Feed<K, V>,
+    /// Until this is set every dependent is waiting, so changes need no matching.
+    synced: bool,
+    dependencies: Slab<Dependency<K, V>>,
+    tables: Slab<Table<V>>,
+}
+
+/// One fetch by one run.
+struct Dependency<K, V: 'static> {
+    owner: Slot,
+    table: usize,
+    terms: Terms,
+    keys: SmallVec<[K; 1]>,
+    filter: Option<Arc<Filter<V>>>,
+    interest: Interest<V>,
+}
+
+/// The reverse index of one route.
+struct Table<V: 'static> {
+    route: Route<V>,
+    index: Option<Index<V, u64>>,
+    /// No set is empty.
+    dependencies: HashMap<u64, HashSet<usize>>,
+    /// Counts dependencies without terms too.
+    users: usize,
+}
+
+/// Where a dependency is to be filed.
+pub(super) struct Place<K, V: 'static> {
+    route: Route<V>,
+    terms: Terms,
+    /// What a fetch by key asked for.
+    pub(super) keys: SmallVec<[K; 1]>,
+}
+
+impl<K: Key, V> Place<K, V> {
+    pub(super) fn new(route: Route<V>, terms: Terms) -> Self {
+        Self { route, terms, keys: SmallVec::new() }
+    }
+
+    pub(super) fn of_keys(keys: SmallVec<[K; 1]>) -> Self {
+        Self { route: Route::Key, terms: keys.iter().map(hash).collect(), keys }
+    }
+}
+
+/// Which updates of a value that goes on matching are worth another run.
+pub(super) enum Interest<V> {
+    Values,
+    Membership,
+    Projection(Box<Differs<V>>),
+}
+
+type Differs<V> = dyn Fn(&V, &V) -> bool + Send + Sync;
+
+impl<K: Key, V: Value> Watch<K, V> {
+    pub(super) fn new(store: &Store<K, V>, options: SubscribeOptions) -> Self {
+        let feed = Feed::new(store, options.replay(false));
+        Self { feed, synced: store.is_synced(), dependencies: Slab::new(), tables: Slab::new() }
+    }
+
+    /// The place and the candidates of a query over the whole store.
+    pub(super) fn search(&mut self, filter: &Filter<V>) -> (Place<K, V>, Candidates<K, V>) {
+        if !self.synced {
+            return (Place::new(Route::Scan, Terms::new()), Vec::new());
+        }
+        let route = Route::choose(filter);
+        let cached = self.tables.iter().find(|(_, table)| table.route == route);
+        let (terms, found) = match cached {
+            Some((_, table)) => route.search(self.feed.store(), table.index.as_ref(), filter),
+            None => route.search(self.feed.store(), route.index().as_ref(), filter),
+        };
+        (Place::new(route, terms), found)
+    }
+
+    /// Records a dependency, in place of `previous` if given, and returns its number.
+    pub(super) fn put(
+        &mut self,
+        previous: Option<usize>,
+        owner: Slot,
+        place: Place<K, V>,
+        filter: Option<Arc<Filter<V>>>,
+        interest: Interest<V>,
+    ) -> usize {
+        let Place { route, terms, keys } = place;
+        let known = self.tables.iter().find(|(_, table)| table.route == route).map(|(id, _)| id);
+        let table = known.unwrap_or_else(|| {
+            let index = route.index();
+            self.tables.insert(Table { route, index, dependencies: HashMap::default(), users: 0 })
+        });
+        let dependency = Dependency { owner, table, terms, keys, filter, interest };
+        if let Some(id) = previous {
+            // Most runs ask what the run before them asked.
+            let old = &mut self.dependencies[id];
+            if old.table == table && old.terms == dependency.terms {
+                *old = dependency;
+                return id;
+            }
+            self.remove(id);
+        }
+        let id = self.dependencies.vacant_key();
+        let table = &mut self.tables[table];
+        table.users += 1;
+        for term in &dependency.terms {
+            table.dependencies.entry(*term).or_default().insert(id);
+        }
+        self.dependencies.insert(dependency)
+    }
+
+    /// Marks the runs that `change` concerns, and returns how many it considered.
+    fn invalidate_for(&self, change: &EntryChange<K, V>, dirty: &mut Dirty) -> usize {
+        let [old, new] = [&change.old, &change.new].map(|side| side.as_ref().map(Subject::new));
+        let sides = [old.as_ref(), new.as_ref()];
+        let mut considered = 0;
+        for (_, table) in &self.tables {
+            let crowd = |term: &u64| table.dependencies.get(term).map_or(0, HashSet::len);
+            for lead in table.route.leads(&change.key, sides, crowd) {
+                for &id in table.dependencies.get(&lead.term).into_iter().flatten() {
+                    considered += 1;
+                    let dependency = &self.dependencies[id];
+                    // If the user's test panics here it will in the run too, which reports it.
+                    let test = AssertUnwindSafe(|| dependency.is_affected(sides, lead.crossed));
+                    if !dirty.contains(dependency.owner) && catch_unwind(test).unwrap_or(true) {
+                        dirty.insert(dependency.owner);
+                    }
+                }
+            }
+        }
+        considered
+    }
+}
+
+impl<K, V: Value> Dependency<K, V> {
+    fn is_affected(&self, sides: [Option<&Subject<'_, V>>; 2], crossed: bool) -> bool {
+        let matches = |it: &&Subject<'_, V>| self.filter.as_ref().is_none_or(|f| f.matches(it));
+        match sides.map(|side| side.filter(matches)) {
+            [None, None] => false,
+            [Some(old), Some(new)] if !crossed => match &self.interest {
+                Interest::Values => true,
+                Interest::Membership => false,
+                Interest::Projection(differs) => differs(old.value(), new.value()),
+            },
+            _ => true,
+        }
+    }
+}
+
+/// A [`Watch`] with any types of key and value.
+pub(super) trait AnyWatch: Any + Send {
+    fn is_synced(&self) -> bool;
+    fn take(&mut self, cx: &mut Context<'_>, arrivals: &mut Arrivals, dirty: &mut Dirty);
+    fn invalidate(&mut self, dirty: &mut Dirty, budget: &mut Budget) -> ControlFlow<()>;
+    fn remove(&mut self, id: usize);
+    /// Drops unused tables, and says whether anything still depends on the store.
+    fn sweep(&mut self) -> bool;
+    fn store(&self) -> Box<dyn AnyStore>;
+    fn describe(&self, id: usize, values: bool) -> Json;
+    /// How many entries the reverse indexes have.
+    fn filed(&self) -> usize;
+}
+
+impl<K: Key, V: Value> AnyWatch for Watch<K, V> {
+    fn is_synced(&self) -> bool {
+        self.synced
+    }
+
+    fn take(&mut self, cx: &mut Context<'_>, arrivals: &mut Arrivals, dirty: &mut Dirty) {
+        let restarted = self.feed.take(cx, arrivals) == Continuity::Restarted;
+        if self.feed.is_synced() && (restarted || !self.synced) {
+            self.synced = true;
+            self.dependencies.iter().for_each(|(_, dependency)| dirty.insert(dependency.owner));
+            self.feed.skip();
+        } else if !self.synced {
+            self.feed.skip();
+        }
+    }
+
+    fn invalidate(&mut self, dirty: &mut Dirty, budget: &mut Budget) -> ControlFlow<()> {
+        // Each change is matched on its own. A run reads the store, which may be ahead of the feed,
+        // so it may have seen the B of a change from A to B and back.
+        while let Some(change) = self.feed.next() {
+            let considered = self.invalidate_for(&change, dirty);
+            budget.spend(Budget::HEAVY + Budget::LIGHT * considered)?;
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn remove(&mut self, id: usize) {
+        let dependency = self.dependencies.remove(id);
+        let table = &mut self.tables[dependency.table];
+        table.users -= 1;
+        for term in &dependency.terms {
+            if let Some(ids) = table.dependencies.get_mut(term) {
+                ids.remove(&id);
+                release_spare!(ids);
+                if ids.is_empty() {
+                    table.dependencies.remove(term);
+                }
+            }
+        }
+        release_spare!(table.dependencies);
+    }
+
+    fn sweep(&mut self) -> bool {
+        self.tables.retain(|_, table| table.users > 0);
+        !self.dependencies.is_empty()
+    }
+
+    fn store(&self) -> Box<dyn AnyStore> {
+        self.feed.any_store()
+    }
+
+    fn describe(&self, id: usize, values: bool) -> Json {
+        let Dependency { table, keys, filter, interest, .. } = &self.dependencies[id];
+        let mut steps = vec![match &self.tables[*table].route {
+            Route::Key => format!("keys({})", Vec::from_iter(keys.iter().map(key_text)).join(",")),
+            Route::Index(index) => format!("lookup({})", index.name()),
+            _ => "all".to_owned(),
+        }];
+        let conditions = filter.iter().flat_map(|filter| filter.conditions());
+        steps.extend(conditions.map(|condition| condition.describe(values)));
+        match interest {
+            Interest::Values => {}
+            Interest::Membership => steps.push("keys".to_owned()),
+            Interest::Projection(_) => steps.push("project".to_owned()),
+        }
+        let store = self.feed.store();
+        json!({ "id": store.id(), "name": store.name(), "fetch": steps.join(".") })
+    }
+
+    fn filed(&self) -> usize {
+        let sets = self.tables.iter().flat_map(|(_, table)| table.dependencies.values());
+        sets.map(HashSet::len).sum()
+    }
+}

@@ -1,0 +1,157 @@
+//! The task behind every derived collection.
+//!
+//! It works in rounds: take all that is waiting from every source, recompute what that affects, and
+//! publish the differences as one batch. What arrives meanwhile waits for the next round.
+
+use std::{
+    future::poll_fn,
+    ops::ControlFlow,
+    panic::AssertUnwindSafe,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use futures::FutureExt;
+use kubeloop_store::{Ended, Writer};
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use crate::{Key, Value, registry::Inspect};
+
+/// One kind of derived collection.
+pub(crate) trait Node: Inspect {
+    type Writers: Writers;
+
+    /// Starts a round by taking what is waiting from each source.
+    fn take(&mut self, cx: &mut Context<'_>, arrivals: &mut Arrivals);
+
+    /// Carries on with the round. It breaks off when the budget is spent, and is then called again.
+    fn work(&mut self, budget: &mut Budget, writers: &Self::Writers) -> ControlFlow<()>;
+}
+
+/// What the sources had at the start of a round.
+#[derive(Default)]
+pub(crate) struct Arrivals {
+    pub(crate) changes: bool,
+    pub(crate) ended: Option<Ended>,
+}
+
+/// How much work is left before the task lets others run. It counts steps rather than time, so it
+/// also holds on a paused clock.
+pub(crate) struct Budget(usize);
+
+impl Budget {
+    /// A table update or a comparison.
+    pub(crate) const LIGHT: usize = 1;
+    /// A step that may decode an object or call the user's function.
+    pub(crate) const HEAVY: usize = 16;
+
+    fn full() -> Self {
+        Self(256 * Self::HEAVY)
+    }
+
+    pub(crate) fn spend(&mut self, cost: usize) -> ControlFlow<()> {
+        self.0 = self.0.saturating_sub(cost);
+        if self.0 == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    }
+}
+
+/// The writers of the one or two stores that a task feeds.
+pub(crate) trait Writers: Send + Sync + 'static {
+    fn mark_synced(&self);
+    fn unused(&self) -> impl Future<Output = ()> + Send;
+    fn end(self, reason: Ended);
+}
+
+impl<K: Key, V: Value> Writers for Writer<K, V> {
+    fn mark_synced(&self) {
+        Writer::mark_synced(self);
+    }
+
+    async fn unused(&self) {
+        Writer::unused(self).await;
+    }
+
+    fn end(self, reason: Ended) {
+        Writer::end(self, reason);
+    }
+}
+
+impl<A: Writers, B: Writers> Writers for (A, B) {
+    fn mark_synced(&self) {
+        self.0.mark_synced();
+        self.1.mark_synced();
+    }
+
+    async fn unused(&self) {
+        self.0.unused().await;
+        self.1.unused().await;
+    }
+
+    fn end(self, reason: Ended) {
+        self.0.end(reason.clone());
+        self.1.end(reason);
+    }
+}
+
+/// Runs until nobody uses the outputs, `stop` fires or a source ends. Only a dump contends for the
+/// lock.
+pub(crate) async fn run<N: Node>(
+    name: Arc<str>,
+    node: Arc<Mutex<N>>,
+    writers: N::Writers,
+    stop: CancellationToken,
+) {
+    let reason = tokio::select! {
+        biased;
+        () = writers.unused() => Ended::Stopped,
+        () = stop.cancelled() => Ended::Stopped,
+        outcome = AssertUnwindSafe(rounds(&node, &writers)).catch_unwind() => match outcome {
+            Ok(reason) => {
+                tracing::info!(collection = &*name, %reason, "a source ended, so the collection ends");
+                reason
+            }
+            Err(_) => {
+                tracing::error!(collection = &*name, "a key or value panicked; the collection ends");
+                Ended::Panicked
+            }
+        },
+    };
+    // Whoever awaits the end may count on the subscriptions being gone.
+    drop(node);
+    writers.end(reason);
+}
+
+async fn rounds<N: Node>(node: &Mutex<N>, writers: &N::Writers) -> Ended {
+    let mut budget = Budget::full();
+    loop {
+        let ended = poll_fn(|cx| {
+            let mut arrivals = Arrivals::default();
+            node.lock().take(cx, &mut arrivals);
+            if arrivals.changes || arrivals.ended.is_some() {
+                return Poll::Ready(arrivals.ended);
+            }
+            budget = Budget::full();
+            Poll::Pending
+        })
+        .await;
+        while node.lock().work(&mut budget, writers).is_break() {
+            tokio::task::yield_now().await;
+            budget = Budget::full();
+        }
+        if let Some(reason) = ended {
+            return reason;
+        }
+    }
+}
+
+/// Shrinks a table that has lost most of its contents.
+macro_rules! release_spare {
+    ($table:expr) => {
+        if $table.capacity() > 256 && $table.len() < $table.capacity() / 8 {
+            $table.shrink_to($table.len() * 2);
+        }
+    };
+}
+
+pub(crate) use release_spare;

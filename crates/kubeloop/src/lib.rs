@@ -2,6 +2,9 @@
 //!
 //! This crate holds no logic. Each module is a crate of its own that can be used alone.
 
+#[cfg(doctest)]
+mod manual;
+
 pub use k8s_openapi;
 pub use kube_client;
 pub use kube_core;

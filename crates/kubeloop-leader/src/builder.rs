@@ -1,0 +1,121 @@
+//! An elector's settings.
+
+use std::{fmt, time::Duration};
+
+use kube_client::Client;
+use kubeloop_core::is_namespace_name;
+
+use crate::{BuildError, Elector, Leadership, lease::LeaseApi, timing::Timing};
+
+const MAX_IDENTITY_BYTES: usize = 1024;
+
+/// Configures an [`Elector`]. The default timings are client-go's.
+#[derive(Clone)]
+#[must_use]
+pub struct Builder {
+    client: Client,
+    name: String,
+    namespace: Option<String>,
+    identity: Option<String>,
+    timing: Timing,
+    release: bool,
+}
+
+impl Builder {
+    pub(crate) fn new(client: Client, name: String) -> Self {
+        let timing = Timing::default();
+        Self { client, name, namespace: None, identity: None, timing, release: true }
+    }
+
+    /// The Lease's namespace. The default is the client's, which in a Pod is the Pod's own.
+    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.namespace = Some(namespace.into());
+        self
+    }
+
+    /// This replica's name in the Lease, of 1 to 1,024 bytes. The default is `<hostname>_<uuid>`.
+    ///
+    /// Two live replicas with one identity both lead.
+    pub fn identity(mut self, identity: impl Into<String>) -> Self {
+        self.identity = Some(identity.into());
+        self
+    }
+
+    /// How long others wait for a renewal before they take over: whole seconds, 15 by default.
+    pub fn lease_duration(mut self, duration: Duration) -> Self {
+        self.timing.lease_duration = duration;
+        self
+    }
+
+    /// How long the leader keeps trying a renewal before it gives up; 10 s by default.
+    ///
+    /// It gives up sooner if otherwise less than a second of the lease would remain.
+    pub fn renew_deadline(mut self, deadline: Duration) -> Self {
+        self.timing.renew_deadline = deadline;
+        self
+    }
+
+    /// The time between renewals; 2 s by default. Candidates poll at 1 to 2.2 times this.
+    pub fn retry_period(mut self, period: Duration) -> Self {
+        self.timing.retry_period = period;
+        self
+    }
+
+    /// Whether to free the Lease once the work has returned, so that a successor need not wait
+    /// for it to expire. On by default. Turn it off if the work leaves anything running.
+    pub fn release(mut self, release: bool) -> Self {
+        self.release = release;
+        self
+    }
+
+    /// Checks the settings. Nothing is sent before [`Elector::run`].
+    ///
+    /// # Errors
+    ///
+    /// A name is invalid, or the timings break `lease_duration > renew_deadline > 1.2 ×
+    /// retry_period` or `lease_duration > 1 s + 1.2 × retry_period`.
+    pub fn build(self) -> Result<Elector, BuildError> {
+        let Self { client, name, namespace, identity, timing, release } = self;
+        timing.check()?;
+        if !is_lease_name(&name) {
+            let rule = "up to 253 lower-case letters, digits, and inner hyphens and dots";
+            return Err(BuildError::new("name", format!("is {name:?}, and must be {rule}")));
+        }
+        let namespace = namespace.unwrap_or_else(|| client.default_namespace().to_owned());
+        if !is_namespace_name(&namespace) {
+            let rule = "up to 63 lower-case letters, digits and inner hyphens";
+            let problem = format!("is {namespace:?}, and must be {rule}");
+            return Err(BuildError::new("namespace", problem));
+        }
+        let identity = identity.unwrap_or_else(|| {
+            format!("{}_{}", gethostname::gethostname().to_string_lossy(), uuid::Uuid::new_v4())
+        });
+        if !(1..=MAX_IDENTITY_BYTES).contains(&identity.len()) {
+            let length = identity.len();
+            let problem = format!("has {length} bytes, and must have 1 to {MAX_IDENTITY_BYTES}");
+            return Err(BuildError::new("identity", problem));
+        }
+        let api = LeaseApi::new(client, namespace, name, timing.request_deadline());
+        Ok(Elector::new(api, Leadership::new(identity), timing, release))
+    }
+}
+
+fn is_lease_name(name: &str) -> bool {
+    let allowed = |b: u8| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-';
+    let is_word = |word: &str| {
+        !word.is_empty() && word.bytes().all(allowed) && word.trim_matches('-') == word
+    };
+    name.len() <= 253 && name.split('.').all(is_word)
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder")
+            .field("name", &self.name)
+            .field("namespace", &self.namespace)
+            .field("identity", &self.identity)
+            .field("timing", &self.timing)
+            .field("release", &self.release)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,66 @@
+//! Why an elector cannot be built, cannot reach its Lease, or stopped leading.
+
+use std::{sync::Arc, time::Duration};
+
+/// A setting that an [`Elector`](crate::Elector) cannot work with.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("the leader election setting `{setting}` {problem}")]
+pub struct BuildError {
+    setting: &'static str,
+    problem: String,
+}
+
+impl BuildError {
+    pub(crate) fn new(setting: &'static str, problem: impl Into<String>) -> Self {
+        Self { setting, problem: problem.into() }
+    }
+
+    /// The [`Builder`](crate::Builder) method to change, or `name` for the Lease's name.
+    pub fn setting(&self) -> &str {
+        self.setting
+    }
+}
+
+/// One failed attempt to read or write the Lease.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum LeaseError {
+    /// The server refused, or did not answer in time.
+    #[error(transparent)]
+    Request(#[from] kubeloop_wire::Error),
+    /// The server's answer was something else than a Lease.
+    #[error("the server's answer is not a Lease")]
+    Malformed(#[source] Arc<serde_json::Error>),
+}
+
+impl LeaseError {
+    pub(crate) fn is_conflict(&self) -> bool {
+        matches!(self, Self::Request(error) if error.code() == Some(409))
+    }
+}
+
+/// The leader lost its Lease, and its work was dropped.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Lost {
+    /// No renewal succeeded in time.
+    #[error("lost the Lease {lease}: it was not renewed for {term:?}")]
+    #[non_exhaustive]
+    Expired {
+        /// The Lease, as `namespace/name`.
+        lease: String,
+        /// How long one renewal lasts.
+        term: Duration,
+        /// The latest failure. There is none if the process was paused or starved.
+        source: Option<LeaseError>,
+    },
+    /// The Lease names another holder.
+    #[error("lost the Lease {lease}: it is now held by {holder:?}")]
+    #[non_exhaustive]
+    Taken {
+        /// The Lease, as `namespace/name`.
+        lease: String,
+        /// The new holder's identity.
+        holder: String,
+    },
+}

@@ -1,0 +1,150 @@
+//! The Lease object, and the requests that read and write it.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use http::{Method, Request, header};
+use kube_client::Client;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use crate::LeaseError;
+
+/// Keeps every field that the election does not use, so that a write erases nothing.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Lease {
+    metadata: Map<String, Value>,
+    #[serde(default)]
+    pub(crate) spec: Spec,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Spec {
+    holder_identity: Option<String>,
+    lease_duration_seconds: Option<i32>,
+    // The times are text, because they are only ever tested for equality.
+    acquire_time: Option<String>,
+    renew_time: Option<String>,
+    lease_transitions: Option<i32>,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
+}
+
+impl Lease {
+    fn is_stored(&self) -> bool {
+        self.metadata.contains_key("resourceVersion")
+    }
+
+    /// The Lease after `identity` has taken or renewed it.
+    pub(crate) fn held_by(mut self, identity: &str, duration: Duration) -> Self {
+        let now = now();
+        if self.spec.holder() != Some(identity) {
+            let transitions = self.spec.lease_transitions.unwrap_or(0);
+            self.spec.lease_transitions = Some(transitions.saturating_add(self.is_stored().into()));
+            self.spec.holder_identity = Some(identity.to_owned());
+            self.spec.acquire_time = Some(now.clone());
+        }
+        self.spec.lease_duration_seconds = duration.as_secs().try_into().ok();
+        self.spec.renew_time = Some(now);
+        self
+    }
+
+    pub(crate) fn released(mut self) -> Self {
+        self.spec.holder_identity = Some(String::new());
+        self.spec.lease_duration_seconds = Some(1);
+        self.spec.renew_time = Some(now());
+        self.spec.acquire_time = self.spec.renew_time.clone();
+        self
+    }
+}
+
+impl Spec {
+    pub(crate) fn holder(&self) -> Option<&str> {
+        self.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+    }
+
+    pub(crate) fn duration(&self) -> Option<Duration> {
+        Some(Duration::from_secs(self.lease_duration_seconds?.try_into().ok()?))
+    }
+}
+
+/// The server accepts exactly six fractional digits.
+fn now() -> String {
+    format!("{:.6}", jiff::Timestamp::now())
+}
+
+/// One Lease on the server. Every request is a single attempt with a deadline.
+pub(crate) struct LeaseApi {
+    client: Client,
+    // Both are valid Kubernetes names, which need no escaping in a path.
+    namespace: String,
+    name: String,
+    deadline: Duration,
+}
+
+impl LeaseApi {
+    pub(crate) fn new(client: Client, namespace: String, name: String, deadline: Duration) -> Self {
+        Self { client, namespace, name, deadline }
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// A Lease that [`Self::write`] will create.
+    pub(crate) fn blank(&self) -> Lease {
+        let fields = |pairs: [(&str, &str); 2]| pairs.map(|(k, v)| (k.to_owned(), json!(v)));
+        Lease {
+            metadata: Map::from_iter(fields([
+                ("namespace", &self.namespace),
+                ("name", &self.name),
+            ])),
+            spec: Spec::default(),
+            rest: Map::from_iter(fields([
+                ("apiVersion", "coordination.k8s.io/v1"),
+                ("kind", "Lease"),
+            ])),
+        }
+    }
+
+    pub(crate) async fn read(&self) -> Result<Option<Lease>, LeaseError> {
+        match self.send(Method::GET, Vec::new()).await {
+            Err(LeaseError::Request(error)) if error.code() == Some(404) => Ok(None),
+            outcome => outcome.map(Some),
+        }
+    }
+
+    /// Fails with a conflict if anyone has written since `lease` was read.
+    pub(crate) async fn write(&self, lease: &Lease) -> Result<Lease, LeaseError> {
+        let method = if lease.is_stored() { Method::PUT } else { Method::POST };
+        self.send(method, serde_json::to_vec(lease).expect("a Lease has only string keys")).await
+    }
+
+    async fn send(&self, method: Method, body: Vec<u8>) -> Result<Lease, LeaseError> {
+        let mut path = format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", self.namespace);
+        if method != Method::POST {
+            path = format!("{path}/{}", self.name);
+        }
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header(header::ACCEPT, "application/json")
+            .header(header::CONTENT_TYPE, "application/json")
+            .body(body)
+            .expect("the names were checked when the elector was built");
+        let response = kubeloop_wire::send(&self.client, request, self.deadline).await?;
+        let lease = serde_json::from_slice(response.bytes()).and_then(|lease: Lease| {
+            let missing = || serde::de::Error::missing_field("metadata.resourceVersion");
+            lease.is_stored().then_some(lease).ok_or_else(missing)
+        });
+        lease.map_err(|error| LeaseError::Malformed(Arc::new(error)))
+    }
+}
+
+impl fmt::Display for LeaseApi {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}

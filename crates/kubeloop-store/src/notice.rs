@@ -96,12 +96,13 @@ impl<K, V> Batch<K, V> {
     /// Takes the next change without decoding it.
     pub fn next_undecoded(&mut self) -> Option<EntryChange<K, V>> {
         let (key, delta) = self.changes.pop_front()?;
+        let initial = matches!(delta, Delta::Add { initial: true, .. });
         let (old, new, final_state_unknown) = match delta {
             Delta::Add { new, .. } => (None, Some(new), false),
             Delta::Update { old, new } => (Some(old), Some(new), false),
             Delta::Delete { old, missed } => (Some(old), None, missed),
         };
-        Some(EntryChange { key, old, new, final_state_unknown })
+        Some(EntryChange { key, old, new, initial, final_state_unknown })
     }
 }
 
@@ -115,6 +116,8 @@ pub struct EntryChange<K, V> {
     pub old: Option<Entry<V>>,
     /// The entry after; `None` for a delete.
     pub new: Option<Entry<V>>,
+    /// Whether this adds part of the state found at the start.
+    pub initial: bool,
     /// Whether this is a delete that was noticed only afterwards.
     pub final_state_unknown: bool,
 }

@@ -1,0 +1,212 @@
+use std::{
+    any::Any,
+    borrow::Cow,
+    fmt,
+    marker::PhantomData,
+    sync::{Arc, OnceLock},
+};
+
+use kube_core::{DynamicObject, PartialObjectMeta, Resource};
+use kubeloop_core::{ObjectKey, Summary};
+use kubeloop_store::{Access, Entry, Event, Record};
+
+/// The metadata of an object of any kind; see [`Predicate::for_kind`](crate::Predicate::for_kind).
+pub type Metadata = PartialObjectMeta<DynamicObject>;
+
+/// An [`Event`] whose values are decoded only when they are read, or a generic event.
+///
+/// To test a predicate, make one from an `Event` or with [`generic`](Self::generic).
+pub struct Change<T> {
+    cause: Cause,
+    /// The value that an update replaced.
+    replaced: Option<Arc<Side<T>>>,
+    latest: Arc<Side<T>>,
+}
+
+/// What happened to a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ChangeType {
+    /// It appeared.
+    Add,
+    /// It changed, or was resynced.
+    Update,
+    /// It went away.
+    Delete,
+    /// It was sent through a [`Channel`](crate::Channel).
+    Generic,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Cause {
+    Add { initial: bool },
+    Update { resync: bool },
+    Delete { missed: bool },
+    Generic,
+}
+
+/// One value of a change.
+pub(crate) struct Side<T> {
+    entry: Entry<T>,
+    value: OnceLock<Arc<T>>,
+}
+
+impl<T: 'static> Change<T> {
+    /// An event from outside the cluster that concerns `value`.
+    pub fn generic(value: Arc<T>) -> Self {
+        Self::single(Cause::Generic, value.into())
+    }
+
+    pub(crate) fn add(new: Entry<T>, initial: bool) -> Self {
+        Self::single(Cause::Add { initial }, new)
+    }
+
+    pub(crate) fn update(old: Entry<T>, new: Entry<T>) -> Self {
+        let same_version = old
+            .summary::<Summary>()
+            .zip(new.summary())
+            .is_some_and(|(old, new)| old == new && !new.resource_version().is_empty());
+        let resync = same_version || old.ptr_eq(&new);
+        Self { replaced: Some(Side::new(old)), ..Self::single(Cause::Update { resync }, new) }
+    }
+
+    pub(crate) fn delete(old: Entry<T>, missed: bool) -> Self {
+        Self::single(Cause::Delete { missed }, old)
+    }
+
+    fn single(cause: Cause, entry: Entry<T>) -> Self {
+        Self { cause, replaced: None, latest: Side::new(entry) }
+    }
+
+    /// What happened.
+    pub fn change_type(&self) -> ChangeType {
+        match self.cause {
+            Cause::Add { .. } => ChangeType::Add,
+            Cause::Update { .. } => ChangeType::Update,
+            Cause::Delete { .. } => ChangeType::Delete,
+            Cause::Generic => ChangeType::Generic,
+        }
+    }
+
+    /// The value before an update or a delete.
+    pub fn before(&self) -> Option<&Arc<T>> {
+        match self.cause {
+            Cause::Delete { .. } => Some(self.latest()),
+            _ => self.replaced.as_deref().map(Side::value),
+        }
+    }
+
+    /// The value afterwards; `None` for a delete.
+    pub fn after(&self) -> Option<&Arc<T>> {
+        (self.change_type() != ChangeType::Delete).then(|| self.latest())
+    }
+
+    /// The most recent value in the change.
+    pub fn latest(&self) -> &Arc<T> {
+        self.latest.value()
+    }
+
+    /// Whether this adds a value that was there when the source began to follow its store.
+    pub fn is_initial(&self) -> bool {
+        self.cause == Cause::Add { initial: true }
+    }
+
+    /// Whether this is an update from one version to the same version.
+    pub fn is_resync(&self) -> bool {
+        self.cause == Cause::Update { resync: true }
+    }
+
+    /// Whether this is a delete that was noticed only afterwards, so that its value may not be the last.
+    pub fn is_final_state_unknown(&self) -> bool {
+        self.cause == Cause::Delete { missed: true }
+    }
+
+    /// The old and the new side of an update.
+    pub(crate) fn updated(&self) -> Option<(&Side<T>, &Side<T>)> {
+        Some((self.replaced.as_deref()?, &self.latest))
+    }
+
+    /// Every distinct value, the older first.
+    pub(crate) fn values(&self) -> impl Iterator<Item = &Arc<T>> {
+        let replaced = self.replaced.iter().filter(|old| !old.entry.ptr_eq(&self.latest.entry));
+        replaced.chain([&self.latest]).map(|side| side.value())
+    }
+
+    /// The object's key for a log, if the store knows it.
+    pub(crate) fn label(&self) -> Option<String> {
+        self.latest.entry.summary::<Summary>().map(|summary| summary.key().to_string())
+    }
+}
+
+impl<T: Resource + Send + Sync + 'static> Change<T> {
+    /// The object's namespace and name. An informer's objects are not decoded for this.
+    pub fn key(&self) -> ObjectKey {
+        self.summary().key().clone()
+    }
+
+    pub(crate) fn summary(&self) -> Cow<'_, Summary> {
+        self.latest.summary()
+    }
+
+    pub(crate) fn metadata(&self) -> Change<Metadata> {
+        let view = |side: &Arc<Side<T>>| Side::new(Entry::from_record(side.clone()));
+        Change {
+            cause: self.cause,
+            replaced: self.replaced.as_ref().map(view),
+            latest: view(&self.latest),
+        }
+    }
+}
+
+impl<T: 'static> Side<T> {
+    fn new(entry: Entry<T>) -> Arc<Self> {
+        Arc::new(Self { entry, value: OnceLock::new() })
+    }
+
+    pub(crate) fn value(&self) -> &Arc<T> {
+        self.value.get_or_init(|| self.entry.value())
+    }
+
+    pub(crate) fn summary(&self) -> Cow<'_, Summary>
+    where
+        T: Resource,
+    {
+        let known = self.entry.summary().map(Cow::Borrowed);
+        known.unwrap_or_else(|| Cow::Owned(Summary::of(&**self.value())))
+    }
+}
+
+impl<T: Resource + Send + Sync + 'static> Record<Metadata> for Side<T> {
+    fn read(self: Arc<Self>, _: Access) -> Arc<Metadata> {
+        let metadata = self.value().meta().clone();
+        Arc::new(Metadata { types: None, metadata, _phantom: PhantomData })
+    }
+
+    fn summary(&self) -> Option<&dyn Any> {
+        self.entry.summary::<Summary>().map(|summary| summary as _)
+    }
+}
+
+impl<T: 'static> From<Event<T>> for Change<T> {
+    fn from(event: Event<T>) -> Self {
+        match event {
+            Event::Add { new, initial, .. } => Self::add(new.into(), initial),
+            Event::Update { old, new, .. } => Self::update(old.into(), new.into()),
+            Event::Delete { old, final_state_unknown, .. } => {
+                Self::delete(old.into(), final_state_unknown)
+            }
+        }
+    }
+}
+
+impl<T> Clone for Change<T> {
+    fn clone(&self) -> Self {
+        Self { cause: self.cause, replaced: self.replaced.clone(), latest: self.latest.clone() }
+    }
+}
+
+impl<T> fmt::Debug for Change<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Change").field(&self.cause).finish()
+    }
+}

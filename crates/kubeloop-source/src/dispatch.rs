@@ -1,0 +1,67 @@
+//! Takes one change through a source's predicates and enqueuer.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use futures::FutureExt;
+use kubeloop_workqueue::{Feed, Key};
+
+use crate::{Change, Enqueue, Keys, Predicate, enqueue::Rule};
+
+/// What a source does with its changes, as configured.
+pub(crate) struct Route<T, K> {
+    pub(crate) predicates: Vec<Predicate<T>>,
+    enqueue: Enqueue<T, K>,
+}
+
+/// A [`Route`] during one run of its source.
+pub(crate) struct Dispatch<'a, T, K> {
+    predicates: &'a [Predicate<T>],
+    rule: Rule<T, K>,
+    feed: &'a Feed<K>,
+}
+
+impl<T: Send + Sync + 'static, K: Key> Route<T, K> {
+    pub(crate) fn new(enqueue: Enqueue<T, K>) -> Self {
+        Self { predicates: Vec::new(), enqueue }
+    }
+
+    pub(crate) async fn begin<'a>(&'a self, feed: &'a Feed<K>) -> Dispatch<'a, T, K> {
+        Dispatch { predicates: &self.predicates, rule: self.enqueue.begin(feed).await, feed }
+    }
+}
+
+impl<T: Send + Sync + 'static, K: Key> Dispatch<'_, T, K> {
+    /// `extra` can add keys besides the enqueuer's.
+    pub(crate) async fn send(&self, change: Change<T>, extra: impl FnOnce(&mut Keys<'_, K>)) {
+        // A long list is always ready, and would otherwise keep other tasks off this thread.
+        tokio::task::coop::consume_budget().await;
+        if !self.predicates.iter().all(|predicate| self.passes(predicate, &change)) {
+            return;
+        }
+        let enqueue = async {
+            let mut keys = Keys::new(self.feed, &change);
+            extra(&mut keys);
+            match &self.rule {
+                Rule::Now(handle) => handle(&change, &mut keys),
+                Rule::Later(map) => {
+                    for value in Vec::from_iter(change.values().cloned()) {
+                        keys.extend(map(value).await);
+                    }
+                }
+            }
+        };
+        if AssertUnwindSafe(enqueue).catch_unwind().await.is_err() {
+            let (feed, key) = (self.feed, change.label());
+            tracing::error!(?feed, key, "an enqueuer panicked; skipping one change");
+        }
+    }
+
+    /// A predicate that panics passes the change: an extra reconcile is the smaller harm.
+    fn passes(&self, predicate: &Predicate<T>, change: &Change<T>) -> bool {
+        catch_unwind(AssertUnwindSafe(|| predicate.passes(change))).unwrap_or_else(|_| {
+            let (feed, key) = (self.feed, change.label());
+            tracing::error!(?feed, key, "a predicate panicked; passing the change");
+            true
+        })
+    }
+}

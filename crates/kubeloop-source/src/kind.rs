@@ -1,0 +1,238 @@
+use std::{convert::Infallible, error::Error, fmt, sync::Arc, time::Duration};
+
+use futures::{StreamExt, stream::FuturesUnordered};
+use kubeloop_cache::{self as cache, Cache, CacheExt};
+use kubeloop_core::{KindOf, Object, ObjectKey};
+use kubeloop_informer::{self as informer, Informer, Status, SyncError, WatchHandle};
+use kubeloop_store::Ended;
+use kubeloop_workqueue::{BoxError, Feed, Key, Source, async_trait};
+
+use crate::{Enqueue, Held, POLL_INTERVAL, Predicate, dispatch::Route, follow::Follower};
+
+/// How many informers in a row may end before they sync, as when a route changes during the request,
+/// before that counts as a failure.
+const MAX_ENDED: usize = 3;
+
+/// A source of the changes to one kind, from whichever informer a cache has for it.
+///
+/// Once started it asks for the informer, and again every 10 s after any error. It waits for that
+/// informer alone, and has synced when the keys for all its objects are in the queue. Whenever the
+/// watch is failing, the source's status has the error.
+///
+/// If the cache takes the informer back, or stops it, the source asks for another and enqueues for the
+/// objects of both. One that only the old informer had is a delete whose final state is unknown.
+#[must_use = "a source does nothing until it is started"]
+pub struct Kind<T, K = ObjectKey> {
+    cache: Arc<dyn Cache>,
+    held: Held<T>,
+    route: Route<T, K>,
+    if_missing: IfMissing,
+    poll_interval: Duration,
+}
+
+/// What a [`Kind`] source does while the server does not serve its kind. It always keeps asking.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum IfMissing {
+    /// It stays unsynced, so whoever waits for it times out with an error that names the kind.
+    #[default]
+    Fail,
+    /// It stays unsynced, and is waited for without limit.
+    Wait,
+    /// The watch is optional: it counts as synced and empty until the kind appears.
+    Empty,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("waiting for another informer, because {0}")]
+struct Replacing(#[source] Ended);
+
+impl<T: Object, K: Key> Kind<T, K> {
+    /// A source that gets `kind` from `cache`, and adds the keys that `enqueue` picks.
+    pub fn new(cache: impl Cache, kind: KindOf<T>, enqueue: Enqueue<T, K>) -> Self {
+        Self {
+            cache: Arc::new(cache),
+            held: Held::new(kind),
+            route: Route::new(enqueue),
+            if_missing: IfMissing::default(),
+            poll_interval: POLL_INTERVAL,
+        }
+    }
+
+    /// Drops the changes that `predicate` rejects. Several run in order, until one rejects.
+    pub fn predicate(mut self, predicate: Predicate<T>) -> Self {
+        self.route.predicates.push(predicate);
+        self
+    }
+
+    /// Sets what happens while the kind's CRD is not installed.
+    pub fn if_missing(self, if_missing: IfMissing) -> Self {
+        Self { if_missing, ..self }
+    }
+
+    /// Sets how long to wait before asking the cache again: 10 s by default, and at least 1 ms.
+    pub fn poll_interval(self, poll_interval: Duration) -> Self {
+        Self { poll_interval, ..self }
+    }
+
+    /// The kind that it watches.
+    pub fn kind(&self) -> &KindOf<T> {
+        self.held.kind()
+    }
+
+    /// A handle for reading the informer that this source holds, once it runs.
+    pub fn held(&self) -> Held<T> {
+        self.held.clone()
+    }
+
+    /// Polls until there is a synced informer, or until an optional kind that was not yet `absent` is.
+    async fn acquire(&self, feed: &Feed<K>, absent: bool) -> Option<Informer<T>> {
+        let attempt = || async {
+            match self.attempt(feed).await {
+                Err(error) if !absent && self.excuses(error.is_not_served()) => Ok(None),
+                result => result.map(Some),
+            }
+        };
+        kubeloop_retry::poll(self.poll_interval, attempt, |error| self.report(feed, error)).await
+    }
+
+    async fn attempt(&self, feed: &Feed<K>) -> Result<Informer<T>, cache::Error> {
+        let mut ended = 0;
+        loop {
+            let informer = self.cache.informer(self.kind()).await?;
+            let store = informer.store();
+            let missing = observe(informer.watches(), |failures| {
+                match failures.iter().find(|error| !self.excuses(error.is_not_served())) {
+                    Some(error) => feed.retrying(error.clone()),
+                    None => return failures.first().cloned(),
+                }
+                None
+            });
+            tokio::select! {
+                biased;
+                // If it ended instead, `end_reason` says so.
+                _ = store.synced() => {}
+                error = missing => return Err(SyncError::Refused(error).into()),
+            }
+            let Some(reason) = store.end_reason() else { return Ok(informer) };
+            ended += 1;
+            if ended == MAX_ENDED {
+                return Err(SyncError::Ended(reason).into());
+            }
+        }
+    }
+
+    fn excuses(&self, not_served: bool) -> bool {
+        not_served && self.if_missing == IfMissing::Empty
+    }
+
+    fn report(&self, feed: &Feed<K>, error: cache::Error) {
+        let (kind, cause) = (self.kind(), &error as &dyn Error);
+        match (error.is_not_served(), self.if_missing) {
+            (true, IfMissing::Empty) => return feed.recovered(),
+            (true, IfMissing::Wait) => tracing::info!(%kind, "waiting for the kind to be served"),
+            (true, IfMissing::Fail) => {
+                tracing::warn!(%kind, error = cause, "the kind is not served; install its CRD");
+            }
+            (false, _) => {
+                tracing::warn!(%kind, error = cause, "could not get an informer; trying again");
+            }
+        }
+        feed.retrying(error);
+    }
+
+    /// Keeps the source's status equal to that of a synced informer, which does its own logging.
+    async fn relay_health(&self, informer: &Informer<T>, feed: &Feed<K>) -> Infallible {
+        observe(informer.watches(), |failures| {
+            match failures.iter().find(|error| !self.excuses(error.is_not_served())) {
+                Some(error) => feed.retrying(error.clone()),
+                None => feed.recovered(),
+            }
+            None
+        })
+        .await
+    }
+}
+
+/// Shows `look` the errors of the failing watches, now and whenever they change, until it answers.
+async fn observe<R>(
+    watches: &[WatchHandle],
+    mut look: impl FnMut(&[informer::Error]) -> Option<R>,
+) -> R {
+    let health = |status: &Status| status.failure().map(|_| status.failures());
+    loop {
+        let statuses = Vec::from_iter(watches.iter().map(WatchHandle::status));
+        let failures = Vec::from_iter(statuses.iter().filter_map(Status::failure).cloned());
+        if let Some(answer) = look(&failures) {
+            return answer;
+        }
+        let mut changes = FuturesUnordered::new();
+        for (watch, before) in watches.iter().zip(statuses.iter().map(health)) {
+            changes.push(watch.wait_for(move |now| health(now) != before));
+        }
+        loop {
+            match changes.next().await {
+                Some(Some(_)) => break,
+                Some(None) => {}
+                // Every watch has stopped, which the store's end reports.
+                None => std::future::pending().await,
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl<T: Object, K: Key> Source<K> for Kind<T, K> {
+    async fn run(&self, feed: Feed<K>) -> Result<(), BoxError> {
+        let holding = self.held.begin();
+        let mut follower = Follower::new(self.route.begin(&feed).await, None);
+        let mut absent = false;
+        loop {
+            let informer = self.acquire(&feed, absent).await;
+            absent = informer.is_none();
+            // Subscribe, then show the view, then enqueue: whatever is read from it is then followed,
+            // and a woken reconciler reads the view that woke it.
+            let changes = informer.as_ref().map(|informer| informer.store().subscribe());
+            let old = holding.replace(informer.clone()).map(|old| old.store());
+            let new_id = changes.as_ref().map(|changes| changes.store().id());
+            if let Some(old) = old.filter(|old| Some(old.id()) != new_id) {
+                follower.remember(&old);
+            }
+            let Some((informer, mut changes)) = informer.zip(changes) else {
+                tracing::info!(kind = %self.kind(), "the optional kind is not served");
+                follower.clear().await;
+                feed.mark_synced();
+                tokio::time::sleep(self.poll_interval).await;
+                continue;
+            };
+            let reason = match follower.enter(&mut changes).await {
+                Ok(()) => {
+                    feed.mark_synced();
+                    tokio::select! {
+                        reason = follower.follow(&mut changes) => reason,
+                        never = self.relay_health(&informer, &feed) => match never {},
+                    }
+                }
+                Err(reason) => reason,
+            };
+            tracing::info!(kind = %self.kind(), %reason, "asking for another informer");
+            feed.retrying(Replacing(reason));
+        }
+    }
+
+    fn name(&self) -> String {
+        format!("kind source: {}", self.kind())
+    }
+
+    fn waits_without_limit(&self) -> bool {
+        self.if_missing == IfMissing::Wait
+    }
+}
+
+impl<T, K> fmt::Debug for Kind<T, K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut debug = f.debug_struct("Kind");
+        debug.field("held", &self.held).field("if_missing", &self.if_missing);
+        debug.finish_non_exhaustive()
+    }
+}

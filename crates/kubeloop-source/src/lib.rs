@@ -1,0 +1,62 @@
+//! Turns changes into keys in a work queue. It knows nothing of controllers.
+//!
+//! A source passes each [`Change`] through its [`Predicate`]s, and an [`Enqueue`] picks the keys to add.
+//!
+//! | Source | Fed by |
+//! |---|---|
+//! | [`Kind`] | Whichever informer a cache has for a kind |
+//! | [`StoreSource`] | Any store, such as an informer's or a derived collection |
+//! | [`ChannelSource`] | Values from outside the cluster, sent through a [`Channel`] |
+//! | [`StreamSource`] | A stream of keys |
+//! | [`FnSource`] | A function of your own |
+//!
+//! - A source has synced only when the keys for its initial objects are in the queue.
+//! - No change is lost when a route changes, an informer is replaced or a subscription falls behind.
+//! - Initial objects and resyncs are queued at low priority.
+//! - An object is decoded only if a predicate or an enqueuer reads it, and then once.
+//! - A predicate or an enqueuer that panics affects that one change.
+//!
+//! ```no_run
+//! use k8s_openapi::api::apps::v1::Deployment;
+//! use kubeloop_cache::InformerCache;
+//! use kubeloop_core::KindOf;
+//! use kubeloop_source::{Enqueue, Kind, Predicate};
+//! use kubeloop_workqueue::Queue;
+//!
+//! # async fn example(client: kube_client::Client) -> Result<(), Box<dyn std::error::Error>> {
+//! let cache = InformerCache::builder(client).build()?;
+//! let edits = Kind::new(cache, KindOf::<Deployment>::new(), Enqueue::object())
+//!     .predicate(Predicate::generation_changed());
+//!
+//! let queue = Queue::new();
+//! let _running = kubeloop_workqueue::start(edits, &queue);
+//! while let Some(claim) = queue.next().await {
+//!     println!("{} needs a look", claim.key());
+//! }
+//! # Ok(()) }
+//! ```
+
+mod change;
+mod channel;
+mod dispatch;
+mod enqueue;
+mod follow;
+mod function;
+mod held;
+mod kind;
+mod predicate;
+mod store;
+mod stream;
+
+pub use change::{Change, ChangeType, Metadata};
+pub use channel::{Channel, ChannelSource};
+pub use enqueue::{Enqueue, Keys, Owners};
+pub use function::FnSource;
+pub use held::Held;
+pub use kind::{IfMissing, Kind};
+pub use predicate::Predicate;
+pub use store::StoreSource;
+pub use stream::StreamSource;
+
+/// How long a source waits before it asks a cache again.
+const POLL_INTERVAL: std::time::Duration = std::time::Duration::from_secs(10);

@@ -1,6 +1,8 @@
 //! Tests against a real kube-apiserver.
 
+mod collections;
 mod envtest;
+mod pod_updater;
 mod protobuf;
 mod support;
 mod wire;

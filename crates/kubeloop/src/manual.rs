@@ -8,6 +8,8 @@ macro_rules! pages {
 }
 
 pages! {
+    collections: "docs/collections.md",
+    pod_updater: "docs/pod-updater.md",
     protobuf: "docs/protobuf.md",
     queues: "docs/queues.md",
 }

@@ -1,0 +1,183 @@
+//! Derived collections beside a hand-written controller, and the cost of a change as a cluster grows.
+//! `docs/collections.md` has the method and the figures.
+
+mod by_hand;
+mod cluster;
+mod derived;
+
+use std::{collections::BTreeMap, fmt::Debug, num::NonZeroUsize, time::Duration};
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+use cluster::{Change, Cluster};
+use kubeloop_bench::process;
+use kubeloop_core::ObjectKey;
+use kubeloop_store::{Key, Store, Subscription};
+
+#[derive(Parser)]
+struct Args {
+    /// How many times each side of a comparison is measured.
+    #[arg(long, default_value = "41")]
+    samples: NonZeroUsize,
+    /// Measure only the rows whose name contains this.
+    #[arg(long, default_value = "")]
+    only: String,
+}
+
+/// What both controllers make of a Pod that has an address.
+#[derive(Debug, PartialEq)]
+struct Workload {
+    ip: String,
+    /// The Services that select the Pod, in key order.
+    services: Vec<ObjectKey>,
+}
+
+/// How many changes are written before their events are awaited.
+#[derive(Clone, Copy)]
+enum Pace {
+    /// One for every object of the kind.
+    Burst,
+    Single,
+}
+
+/// How many events one sample causes, whatever the change.
+const EVENTS: usize = 10_000;
+
+// One thread, so that the CPU time is that of the work and none of it is spent handing over.
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let args = Args::parse();
+
+    println!("| CPU time per change | Hand-written | Derived | Ratio (quartiles) |");
+    println!("|---|---|---|---|");
+    for (name, change, pace) in [
+        ("Every Pod's address at once", Change::Address, Pace::Burst),
+        ("One Pod's address", Change::Address, Pace::Single),
+        ("Every Service's selector at once", Change::Selector, Pace::Burst),
+        ("One Service's selector", Change::Selector, Pace::Single),
+    ] {
+        if name.contains(&args.only) {
+            let mut by_hand = Subject::start(1_000, by_hand::workloads).await?;
+            let mut derived = Subject::start(1_000, derived::workloads).await?;
+            compare(&args, name, [&mut by_hand, &mut derived], change, pace).await?;
+            ensure!(by_hand.contents() == derived.contents(), "the two controllers disagree");
+        }
+    }
+
+    println!("\n| CPU time per change | 10,000 Pods | 100,000 Pods | Ratio (quartiles) |");
+    println!("|---|---|---|---|");
+    grow(&args, "Pods fetch Services", derived::workloads).await?;
+    grow(&args, "Services fetch Pods", derived::endpoints).await?;
+    grow(&args, "Hand-written", by_hand::workloads).await
+}
+
+async fn grow<K: Key, V: Send + Sync + 'static>(
+    args: &Args,
+    name: &str,
+    controller: fn(&Cluster) -> Store<K, V>,
+) -> Result<()> {
+    if name.contains(&args.only) {
+        let mut small = Subject::start(10_000, controller).await?;
+        let mut large = Subject::start(100_000, controller).await?;
+        for (what, change) in [("address", Change::Address), ("selector", Change::Selector)] {
+            let name = format!("{name}: one {what}");
+            compare(args, &name, [&mut small, &mut large], change, Pace::Single).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Measures two subjects in turns, so that whatever else the machine does falls on both.
+async fn compare<K: Key, V: Send + Sync + 'static>(
+    args: &Args,
+    name: &str,
+    mut subjects: [&mut Subject<K, V>; 2],
+    change: Change,
+    pace: Pace,
+) -> Result<()> {
+    for subject in &mut subjects {
+        subject.sample(change, pace).await?;
+    }
+    let mut times = [Vec::new(), Vec::new()];
+    for round in 0..args.samples.get() {
+        for side in [round % 2, 1 - round % 2] {
+            times[side].push(subjects[side].sample(change, pace).await?);
+        }
+    }
+    let [low, ratio, high] =
+        quartiles(times[0].iter().zip(&times[1]).map(|(a, b)| b / a).collect());
+    let [first, second] = times.map(|times| quartiles(times)[1]);
+    println!("| {name} | {first:.2} µs | {second:.2} µs | {ratio:.2} ({low:.2}–{high:.2}) |");
+    Ok(())
+}
+
+fn quartiles(mut values: Vec<f64>) -> [f64; 3] {
+    values.sort_by(f64::total_cmp);
+    [1, 2, 3].map(|quarter| values[(values.len() - 1) * quarter / 4])
+}
+
+/// A controller with a cluster of its own, and a subscriber to its output.
+struct Subject<K, V> {
+    cluster: Cluster,
+    events: Subscription<K, V>,
+}
+
+impl<K: Key, V: Send + Sync + 'static> Subject<K, V> {
+    async fn start(pods: usize, controller: fn(&Cluster) -> Store<K, V>) -> Result<Self> {
+        let cluster = Cluster::new(pods);
+        let output = controller(&cluster);
+        output.synced().await?;
+        let mut this = Self { cluster, events: output.subscribe() };
+        this.receive(pods).await?;
+        Ok(this)
+    }
+
+    /// The microseconds of CPU time from the write of a change to the receipt of its events.
+    async fn sample(&mut self, change: Change, pace: Pace) -> Result<f64> {
+        let (count, fan_out) = (EVENTS / change.fan_out(), change.fan_out());
+        let step = match pace {
+            Pace::Burst => self.cluster.population(change),
+            Pace::Single => 1,
+        };
+        let mut writes = self.cluster.prepare(change, count).into_iter();
+        let start = cpu()?;
+        for _ in 0..count / step {
+            writes.by_ref().take(step).for_each(|write| self.cluster.write(write));
+            self.receive(step * fan_out).await?;
+        }
+        let spent = cpu()? - start;
+        self.cluster.tidy();
+        self.restore(change).await?;
+        Ok(spent.as_secs_f64() * 1e6 / count as f64)
+    }
+
+    /// Makes every Service select its Pods again, so that the next sample has the same fan-out.
+    async fn restore(&mut self, change: Change) -> Result<()> {
+        let restored = self.cluster.restore_selectors();
+        self.receive(restored * change.fan_out()).await
+    }
+
+    async fn receive(&mut self, expected: usize) -> Result<()> {
+        let mut received = 0;
+        while received < expected {
+            received += self.events.next_batch().await?.map(std::hint::black_box).count();
+        }
+        ensure!(received == expected, "got {received} events instead of {expected}");
+        Ok(())
+    }
+
+    fn contents(&self) -> BTreeMap<K, String>
+    where
+        K: Ord,
+        V: Debug,
+    {
+        let entries = self.events.store().entries().into_iter();
+        entries.map(|(key, entry)| (key, format!("{:?}", entry.value()))).collect()
+    }
+}
+
+fn cpu() -> Result<Duration> {
+    // Linux brings a thread's total up to date only at a clock tick or when it leaves the CPU.
+    std::thread::sleep(Duration::from_micros(1));
+    process::cpu()
+}

@@ -3,6 +3,7 @@
 mod collections;
 mod envtest;
 mod pod_updater;
+mod leader;
 mod protobuf;
 mod support;
 mod wire;

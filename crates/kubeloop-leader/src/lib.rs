@@ -37,6 +37,8 @@ mod leadership;
 mod lease;
 #[cfg_attr(not(feature = "metrics"), path = "no_metrics.rs")]
 mod metrics;
+#[cfg(test)]
+mod tests;
 mod timing;
 
 pub use builder::Builder;

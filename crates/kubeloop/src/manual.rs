@@ -10,6 +10,7 @@ macro_rules! pages {
 pages! {
     collections: "docs/collections.md",
     pod_updater: "docs/pod-updater.md",
+    leader_election: "docs/leader-election.md",
     protobuf: "docs/protobuf.md",
     queues: "docs/queues.md",
 }

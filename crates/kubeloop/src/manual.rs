@@ -11,6 +11,8 @@ pages! {
     collections: "docs/collections.md",
     pod_updater: "docs/pod-updater.md",
     leader_election: "docs/leader-election.md",
+    caching: "docs/caching.md",
+    informers: "docs/informers.md",
     protobuf: "docs/protobuf.md",
     queues: "docs/queues.md",
 }

@@ -103,6 +103,16 @@ impl<T: Object> Selection<T> {
         self.namespace.as_deref()
     }
 
+    /// The conditions on labels.
+    pub fn selected_labels(&self) -> &LabelFilter {
+        &self.labels
+    }
+
+    /// The conditions on fields.
+    pub fn selected_fields(&self) -> &FieldFilter {
+        &self.fields
+    }
+
     /// The limit, if one is set.
     pub fn selected_limit(&self) -> Option<usize> {
         self.limit
@@ -160,6 +170,12 @@ impl<T: Object> Selection<T> {
     pub fn is_indexed(&self, object: &Arc<T>) -> bool {
         let entry = Entry::from(object.clone());
         self.index_terms.iter().all(|term| term.holds(&entry))
+    }
+
+    /// Whether `object` meets the [`fields`](Self::fields) conditions, as a cache reads them.
+    pub fn has_fields(&self, object: &Arc<T>) -> bool {
+        let entry = Entry::from(object.clone());
+        self.field_terms.iter().all(|(term, wanted)| term.holds(&entry) == *wanted)
     }
 }
 

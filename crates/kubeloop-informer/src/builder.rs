@@ -13,7 +13,7 @@ use crate::{
     informer::Shared,
     pack::HotSet,
     reflector::{self, Context, Task},
-    watch::{Part, Plan},
+    watch::{AnyFilter, Part, Plan},
 };
 
 /// Configures an [`Informer`]. By default it watches every object of its kind, in all namespaces.
@@ -143,8 +143,10 @@ impl<T: Object> Builder<T> {
                 by_name: self.is_core("Namespace"),
                 labels: scope.labels.unwrap_or_default(),
                 fields: scope.fields.unwrap_or_default().and(self.node_filter()?),
-                filtered: self.hooks.filter.is_some(),
-                transformed: transform.is_some(),
+                filter: self.hooks.filter.clone().map(|test| {
+                    AnyFilter(Box::new(move |it| it.downcast_ref().is_some_and(|it| test(it))))
+                }),
+                transform: transform.clone(),
             });
             let (status, receiver) = watch::channel(Status::default());
             watches.push(WatchHandle { plan: plan.clone(), status: receiver });

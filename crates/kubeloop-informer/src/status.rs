@@ -16,6 +16,7 @@ pub struct Status {
     pub(crate) last_contact: Option<Instant>,
     pub(crate) last_error: Option<Error>,
     pub(crate) applied: Option<ResourceVersion>,
+    pub(crate) latest_change: Option<ResourceVersion>,
     pub(crate) undecodable: Arc<BTreeMap<ObjectKey, Undecodable>>,
 }
 
@@ -84,6 +85,12 @@ impl Status {
     /// The version up to which every change is in the store, undecodable objects apart.
     pub fn applied_version(&self) -> Option<&ResourceVersion> {
         self.applied.as_ref()
+    }
+
+    /// The version of the newest change that the store holds or is about to take. Bookmarks do not
+    /// move it, so another watch of the same objects that has applied it has missed nothing.
+    pub fn latest_change(&self) -> Option<&ResourceVersion> {
+        self.latest_change.as_ref()
     }
 
     /// The objects whose latest version could not be decoded.

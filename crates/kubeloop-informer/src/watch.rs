@@ -1,9 +1,9 @@
-use std::{collections::BTreeSet, sync::Arc};
+use std::{any::Any, collections::BTreeSet, fmt, sync::Arc};
 
 use kubeloop_core::{FieldFilter, LabelFilter, ObjectKey};
 use tokio::sync::watch;
 
-use crate::Status;
+use crate::{Status, Transform};
 
 /// One watch of an informer: what it covers, and how it is doing. It keeps nothing running.
 ///
@@ -24,8 +24,19 @@ pub(crate) struct Plan {
     pub(crate) by_name: bool,
     pub(crate) labels: LabelFilter,
     pub(crate) fields: FieldFilter,
-    pub(crate) filtered: bool,
-    pub(crate) transformed: bool,
+    pub(crate) filter: Option<AnyFilter>,
+    pub(crate) transform: Option<Transform>,
+}
+
+/// A client-side filter, with the object type erased.
+pub(crate) struct AnyFilter(pub(crate) Box<Test>);
+
+type Test = dyn Fn(&dyn Any) -> bool + Send + Sync;
+
+impl fmt::Debug for AnyFilter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("filter")
+    }
 }
 
 #[derive(Debug)]
@@ -87,7 +98,7 @@ impl WatchHandle {
 
     /// Whether a client-side filter keeps some of what it receives out of the store.
     pub fn is_filtered(&self) -> bool {
-        self.plan.filtered
+        self.plan.filter.is_some()
     }
 
     /// Whether it stores every object that it covers: no selector, and no filter.
@@ -97,7 +108,7 @@ impl WatchHandle {
 
     /// Whether a transform changes what it stores.
     pub fn is_transformed(&self) -> bool {
-        self.plan.transformed
+        self.plan.transform.is_some()
     }
 
     /// Its health and progress now.

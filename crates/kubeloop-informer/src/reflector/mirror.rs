@@ -66,17 +66,31 @@ impl<'a, T: Object> Mirror<'a, T> {
     /// Makes this watch's part of the store equal to `staged`, in one step.
     pub(super) fn commit(&mut self, staged: Staged<T>, version: Option<ResourceVersion>) {
         let mut changes = Changes::new();
+        let is_newer = |a: &ResourceVersion, b: &Option<ResourceVersion>| {
+            b.as_ref().is_none_or(|b| a.compare(b).is_some_and(|order| order.is_gt()))
+        };
+        let mut latest = self.status.borrow().latest_change.clone();
+        if latest.as_ref().is_some_and(|latest| is_newer(latest, &version)) {
+            latest.clone_from(&version);
+        }
         for (key, _) in self.writer.entries() {
             if self.plan.covers(&key) && !staged.contains_key(&key) {
                 changes.remove_missed(key);
+                latest.clone_from(&version);
             }
         }
         let mut undecodable = BTreeMap::new();
         for (key, verdict) in staged {
+            if let Some(Verdict::Store(new)) = &verdict
+                && is_newer(summary(new).resource_version(), &latest)
+            {
+                latest = Some(summary(new).resource_version().clone());
+            }
             if let Some(problem) = verdict.and_then(|it| self.record(&mut changes, &key, it)) {
                 undecodable.insert(key, problem);
             }
         }
+        self.announce(latest);
         self.writer.apply(changes);
         if !self.is_synced() && self.unsynced.fetch_sub(1, Relaxed) == 1 {
             self.writer.mark_synced();
@@ -93,6 +107,7 @@ impl<'a, T: Object> Mirror<'a, T> {
     pub(super) fn put(&mut self, raw: &RawObject) {
         let key = raw.summary().key();
         let mut problem = None;
+        self.announce(Some(raw.summary().resource_version().clone()));
         if self.plan.covers(key) && !self.writer.entry(key).is_some_and(|old| is_current(&old, raw))
         {
             let mut changes = Changes::new();
@@ -105,6 +120,7 @@ impl<'a, T: Object> Mirror<'a, T> {
 
     pub(super) fn delete(&mut self, raw: &RawObject) {
         let key = raw.summary().key();
+        self.announce(Some(raw.summary().resource_version().clone()));
         if let Some(old) = self.writer.entry(key).filter(|_| self.plan.covers(key)) {
             let mut changes = Changes::new();
             let same = summary(&old).uid() == raw.summary().uid();
@@ -149,6 +165,15 @@ impl<'a, T: Object> Mirror<'a, T> {
             }
         }
         None
+    }
+
+    /// The one part of the status that goes ahead of the store, so that whoever hears of a change
+    /// finds it there. Nobody is woken for it.
+    fn announce(&self, latest_change: Option<ResourceVersion>) {
+        self.status.send_if_modified(|status| {
+            status.latest_change = latest_change;
+            false
+        });
     }
 
     fn applied_change(&self, raw: &RawObject, problem: Option<Undecodable>) {

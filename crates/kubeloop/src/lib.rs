@@ -10,7 +10,7 @@ pub use kube_client;
 pub use kube_core;
 #[doc(inline)]
 pub use {
-    kubeloop_cache as cache, kubeloop_collections as collections,
+    kubeloop_cache as cache, kubeloop_client as client, kubeloop_collections as collections,
     kubeloop_controller as controller, kubeloop_core as core, kubeloop_handler as handler,
     kubeloop_informer as informer, kubeloop_leader as leader, kubeloop_pod_updater as pod_updater,
     kubeloop_retry as retry, kubeloop_routed_cache as routed_cache, kubeloop_source as source,
@@ -22,6 +22,7 @@ pub mod prelude {
     pub use kube_core::{Resource, ResourceExt};
 
     pub use crate::cache::{CacheExt, Selection};
+    pub use crate::client::{Client, ConditionsExt, ControlledExt, Lifecycle, NewCondition, Patch};
     pub use crate::controller::{Action, Context};
     pub use crate::core::{GroupVersionKind, KindOf, ObjectKey};
     pub use crate::handler::Event;

@@ -1,0 +1,134 @@
+use std::{collections::BTreeSet, fmt, sync::Arc, time::Duration};
+
+use kubeloop_cache::Cache;
+use kubeloop_core::is_namespace_name;
+use kubeloop_wire::Discovery;
+
+use crate::{
+    Client, Error, Recorder, ValidationDirective,
+    client::{Options, Shared},
+    ledger::Ledger,
+    transport::Transport,
+};
+
+const MAX_TIMEOUT: Duration = Duration::from_secs(3600);
+
+/// Configures a [`Client`].
+#[must_use]
+pub struct Builder {
+    name: String,
+    kube: kube_client::Client,
+    cache: Option<Arc<dyn Cache>>,
+    discovery: Option<Discovery>,
+    namespaces: BTreeSet<String>,
+    read_your_writes: bool,
+    cache_wait: Duration,
+    request_timeout: Duration,
+    validation: Option<ValidationDirective>,
+}
+
+impl Builder {
+    pub(crate) fn new(name: &str, kube: kube_client::Client) -> Self {
+        Self {
+            name: name.into(),
+            kube,
+            cache: None,
+            discovery: None,
+            namespaces: BTreeSet::new(),
+            read_your_writes: true,
+            cache_wait: Duration::from_secs(1),
+            request_timeout: Duration::from_secs(60),
+            validation: None,
+        }
+    }
+
+    /// Reads the kinds that are watched in `cache` from there. Without one, every read is live.
+    pub fn cache(self, cache: impl Cache) -> Self {
+        Self { cache: Some(Arc::new(cache)), ..self }
+    }
+
+    /// Shares a discovery cache, usually [that of the cache](kubeloop_cache::InformerCache::discovery).
+    pub fn discovery(self, discovery: Discovery) -> Self {
+        Self { discovery: Some(discovery), ..self }
+    }
+
+    /// Confines the client to this namespace. Repeat it for more.
+    ///
+    /// A read or write in any other fails with [`Error::OutsideNamespaces`], and a list without a
+    /// namespace covers just these. Cluster-scoped kinds and the [`Recorder`] are not affected.
+    pub fn namespace(mut self, namespace: &str) -> Self {
+        self.namespaces.insert(namespace.into());
+        self
+    }
+
+    /// Whether cached reads wait for this client's writes. On by default.
+    pub fn read_your_writes(self, read_your_writes: bool) -> Self {
+        Self { read_your_writes, ..self }
+    }
+
+    /// How long a read waits for the cache to catch up before it asks the server. The default is
+    /// one second, and the most is an hour.
+    pub fn cache_wait(self, cache_wait: Duration) -> Self {
+        Self { cache_wait, ..self }
+    }
+
+    /// The deadline of each request, with its retries after a 429. The default is the server's own
+    /// limit, 60 s, and the most is an hour.
+    pub fn request_timeout(self, request_timeout: Duration) -> Self {
+        Self { request_timeout, ..self }
+    }
+
+    /// What the server does about unknown fields in a write. By default it warns, which is logged.
+    pub fn field_validation(self, validation: ValidationDirective) -> Self {
+        Self { validation: Some(validation), ..self }
+    }
+
+    /// The client. It sends no request until it is used.
+    ///
+    /// # Errors
+    /// If the name, a namespace or a duration cannot work.
+    pub fn build(self) -> Result<Client, Error> {
+        let problem = if self.request_timeout.is_zero() || self.request_timeout > MAX_TIMEOUT {
+            Some("the setting `request_timeout` must be above zero and at most an hour".into())
+        } else if self.cache_wait > MAX_TIMEOUT {
+            Some("the setting `cache_wait` must be at most an hour".into())
+        } else {
+            let invalid = self.namespaces.iter().find(|name| !is_namespace_name(name));
+            invalid.map(|name| format!("{name:?} is not a namespace name"))
+        };
+        if let Some(problem) = problem {
+            return Err(Error::Usage(problem));
+        }
+        let options = Options {
+            field_manager: field_manager(&self.name)?,
+            live: false,
+            dry_run: false,
+            force: true,
+        };
+        let shared = Shared {
+            discovery: self.discovery.unwrap_or_else(|| Discovery::new(self.kube.clone())),
+            recorder: Recorder::new(&self.name, self.kube.clone()),
+            transport: Transport::new(self.kube, self.request_timeout),
+            ledger: Ledger::default(),
+            namespaces: self.namespaces,
+            read_your_writes: self.read_your_writes,
+            cache_wait: self.cache_wait,
+            validation: self.validation,
+        };
+        Ok(Client { shared: Arc::new(shared), cache: self.cache, options })
+    }
+}
+
+pub(crate) fn field_manager(name: &str) -> Result<Arc<str>, Error> {
+    if name.is_empty() || name.len() > 128 || name.chars().any(char::is_control) {
+        let rule = "it must be 1 to 128 bytes of printable text";
+        return Err(Error::Usage(format!("{name:?} cannot name a field manager: {rule}")));
+    }
+    Ok(name.into())
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").field("name", &self.name).finish_non_exhaustive()
+    }
+}

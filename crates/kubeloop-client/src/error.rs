@@ -1,0 +1,160 @@
+use std::time::Duration;
+
+use kube_core::Status;
+use kubeloop_core::{InvalidSelector, ObjectKey};
+use kubeloop_wire::DecodeError;
+
+/// Why a read or a write failed. Reading an object that is not there is `Ok(None)`, never an error.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The server refused, could not be reached or did not answer in time.
+    #[error(transparent)]
+    Request(#[from] kubeloop_wire::Error),
+    /// The cache failed.
+    #[error(transparent)]
+    Cache(#[from] kubeloop_cache::Error),
+    /// The client is confined to other namespaces; or the cache is, and the server refused the read.
+    #[error("{kind} in the namespace {namespace:?} is outside the configured namespaces")]
+    #[non_exhaustive]
+    OutsideNamespaces {
+        /// The kind, as `apps/v1 Deployment`.
+        kind: String,
+        /// The namespace that was asked for.
+        namespace: String,
+        /// The server's refusal, if it was asked.
+        source: Option<kubeloop_wire::Error>,
+    },
+    /// A malformed selector.
+    #[error(transparent)]
+    Selector(#[from] InvalidSelector),
+    /// A selector that the server does not take, usually for a field that it cannot select by.
+    #[error("the server does not accept the selector")]
+    UnsupportedSelector(#[source] kubeloop_wire::Error),
+    /// The server's object does not fit the Rust type. If it answered a write, the write was made.
+    #[error("could not decode {kind} {key:?}")]
+    #[non_exhaustive]
+    Decode {
+        /// The kind.
+        kind: String,
+        /// The object.
+        key: ObjectKey,
+        /// Where it does not fit.
+        source: DecodeError,
+    },
+    /// The object could not be turned into JSON.
+    #[error("could not encode the object")]
+    Encode(#[source] serde_json::Error),
+    /// The object that was to be changed has been deleted, even if another now has its name.
+    #[error("{kind} {key:?} has been deleted")]
+    #[non_exhaustive]
+    Gone {
+        /// The kind.
+        kind: String,
+        /// The object.
+        key: ObjectKey,
+    },
+    /// A page of a list did not arrive in full by its deadline.
+    #[error("could not list {kind} within {limit:?}")]
+    #[non_exhaustive]
+    ListTimedOut {
+        /// The kind.
+        kind: String,
+        /// The deadline for one page.
+        limit: Duration,
+    },
+    /// The object has another controller.
+    #[error("{key:?} is already controlled by {controller}")]
+    #[non_exhaustive]
+    AlreadyControlled {
+        /// The object.
+        key: ObjectKey,
+        /// The controller's kind and name.
+        controller: String,
+    },
+    /// A call or a setting that cannot work. The message says what to change.
+    #[error("{0}")]
+    Usage(String),
+}
+
+impl Error {
+    /// The server's HTTP status code, if it refused a request.
+    pub fn code(&self) -> Option<u16> {
+        match self {
+            Self::Cache(error) => error.code(),
+            _ => self.request()?.code(),
+        }
+    }
+
+    /// The server's refusal.
+    pub fn status(&self) -> Option<&Status> {
+        self.request()?.status()
+    }
+
+    /// Someone else changed the object first, or manages a field of an apply without force (409).
+    pub fn is_conflict(&self) -> bool {
+        self.code() == Some(409) && !self.is_already_exists()
+    }
+
+    /// The name to be created is taken (409).
+    pub fn is_already_exists(&self) -> bool {
+        self.status().is_some_and(Status::is_already_exists)
+    }
+
+    /// The object to be changed, or the namespace to create it in, does not exist (404).
+    /// An absent kind is [`is_not_served`](Self::is_not_served) instead.
+    pub fn is_not_found(&self) -> bool {
+        matches!(self, Self::Gone { .. }) || (self.code() == Some(404) && !self.is_not_served())
+    }
+
+    /// The server has no such kind.
+    pub fn is_not_served(&self) -> bool {
+        match self {
+            Self::Cache(error) => error.is_not_served(),
+            _ => self.request().is_some_and(kubeloop_wire::Error::is_not_served),
+        }
+    }
+
+    /// RBAC or admission forbids the request (403).
+    pub fn is_forbidden(&self) -> bool {
+        self.code() == Some(403)
+    }
+
+    /// The object failed the server's validation (422).
+    pub fn is_invalid(&self) -> bool {
+        self.code() == Some(422)
+    }
+
+    /// The selector is malformed, or the server does not take it.
+    pub fn is_bad_selector(&self) -> bool {
+        matches!(self, Self::Selector(_) | Self::UnsupportedSelector(_))
+    }
+
+    /// See [`OutsideNamespaces`](Self::OutsideNamespaces).
+    pub fn is_outside_namespaces(&self) -> bool {
+        use kubeloop_cache::Error::OutsideNamespaces;
+        matches!(self, Self::OutsideNamespaces { .. } | Self::Cache(OutsideNamespaces { .. }))
+    }
+
+    /// The server was still shedding load when the client stopped retrying (429).
+    pub fn is_throttled(&self) -> bool {
+        self.code() == Some(429)
+    }
+
+    /// A deadline passed, here or on the server (504). A write may still have been made.
+    pub fn is_timeout(&self) -> bool {
+        matches!(self, Self::ListTimedOut { .. })
+            || self.code() == Some(504)
+            || self.request().is_some_and(kubeloop_wire::Error::is_timeout)
+    }
+
+    fn request(&self) -> Option<&kubeloop_wire::Error> {
+        match self {
+            Self::Request(error)
+            | Self::UnsupportedSelector(error)
+            | Self::Cache(kubeloop_cache::Error::Discovery(error)) => Some(error),
+            Self::OutsideNamespaces { source, .. } => source.as_ref(),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! What the writes to one object demand of a watch.
+
+use std::time::Duration;
+
+use kubeloop_core::{Labels, ObjectKey, ResourceVersion, Summary};
+use kubeloop_informer::{Monitor, Status, WatchHandle};
+use tokio::time::Instant;
+
+use super::Tick;
+
+/// How long a write without an answer stays in doubt: the server's limit on a request, and some time
+/// for the event to arrive.
+const DOUBT: Duration = Duration::from_secs(70);
+/// How many deleted objects of one name are remembered.
+const MAX_DELETED: usize = 8;
+
+/// What a write did.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Effect {
+    /// It was refused.
+    None,
+    /// The object now has this version.
+    Stored(Summary),
+    /// The object is gone. Its version may be that of the deletion or the one before.
+    Finalized(Summary),
+    /// The objects with these UIDs are gone, at a version that the server does not tell.
+    Deleted(Vec<String>),
+    /// There was no clear answer.
+    Unknown,
+}
+
+#[derive(Clone)]
+pub(crate) struct Note {
+    /// When the latest write ended.
+    pub(crate) tick: Tick,
+    pub(crate) at: Instant,
+    /// The version that a watch must reach, and the object's labels at that version.
+    written: Option<(ResourceVersion, Labels)>,
+    /// UIDs that must not be in the store.
+    deleted: Vec<String>,
+    doubt_until: Option<Instant>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Progress {
+    Seen,
+    /// An event will show the write.
+    Coming,
+    /// No event may ever show it, so waiting is no use.
+    Unsure,
+}
+
+/// Versions without an order demand nothing of each other.
+pub(crate) fn is_older(a: &ResourceVersion, b: &ResourceVersion) -> bool {
+    a.compare(b).is_some_and(|order| order.is_lt())
+}
+
+impl Note {
+    pub(super) fn new(earlier: Option<&Self>, effect: &Effect, began: Tick, tick: Tick) -> Self {
+        let at = Instant::now();
+        let mut note = match earlier {
+            Some(earlier) => Self { tick, at, ..earlier.clone() },
+            None => Self { tick, at, written: None, deleted: Vec::new(), doubt_until: None },
+        };
+        if let Effect::Stored(object) | Effect::Finalized(object) = effect {
+            // Answers to overlapping writes can cross. Otherwise the later one is right even if its
+            // version is lower, as after a restore from a backup.
+            let overlapped = earlier.is_some_and(|earlier| earlier.tick > began);
+            if !(overlapped && note.is_ahead_of(object.resource_version())) {
+                note.written = Some((object.resource_version().clone(), object.labels().clone()));
+            }
+        }
+        match effect {
+            Effect::Finalized(object) => note.add_deleted(object.uid()),
+            Effect::Deleted(uids) => uids.iter().for_each(|uid| note.add_deleted(uid)),
+            Effect::Unknown => note.doubt_until = Some(at + DOUBT),
+            Effect::None | Effect::Stored(_) => {}
+        }
+        note
+    }
+
+    fn add_deleted(&mut self, uid: &str) {
+        if !uid.is_empty() && !self.deleted.iter().any(|known| known == uid) {
+            if self.deleted.len() == MAX_DELETED {
+                self.deleted.remove(0);
+            }
+            self.deleted.push(uid.to_owned());
+        }
+    }
+
+    /// One note, about no object in particular, that demands as much as this one and `rest`.
+    /// A deletion has no version to demand, so it becomes a doubt.
+    pub(super) fn merged_into(&self, rest: Option<&Self>) -> Self {
+        let deletion = (!self.deleted.is_empty()).then(|| Instant::now() + DOUBT);
+        let doubt_until = self.doubt_until.max(deletion).max(rest.and_then(|it| it.doubt_until));
+        let ahead = |rest: &&Self| self.written.as_ref().is_none_or(|it| rest.is_ahead_of(&it.0));
+        let newest = rest.filter(|rest| rest.written.is_some()).filter(ahead).unwrap_or(self);
+        Self { tick: self.tick, deleted: Vec::new(), doubt_until, ..newest.clone() }
+    }
+
+    pub(super) fn is_ahead_of(&self, version: &ResourceVersion) -> bool {
+        self.written.as_ref().is_some_and(|(written, _)| is_older(version, written))
+    }
+
+    pub(crate) fn is_in_doubt(&self) -> bool {
+        self.doubt_until.is_some_and(|until| Instant::now() < until)
+    }
+
+    /// Whether `object` is from before these writes.
+    pub(crate) fn outdates(&self, object: &Summary) -> bool {
+        self.is_ahead_of(object.resource_version()) || self.has_deleted(object)
+    }
+
+    fn has_deleted(&self, object: &Summary) -> bool {
+        self.deleted.iter().any(|uid| uid == object.uid())
+    }
+
+    /// Whether the watch's status alone proves that it has seen these writes.
+    pub(crate) fn is_passed_by(&self, status: &Status) -> bool {
+        self.deleted.is_empty() && !self.is_in_doubt() && self.is_reached(status.applied_version())
+    }
+
+    fn is_reached(&self, version: Option<&ResourceVersion>) -> bool {
+        self.written.is_none() || version.is_some_and(|version| !self.is_ahead_of(version))
+    }
+
+    /// `stored` is the watch's copy of the object, read after `status`.
+    pub(crate) fn progress(
+        &self,
+        watch: &WatchHandle,
+        status: &Status,
+        stored: Option<&Summary>,
+    ) -> Progress {
+        let reached = self.is_reached(status.applied_version())
+            || self.is_reached(stored.map(Summary::resource_version));
+        let selected = self.written.as_ref().is_none_or(|it| watch.labels().matches(&it.1));
+        if self.is_in_doubt() {
+            Progress::Unsure
+        } else if reached && !stored.is_some_and(|stored| self.has_deleted(stored)) {
+            Progress::Seen
+        } else if status.applied_version().is_none() {
+            Progress::Unsure
+        } else if stored.is_some() {
+            // Whether it changed, left the selectors or was deleted, the watch will hear of it.
+            Progress::Coming
+        } else if !selected {
+            Progress::Seen
+        } else if watch.fields().is_empty() {
+            Progress::Coming
+        } else {
+            Progress::Unsure
+        }
+    }
+
+    pub(super) fn is_seen_by(&self, readers: &[Monitor], key: &ObjectKey) -> bool {
+        readers.iter().filter(|reader| reader.is_running()).all(|reader| {
+            reader.watches().iter().find(|watch| watch.covers(key)).is_none_or(|watch| {
+                let status = watch.status();
+                self.progress(watch, &status, reader.summary(key).as_ref()) == Progress::Seen
+            })
+        })
+    }
+}

@@ -1,0 +1,92 @@
+use std::fmt::{self, Write};
+
+use serde_json::{Map, Value};
+
+use crate::transport::MERGE_PATCH;
+
+const APPLY: &str = "application/apply-patch+yaml";
+
+/// A change to one object, usually written with `serde_json::json!`.
+#[derive(Clone)]
+pub struct Patch {
+    pub(crate) content_type: &'static str,
+    pub(crate) value: Value,
+}
+
+impl Patch {
+    /// A JSON merge patch: maps are merged, `null` removes a field, and a list is replaced whole.
+    pub fn merge(value: Value) -> Self {
+        Self { content_type: MERGE_PATCH, value }
+    }
+
+    /// A strategic merge patch, which merges lists too. Only built-in kinds take one.
+    pub fn strategic(value: Value) -> Self {
+        Self { content_type: "application/strategic-merge-patch+json", value }
+    }
+
+    /// A JSON patch: a list of operations.
+    pub fn json(operations: Value) -> Self {
+        Self { content_type: "application/json-patch+json", value: operations }
+    }
+
+    /// A server-side apply of just these fields. `apiVersion` and `kind` are filled in.
+    pub fn apply(value: Value) -> Self {
+        Self { content_type: APPLY, value }
+    }
+
+    pub(crate) fn is_apply(&self) -> bool {
+        self.content_type == APPLY
+    }
+
+    /// The server reads an apply as YAML, which refuses or alters some characters that JSON allows.
+    pub(crate) fn bytes(&self) -> Vec<u8> {
+        let mut text = String::new();
+        for c in self.value.to_string().chars() {
+            match c as u32 {
+                code @ (0x7f..=0x9f | 0x2028 | 0x2029 | 0xfeff | 0xfffe | 0xffff) => {
+                    _ = write!(text, "\\u{code:04x}");
+                }
+                _ => text.push(c),
+            }
+        }
+        text.into_bytes()
+    }
+}
+
+/// Shows no contents, which may be secret.
+impl fmt::Debug for Patch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Patch").field(&self.content_type).finish()
+    }
+}
+
+/// The merge patch from `old` to `new`, or `None` if they are the same. As in a merge patch, a null
+/// field and an absent one are the same.
+pub(crate) fn difference(old: &Value, new: &Value) -> Option<Value> {
+    let (Value::Object(old_fields), Value::Object(new_fields)) = (old, new) else {
+        return (old != new).then(|| new.clone());
+    };
+    let removed = old_fields.keys().filter(|name| !new_fields.contains_key(*name));
+    let changes: Map<_, _> = new_fields
+        .keys()
+        .chain(removed)
+        .filter_map(|name| Some((name.clone(), difference(&old[name], &new[name])?)))
+        .collect();
+    (!changes.is_empty()).then_some(Value::Object(changes))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_difference_holds_only_what_changed() {
+        let old = json!({ "same": 1, "gone": 2, "none": null, "map": { "a": 1, "list": [1] } });
+        let new = json!({ "same": 1, "new": {}, "unset": null, "map": { "a": 1, "list": [1, 2] } });
+        let expected = json!({ "gone": null, "new": {}, "map": { "list": [1, 2] } });
+        assert_eq!(difference(&old, &new), Some(expected));
+        assert_eq!(difference(&old, &old), None);
+    }
+}

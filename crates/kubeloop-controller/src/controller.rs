@@ -1,6 +1,9 @@
 use std::{error::Error as StdError, fmt, sync::Arc, time::Duration};
 
-use futures::FutureExt;
+use futures::{
+    FutureExt,
+    future::{OptionFuture, join},
+};
 use kubeloop_store::Store;
 use kubeloop_workqueue::{BoxError, Key, RateLimiter, Source, limiter};
 use parking_lot::Mutex;
@@ -148,14 +151,19 @@ impl<K: Key> Controller<K> {
     /// Lets a reconcile start only if `is_open` says so just beforehand, with no `await` in between.
     ///
     /// While it says no, keys are kept and it is asked again every 100 ms. It must not block.
+    /// Of several gates, all must be open.
     pub fn gate(mut self, is_open: impl Fn() -> bool + Send + Sync + 'static) -> Self {
-        self.config.gate = Some(Arc::new(is_open));
+        let earlier = self.config.gate.take();
+        self.config.gate =
+            Some(Arc::new(move || earlier.as_ref().is_none_or(|is_open| is_open()) && is_open()));
         self
     }
 
     /// Makes this a warm standby: sources sync and the queue fills, but workers wait for `until`.
+    /// If it is called again, they wait for both.
     pub fn standby(mut self, until: impl Future<Output = ()> + Send + 'static) -> Self {
-        self.config.standby = Some(until.boxed().shared());
+        let both = join(OptionFuture::from(self.config.standby.take()), until);
+        self.config.standby = Some(both.map(drop).boxed().shared());
         self
     }
 

@@ -174,6 +174,19 @@ async fn a_closed_gate_holds_keys_back_without_losing_them_or_blocking_a_stop() 
     assert_eq!(log.take(), [(1, 2000)]);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_second_gate_or_standby_adds_to_the_first() {
+    let opening = tokio::time::Instant::now() + secs(2);
+    let (controller, log) = logging();
+    let controller = controller.gate(move || tokio::time::Instant::now() >= opening).gate(|| true);
+    let controller = controller.standby(sleep(secs(1))).standby(async {});
+    controller.handle().enqueue(1);
+    controller.start().await.unwrap();
+    assert_eq!(tokio::time::Instant::now() + secs(1), opening);
+    settle().await;
+    assert_eq!(log.take(), [(1, 2000)]);
+}
+
 #[tokio::test]
 async fn nonsense_settings_are_refused_by_name() {
     let controller = || logging().0;

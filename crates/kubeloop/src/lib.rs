@@ -12,9 +12,10 @@ pub use kube_core;
 pub use {
     kubeloop_cache as cache, kubeloop_client as client, kubeloop_collections as collections,
     kubeloop_controller as controller, kubeloop_core as core, kubeloop_handler as handler,
-    kubeloop_informer as informer, kubeloop_leader as leader, kubeloop_pod_updater as pod_updater,
-    kubeloop_retry as retry, kubeloop_routed_cache as routed_cache, kubeloop_source as source,
-    kubeloop_store as store, kubeloop_wire as wire, kubeloop_workqueue as workqueue,
+    kubeloop_informer as informer, kubeloop_leader as leader, kubeloop_manager as manager,
+    kubeloop_pod_updater as pod_updater, kubeloop_retry as retry,
+    kubeloop_routed_cache as routed_cache, kubeloop_source as source, kubeloop_store as store,
+    kubeloop_wire as wire, kubeloop_workqueue as workqueue,
 };
 
 /// What most programs need: `use kubeloop::prelude::*`.
@@ -27,6 +28,7 @@ pub mod prelude {
     pub use crate::core::{GroupVersionKind, KindOf, ObjectKey};
     pub use crate::handler::Event;
     pub use crate::informer::Informer;
-    pub use crate::source::{Enqueue, Predicate};
+    pub use crate::manager::{Manager, Task};
+    pub use crate::source::{Enqueue, IfMissing, Owners, Predicate};
     pub use crate::store::{Index, Notice, Store};
 }

@@ -1,0 +1,188 @@
+use std::{collections::HashMap, fmt, net::SocketAddr, time::Duration};
+
+use kubeloop_cache::InformerCache;
+use kubeloop_client::Client;
+use kubeloop_core::GroupVersionKind;
+use kubeloop_leader::{Builder as ElectorBuilder, Elector};
+
+use crate::{
+    Error, Manager, exporter::Exporter, manager::Core, probes::Probes, run::Run, server::Server,
+    supervisor::Supervisor,
+};
+
+/// Configures a [`Manager`].
+#[must_use]
+pub struct Builder {
+    name: String,
+    kube: kube_client::Client,
+    cache: kubeloop_cache::Builder,
+    client: kubeloop_client::Builder,
+    lease: Option<String>,
+    elector: Box<dyn FnOnce(ElectorBuilder) -> ElectorBuilder + Send>,
+    warm_standby: bool,
+    grace_period: Duration,
+    probe_addr: Option<SocketAddr>,
+    metrics_addr: Option<SocketAddr>,
+    settings: Settings,
+}
+
+/// The defaults for controllers that the manager builds.
+pub(crate) struct Settings {
+    pub(crate) sync_timeout: Duration,
+    workers: Option<usize>,
+    workers_by_kind: HashMap<GroupVersionKind, usize>,
+}
+
+impl Builder {
+    pub(crate) fn new(name: &str, kube: kube_client::Client) -> Self {
+        Self {
+            name: name.into(),
+            cache: InformerCache::builder(kube.clone()),
+            client: Client::builder(name, kube.clone()),
+            kube,
+            lease: None,
+            elector: Box::new(|elector| elector),
+            warm_standby: false,
+            grace_period: Duration::from_secs(30),
+            probe_addr: None,
+            metrics_addr: None,
+            settings: Settings {
+                sync_timeout: Duration::from_secs(120),
+                workers: None,
+                workers_by_kind: HashMap::new(),
+            },
+        }
+    }
+
+    /// Configures the cache: its namespaces, selectors and transforms. By default it watches all namespaces.
+    pub fn cache(
+        self,
+        adjust: impl FnOnce(kubeloop_cache::Builder) -> kubeloop_cache::Builder,
+    ) -> Self {
+        Self { cache: adjust(self.cache), ..self }
+    }
+
+    /// Configures the client. Its cache and discovery are always the manager's.
+    pub fn client(
+        self,
+        adjust: impl FnOnce(kubeloop_client::Builder) -> kubeloop_client::Builder,
+    ) -> Self {
+        Self { client: adjust(self.client), ..self }
+    }
+
+    /// Runs controllers and tasks only while this replica holds the Lease of this name. With `None`,
+    /// the default, there is no election and every replica leads.
+    pub fn leader_election<'a>(self, lease: impl Into<Option<&'a str>>) -> Self {
+        Self { lease: lease.into().map(str::to_owned), ..self }
+    }
+
+    /// Configures the election, if there is one: the Lease's namespace, the timings and the identity.
+    pub fn elector(
+        self,
+        adjust: impl FnOnce(ElectorBuilder) -> ElectorBuilder + Send + 'static,
+    ) -> Self {
+        let earlier = self.elector;
+        Self { elector: Box::new(|elector| adjust(earlier(elector))), ..self }
+    }
+
+    /// Whether a replica that does not lead still watches and fills its queues, so that it can take
+    /// over without listing first. Off by default: a standby then holds no objects.
+    pub fn warm_standby(self, warm_standby: bool) -> Self {
+        Self { warm_standby, ..self }
+    }
+
+    /// How long all work together has to return once the manager stops; 30 s by default. What is left
+    /// is aborted, and that is an error. Zero aborts at once with no error, and `Duration::MAX` never does.
+    pub fn grace_period(self, grace_period: Duration) -> Self {
+        Self { grace_period, ..self }
+    }
+
+    /// Serves `/healthz` and `/readyz` at this address, over plain HTTP. Port 0 picks a free one.
+    pub fn probe_addr(self, addr: impl Into<Option<SocketAddr>>) -> Self {
+        Self { probe_addr: addr.into(), ..self }
+    }
+
+    /// Serves `/metrics` at this address, over plain HTTP. Port 0 picks a free one.
+    ///
+    /// It installs the process's recorder for the `metrics` crate, so your own metrics are served too.
+    pub fn metrics_addr(self, addr: impl Into<Option<SocketAddr>>) -> Self {
+        Self { metrics_addr: addr.into(), ..self }
+    }
+
+    /// How long each watch of a controller has to sync; 2 min by default.
+    pub fn sync_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.sync_timeout = timeout;
+        self
+    }
+
+    /// How many reconciles each controller may run at once, unless it or its kind says otherwise.
+    pub fn workers(mut self, workers: usize) -> Self {
+        self.settings.workers = Some(workers);
+        self
+    }
+
+    /// Like [`workers`](Self::workers), for the controllers whose primary kind is `gvk`.
+    pub fn workers_for(mut self, gvk: GroupVersionKind, workers: usize) -> Self {
+        self.settings.workers_by_kind.insert(gvk, workers);
+        self
+    }
+
+    /// Checks the settings and binds the servers' ports. Nothing is sent or served before [`Manager::run`].
+    ///
+    /// # Errors
+    ///
+    /// If a setting is invalid or a port cannot be bound. The message names the setting.
+    pub fn build(self) -> Result<Manager, Error> {
+        self.validate()?;
+        let informers = self.cache.build()?;
+        let elector = self.lease.map(|lease| (self.elector)(Elector::builder(self.kube, lease)));
+        let elector = elector.map(ElectorBuilder::build).transpose()?;
+        let client = self.client.cache(informers.clone()).discovery(informers.discovery().clone());
+        let client = client.build().map_err(|error| Error::Client(error.into()))?;
+
+        let bind = |setting, addr: Option<_>| addr.map(|it| Server::bind(setting, it)).transpose();
+        let probes = bind("probe_addr", self.probe_addr)?;
+        let metrics = bind("metrics_addr", self.metrics_addr)?;
+        let supervisor = Supervisor::new(self.grace_period, self.warm_standby);
+        let core = Core {
+            name: self.name,
+            settings: self.settings,
+            informers,
+            leadership: elector.as_ref().map(Elector::leadership),
+            probe_addr: probes.as_ref().map(Server::addr),
+            metrics_addr: metrics.as_ref().map(Server::addr),
+            probes: Probes::new(supervisor.clone()),
+            supervisor,
+            views: Default::default(),
+            run: Some(Run { elector, probes, metrics: metrics.map(Exporter::new).transpose()? })
+                .into(),
+        };
+        Ok(Manager::new(core, client))
+    }
+
+    fn validate(&self) -> Result<(), Error> {
+        let Settings { sync_timeout, workers, workers_by_kind } = &self.settings;
+        let checks = [
+            (!sync_timeout.is_zero(), "sync_timeout", "be above zero"),
+            (*workers != Some(0), "workers", "be above zero"),
+            (workers_by_kind.values().all(|&workers| workers > 0), "workers_for", "be above zero"),
+        ];
+        match checks.into_iter().find(|(valid, ..)| !valid) {
+            Some((_, setting, requirement)) => Err(Error::Setting { setting, requirement }),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Settings {
+    pub(crate) fn workers_for(&self, gvk: &GroupVersionKind) -> Option<usize> {
+        self.workers_by_kind.get(gvk).copied().or(self.workers)
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut debug = f.debug_struct("Builder");
+        debug.field("name", &self.name).field("lease", &self.lease).finish_non_exhaustive()
+    }
+}

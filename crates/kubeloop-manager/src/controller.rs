@@ -1,0 +1,204 @@
+//! Wires a controller to the kinds that it watches.
+
+mod watch;
+
+use std::{error::Error as StdError, fmt, sync::Arc};
+
+use kubeloop_controller::{Action, Context, Controller, Error};
+use kubeloop_core::{KindOf, Object, ObjectKey};
+use kubeloop_source::{Enqueue, Held, IfMissing, Kind, Metadata, Owners, Predicate};
+use kubeloop_store::Store;
+use kubeloop_workqueue::Source;
+
+pub use self::watch::WatchBuilder;
+use crate::{Manager, private::Route};
+
+/// Builds a controller for the objects of one kind, the *primary*, decoded as `P`.
+///
+/// Say what else it watches, then finish with [`reconcile`](Self::reconcile). The [`Controller`] that
+/// this returns has the settings for workers, retries and timeouts.
+#[must_use = "finish with `reconcile`, and add the controller to the manager"]
+pub struct ControllerBuilder<P> {
+    manager: Manager,
+    kind: KindOf<P>,
+    name: String,
+    predicates: Vec<Predicate<P>>,
+    common: Common,
+    sources: Vec<Plan<P>>,
+    routes: Vec<Route>,
+}
+
+/// What applies to every watch, whether it was set before or after that watch was added.
+#[derive(Default)]
+struct Common {
+    predicates: Vec<Predicate<Metadata>>,
+    if_missing: IfMissing,
+}
+
+type Plan<P> = Box<dyn FnOnce(&Common, &Held<P>) -> Box<dyn Source<ObjectKey>> + Send>;
+
+impl<P: Object> ControllerBuilder<P> {
+    pub(crate) fn new(manager: Manager, kind: KindOf<P>) -> Self {
+        let name = manager.controller_name().map(str::to_owned);
+        Self {
+            name: name.unwrap_or_else(|| kind.gvk().kind.to_lowercase()),
+            routes: Vec::from_iter(manager.route(kind.gvk())),
+            manager,
+            kind,
+            predicates: Vec::new(),
+            common: Common::default(),
+            sources: Vec::new(),
+        }
+    }
+
+    /// The name in logs, metrics and `/readyz`, unique in the manager. The default is the primary
+    /// kind in lower case, or the name given to [`Engine::start`](crate::Engine::start).
+    pub fn name(self, name: &str) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    /// Ignores the changes to primary objects that `predicate` rejects.
+    pub fn predicate(mut self, predicate: Predicate<P>) -> Self {
+        self.predicates.push(predicate);
+        self
+    }
+
+    /// Ignores the changes to any watched kind that `predicate` rejects. It runs before a watch's own
+    /// predicates, and not for a raw [`source`](Self::source).
+    pub fn global_predicate(mut self, predicate: Predicate<Metadata>) -> Self {
+        self.common.predicates.push(predicate);
+        self
+    }
+
+    /// What happens while a watched kind is not served, unless its watch
+    /// [says otherwise](WatchBuilder::if_missing). By default the controller fails at its sync timeout.
+    pub fn if_missing(mut self, if_missing: IfMissing) -> Self {
+        self.common.if_missing = if_missing;
+        self
+    }
+
+    /// Reconciles an object when a `T` that it controls changes; see [`WatchBuilder::owned`].
+    pub fn owns<T: Object<DynamicType = ()>>(self) -> Self {
+        self.watch(KindOf::<T>::new()).owned(Owners::Controller)
+    }
+
+    /// Reconciles an object when a `T` that it refers to changes; see [`WatchBuilder::referenced`].
+    pub fn references<T: Object<DynamicType = ()>>(
+        self,
+        keys: impl Fn(&P) -> Vec<ObjectKey> + Send + Sync + 'static,
+    ) -> Self {
+        self.watch(KindOf::<T>::new()).referenced(keys)
+    }
+
+    /// Reconciles the objects that `keys` picks when a `T` changes; see [`WatchBuilder::mapped`].
+    pub fn watches<T: Object<DynamicType = ()>>(
+        self,
+        keys: impl Fn(&T, &Store<ObjectKey, P>) -> Vec<ObjectKey> + Send + Sync + 'static,
+    ) -> Self {
+        self.watch(KindOf::<T>::new()).mapped(keys)
+    }
+
+    /// Watches any kind, with options. [`owns`](Self::owns), [`references`](Self::references) and
+    /// [`watches`](Self::watches) are short for this.
+    pub fn watch<T: Object>(mut self, kind: KindOf<T>) -> WatchBuilder<P, T> {
+        self.routes.extend(self.manager.route(kind.gvk()));
+        WatchBuilder::new(self, kind)
+    }
+
+    /// Adds any source of primary keys, such as a channel or a derived collection.
+    pub fn source(mut self, source: impl Source<ObjectKey>) -> Self {
+        self.sources.push(Box::new(|_, _| Box::new(source)));
+        self
+    }
+
+    /// Finishes with a function of the primary object. An object that is gone is not reconciled, so
+    /// clean up with a finalizer or an owner reference.
+    ///
+    /// The object comes from the cache, once that has the writes made to it through the manager's client.
+    pub fn reconcile<F, Fut>(self, reconcile: F) -> Controller<ObjectKey>
+    where
+        F: Fn(Arc<P>, Context) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<Action, Error>> + Send,
+    {
+        let (client, mandate) = (self.manager.client(), self.manager.mandate());
+        self.finish(|primary| {
+            let shared = Arc::new((client, mandate, primary, reconcile));
+            move |key: ObjectKey, cx: Context| {
+                let shared = shared.clone();
+                async move {
+                    let (client, mandate, primary, reconcile) = &*shared;
+                    // There is none while an optional kind is missing.
+                    let Some(informer) = primary.informer() else { return Ok(Action::done()) };
+                    let object = tokio::select! {
+                        biased;
+                        object = client.get_from(&informer, &key) => object?,
+                        () = cx.cancelled() => return Ok(Action::requeue()),
+                    };
+                    drop(informer);
+                    match object {
+                        // The gate was open before the read, which may have waited.
+                        Some(_) if mandate.has_lapsed() => Ok(Action::requeue()),
+                        Some(object) => reconcile(object, cx).await,
+                        None => Ok(Action::done()),
+                    }
+                }
+            }
+        })
+    }
+
+    /// Finishes with a function of the key, which also runs when the object is gone.
+    pub fn reconcile_key<F, Fut>(self, reconcile: F) -> Controller<ObjectKey>
+    where
+        F: Fn(ObjectKey, Context) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<Action, Error>> + Send,
+    {
+        self.finish(|_| reconcile)
+    }
+
+    fn finish<F, Fut>(self, reconciler: impl FnOnce(Held<P>) -> F) -> Controller<ObjectKey>
+    where
+        F: Fn(ObjectKey, Context) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<Action, Error>> + Send,
+    {
+        let Self { manager, kind, name, predicates, common, sources, routes } = self;
+        let workers = manager.core.settings.workers_for(kind.gvk());
+        let primary = Kind::new(manager.cache(), kind, Enqueue::object());
+        let primary = common.apply(primary, predicates);
+        let (held, reconcile) = (primary.held(), reconciler(primary.held()));
+
+        let mut controller = Controller::from_fn(&name, move |key, cx| {
+            // The routes last as long as anything can reconcile.
+            let _ = &routes;
+            reconcile(key, cx)
+        })
+        .sync_timeout(manager.core.settings.sync_timeout)
+        .conflicts(is_conflict)
+        .source(primary);
+        if let Some(workers) = workers {
+            controller = controller.workers(workers);
+        }
+        let sources = sources.into_iter().map(|plan| plan(&common, &held));
+        sources.fold(controller, Controller::source)
+    }
+}
+
+impl Common {
+    fn apply<T: Object>(&self, source: Kind<T>, own: Vec<Predicate<T>>) -> Kind<T> {
+        let predicates = self.predicates.iter().map(Predicate::for_kind).chain(own);
+        predicates.fold(source.if_missing(self.if_missing), Kind::predicate)
+    }
+}
+
+fn is_conflict(error: &(dyn StdError + 'static)) -> bool {
+    if let Some(error) = error.downcast_ref::<kubeloop_client::Error>() {
+        return error.is_conflict();
+    }
+    matches!(error.downcast_ref(), Some(kube_client::Error::Api(status)) if status.is_conflict())
+}
+
+impl<P> fmt::Debug for ControllerBuilder<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut debug = f.debug_struct("ControllerBuilder");
+        debug.field("name", &self.name).field("kind", &self.kind).finish_non_exhaustive()
+    }
+}

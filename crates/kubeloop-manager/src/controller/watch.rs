@@ -1,0 +1,105 @@
+use std::fmt;
+
+use kubeloop_core::{KindOf, Object, ObjectKey};
+use kubeloop_source::{Enqueue, Held, IfMissing, Kind, Owners, Predicate};
+use kubeloop_store::Store;
+
+use super::ControllerBuilder;
+
+/// One more kind, decoded as `T`, for a controller of `P` to watch. Set its options, then say which
+/// primary objects a change concerns.
+///
+/// ```
+/// use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet};
+/// use kubeloop_core::KindOf;
+/// use kubeloop_source::{Owners, Predicate};
+///
+/// # fn example(manager: kubeloop_manager::Manager) {
+/// let builder = manager
+///     .controller::<Deployment>()
+///     .watch(KindOf::<ReplicaSet>::new())
+///     .predicate(Predicate::generation_changed())
+///     .owned(Owners::All);
+/// # }
+/// ```
+#[must_use = "finish with `owned`, `referenced`, `mapped` or `enqueue`"]
+pub struct WatchBuilder<P, T> {
+    controller: ControllerBuilder<P>,
+    kind: KindOf<T>,
+    predicates: Vec<Predicate<T>>,
+    if_missing: Option<IfMissing>,
+}
+
+impl<P: Object, T: Object> WatchBuilder<P, T> {
+    pub(super) fn new(controller: ControllerBuilder<P>, kind: KindOf<T>) -> Self {
+        Self { controller, kind, predicates: Vec::new(), if_missing: None }
+    }
+
+    /// Ignores the changes that `predicate` rejects.
+    pub fn predicate(mut self, predicate: Predicate<T>) -> Self {
+        self.predicates.push(predicate);
+        self
+    }
+
+    /// What happens while this kind is not served. The default is the controller's.
+    pub fn if_missing(self, if_missing: IfMissing) -> Self {
+        Self { if_missing: Some(if_missing), ..self }
+    }
+
+    /// A change concerns the object's owners, before and after it.
+    pub fn owned(self, which: Owners) -> ControllerBuilder<P> {
+        let enqueue = Enqueue::owner(self.controller.manager.cache(), &self.controller.kind, which);
+        self.enqueue(enqueue)
+    }
+
+    /// A change concerns the primary objects that refer to the object. `keys` gives the keys that one
+    /// primary object refers to, and an index on them finds the way back.
+    pub fn referenced<I: IntoIterator<Item = ObjectKey>>(
+        self,
+        keys: impl Fn(&P) -> I + Send + Sync + 'static,
+    ) -> ControllerBuilder<P> {
+        self.finish(|primary| Enqueue::references(primary, keys))
+    }
+
+    /// A change concerns the keys that `keys` returns, given the object and the store of primary
+    /// objects. For an update it runs on both the old and the new object.
+    ///
+    /// It does not run before the primary kind has synced: every primary object is reconciled then.
+    pub fn mapped<I: IntoIterator<Item = ObjectKey>>(
+        self,
+        keys: impl Fn(&T, &Store<ObjectKey, P>) -> I + Send + Sync + 'static,
+    ) -> ControllerBuilder<P> {
+        self.finish(|primary| {
+            let primary = primary.clone();
+            Enqueue::map(move |object| {
+                primary.informer().map(|it| keys(object, &it.store())).into_iter().flatten()
+            })
+        })
+    }
+
+    /// A change goes to any enqueuer.
+    pub fn enqueue(self, enqueue: Enqueue<T>) -> ControllerBuilder<P> {
+        self.finish(|_| enqueue)
+    }
+
+    fn finish(
+        self,
+        enqueue: impl FnOnce(&Held<P>) -> Enqueue<T> + Send + 'static,
+    ) -> ControllerBuilder<P> {
+        let Self { mut controller, kind, predicates, if_missing } = self;
+        let cache = controller.manager.cache();
+        controller.sources.push(Box::new(move |common, primary| {
+            let source = common.apply(Kind::new(cache, kind, enqueue(primary)), predicates);
+            Box::new(source.if_missing(if_missing.unwrap_or(common.if_missing)))
+        }));
+        controller
+    }
+}
+
+impl<P, T> fmt::Debug for WatchBuilder<P, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut debug = f.debug_struct("WatchBuilder");
+        debug.field("controller", &self.controller).field("kind", &self.kind);
+        debug.finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,122 @@
+//! `/metrics`.
+
+use std::{convert::Infallible, sync::OnceLock, time::Duration};
+
+use http::{HeaderValue, StatusCode, Uri, header};
+use kubeloop_core::describe_kind;
+use kubeloop_informer::{Monitor, State};
+use metrics::{Gauge, Label, describe_gauge, gauge};
+use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
+
+use crate::{
+    Error, Manager,
+    server::{Pages, Response, Server, not_found, text},
+};
+
+/// The recorder holds every sample of a histogram until it is rendered or tidied.
+const UPKEEP: Duration = Duration::from_secs(5);
+/// For the user's own histograms: Prometheus's default bounds.
+const DEFAULT_BUCKETS: &[f64] = &[0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0];
+
+pub(crate) struct Exporter {
+    server: Server,
+    recorder: PrometheusHandle,
+}
+
+impl Exporter {
+    /// Installs the process's recorder, unless another manager has.
+    pub(crate) fn new(server: Server) -> Result<Self, Error> {
+        static RECORDER: OnceLock<Option<PrometheusHandle>> = OnceLock::new();
+        let recorder = RECORDER.get_or_init(install).clone().ok_or(Error::ForeignRecorder)?;
+        Ok(Self { server, recorder })
+    }
+
+    pub(crate) async fn serve(self, manager: Manager) -> Result<Infallible, Error> {
+        let Self { server, recorder } = self;
+        let upkeep = async {
+            loop {
+                tokio::time::sleep(UPKEEP).await;
+                recorder.run_upkeep();
+            }
+        };
+        tokio::select! {
+            result = server.serve(Page { recorder: recorder.clone(), manager }) => result,
+            never = upkeep => never,
+        }
+    }
+}
+
+fn install() -> Option<PrometheusHandle> {
+    const NOT_EMPTY: &str = "every histogram has buckets";
+    let mut builder = PrometheusBuilder::new().set_buckets(DEFAULT_BUCKETS).expect(NOT_EMPTY);
+    let known = [kubeloop_controller::HISTOGRAM_BUCKETS, kubeloop_workqueue::HISTOGRAM_BUCKETS];
+    for &(name, buckets) in known.into_iter().flatten() {
+        builder =
+            builder.set_buckets_for_metric(Matcher::Full(name.into()), buckets).expect(NOT_EMPTY);
+    }
+    builder.install_recorder().ok()
+}
+
+struct Page {
+    recorder: PrometheusHandle,
+    manager: Manager,
+}
+
+impl Pages for Page {
+    async fn get(&self, uri: &Uri) -> Response {
+        if uri.path() != "/metrics" {
+            return not_found();
+        }
+        // A recorder for this scrape alone, so that a watch's series go when the watch does.
+        let snapshot = PrometheusBuilder::new().build_recorder();
+        metrics::with_local_recorder(&snapshot, || {
+            for (cache, informer) in self.manager.core.informers() {
+                report(&cache, &informer);
+            }
+        });
+        let mut response =
+            text(StatusCode::OK, self.recorder.render() + &snapshot.handle().render());
+        let format = HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
+        response.headers_mut().insert(header::CONTENT_TYPE, format);
+        response
+    }
+}
+
+fn report(cache: &str, informer: &Monitor) {
+    let labels = vec![
+        Label::new("cache", cache.to_owned()),
+        Label::new("kind", describe_kind(informer.gvk())),
+        Label::new("type", informer.type_name()),
+    ];
+    described("kubeloop_store_objects", "Objects in an informer's store", &labels)
+        .set(informer.objects() as f64);
+    described("kubeloop_store_backlog", "Changes waiting for the slowest subscriber", &labels)
+        .set(informer.backlog() as f64);
+
+    for watch in informer.watches() {
+        let (status, mut labels) = (watch.status(), labels.clone());
+        // Not `namespace`, which Prometheus's service discovery sets to the Pod's.
+        labels.push(Label::new("watched_namespace", watch.namespace().unwrap_or("").to_owned()));
+        let gauge = |name, help| described(name, help, &labels);
+        gauge("kubeloop_watch_healthy", "1 if the store is following the server")
+            .set(u8::from(matches!(status.state(), State::Watching | State::Absent)));
+        gauge("kubeloop_watch_synced", "1 once the first list is in the store")
+            .set(u8::from(status.is_synced()));
+        gauge("kubeloop_watch_failures", "Failed attempts since the watch was last healthy")
+            .set(status.failures());
+        gauge("kubeloop_watch_undecodable_objects", "Objects whose latest version was skipped")
+            .set(status.undecodable().len() as f64);
+        if let Some(contact) = status.last_contact() {
+            gauge("kubeloop_watch_last_contact_seconds", "Seconds since the server was last heard")
+                .set(contact.elapsed());
+        }
+        const LISTS: &str = "kubeloop_watch_lists_total";
+        metrics::describe_counter!(LISTS, "Complete lists stored");
+        metrics::counter!(LISTS, labels).absolute(status.lists());
+    }
+}
+
+fn described(name: &'static str, help: &'static str, labels: &[Label]) -> Gauge {
+    describe_gauge!(name, help);
+    gauge!(name, labels.to_vec())
+}

@@ -1,0 +1,57 @@
+//! Builds controllers for Kubernetes kinds, and runs them as one program.
+//!
+//! A [`Manager`] holds the cache and the client that its controllers share, takes part in leader
+//! election, and serves probes and metrics. Its [`Engine`] starts and stops controllers at run time.
+//!
+//! - A controller waits only for its own watches.
+//! - A reconcile sees what the manager's client wrote before it began.
+//! - A replica that does not lead starts no leader's work, and no reconcile once its Lease has run out.
+//! - Work has returned before the Lease is released.
+//! - Nothing listens unless it was given an address, and no page shows an object's contents.
+//!
+//! ```no_run
+//! use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet};
+//! use kubeloop_controller::Action;
+//! use kubeloop_manager::Manager;
+//!
+//! # async fn example(kube: kube_client::Client) -> Result<(), kubeloop_manager::Error> {
+//! let manager = Manager::builder("auditor", kube).leader_election("auditor").build()?;
+//! manager.add(manager.controller::<Deployment>().owns::<ReplicaSet>().reconcile(
+//!     async |deployment, _cx| {
+//!         println!("{:?}, or one of its ReplicaSets, changed", deployment.metadata.name);
+//!         Ok(Action::done())
+//!     },
+//! ))?;
+//! manager.run().await // Until SIGTERM or SIGINT.
+//! # }
+//! ```
+
+mod builder;
+mod controller;
+mod engine;
+mod error;
+mod exporter;
+mod job;
+mod manager;
+mod mandate;
+mod private;
+mod probes;
+mod run;
+mod server;
+mod signals;
+mod supervisor;
+mod task;
+#[cfg(test)]
+mod tests;
+
+#[doc(no_inline)]
+pub use tokio_util::sync::CancellationToken;
+
+pub use crate::{
+    builder::Builder,
+    controller::{ControllerBuilder, WatchBuilder},
+    engine::{Caching, Engine, WatchId},
+    error::Error,
+    manager::Manager,
+    task::Task,
+};

@@ -1,0 +1,144 @@
+//! `/healthz` and `/readyz`.
+
+use std::{collections::BTreeMap, fmt::Write, sync::Arc, time::Duration};
+
+use futures::{
+    FutureExt,
+    future::{BoxFuture, join_all},
+};
+use http::{StatusCode, Uri};
+use kubeloop_controller as controller;
+use parking_lot::Mutex;
+use percent_encoding::percent_decode_str;
+use tokio::time::timeout;
+
+use crate::{
+    Error,
+    server::{Pages, Response, not_found, text},
+    supervisor::Supervisor,
+    task::catching_panics,
+};
+
+const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
+const PING: &str = "ping";
+const SHUTDOWN: &str = "shutdown";
+
+type Check = Arc<dyn Fn() -> BoxFuture<'static, Result<(), controller::Error>> + Send + Sync>;
+/// A check's name, and what may be said in public of its failure.
+type Verdict = (String, Result<(), String>);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Probe {
+    Health,
+    Ready,
+}
+
+impl Probe {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Health => "healthz",
+            Self::Ready => "readyz",
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Probes {
+    supervisor: Arc<Supervisor>,
+    /// Indexed by [`Probe`].
+    checks: Arc<[Mutex<BTreeMap<String, Check>>; 2]>,
+}
+
+impl Probes {
+    pub(crate) fn new(supervisor: Arc<Supervisor>) -> Self {
+        Self { supervisor, checks: Arc::default() }
+    }
+
+    pub(crate) fn add<F, Fut>(&self, probe: Probe, name: &str, check: F) -> Result<(), Error>
+    where
+        F: Fn() -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<(), controller::Error>> + Send + 'static,
+    {
+        let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+        if name.is_empty() || !name.chars().all(allowed) {
+            let requirement = "be one or more letters, digits, dots, dashes or underscores";
+            return Err(Error::InvalidName { name: name.into(), requirement });
+        }
+        let mut checks = self.checks[probe as usize].lock();
+        if [PING, SHUTDOWN].contains(&name) || checks.contains_key(name) {
+            return Err(Error::DuplicateCheck { name: name.into() });
+        }
+        checks.insert(name.into(), Arc::new(move || check().boxed()));
+        Ok(())
+    }
+
+    /// Lets go of the user's closures, which may hold the manager.
+    pub(crate) fn clear(&self) {
+        for checks in &*self.checks {
+            let checks = std::mem::take(&mut *checks.lock());
+            drop(checks);
+        }
+    }
+
+    async fn verdicts(&self, probe: Probe, wanted: impl Fn(&str) -> bool) -> Vec<Verdict> {
+        let mut verdicts = vec![(PING.to_owned(), Ok(()))];
+        if probe == Probe::Ready {
+            let stopping = self.supervisor.stopping.is_cancelled();
+            let verdict = if stopping { Err("the manager is stopping".into()) } else { Ok(()) };
+            verdicts.push((SHUTDOWN.into(), verdict));
+            let controllers = self.supervisor.readiness().into_iter();
+            verdicts.extend(controllers.map(|(name, it)| (format!("controller/{name}"), it)));
+        }
+        verdicts.retain(|(name, _)| wanted(name));
+
+        let checks = self.checks[probe as usize].lock().clone();
+        let checks = checks.into_iter().filter(|(name, _)| wanted(name));
+        verdicts.extend(join_all(checks.map(|(name, check)| run(name, check))).await);
+        verdicts
+    }
+}
+
+async fn run(name: String, check: Check) -> Verdict {
+    let outcome = timeout(CHECK_TIMEOUT, catching_panics(async { check().await })).await;
+    let outcome = outcome.unwrap_or_else(|_| Err(format!("took over {CHECK_TIMEOUT:?}").into()));
+    let verdict = outcome.map_err(|error| {
+        tracing::warn!(check = name, %error, "check failed");
+        "reason withheld".to_owned()
+    });
+    (name, verdict)
+}
+
+impl Pages for Probes {
+    async fn get(&self, uri: &Uri) -> Response {
+        let path = uri.path().trim_matches('/');
+        let (page, only) = path.split_once('/').map_or((path, None), |(a, b)| (a, Some(b)));
+        let Some(probe) = [Probe::Health, Probe::Ready].into_iter().find(|it| it.name() == page)
+        else {
+            return not_found();
+        };
+        let only = only.map(|name| percent_decode_str(name).decode_utf8_lossy());
+        let query: Vec<_> = form_urlencoded::parse(uri.query().unwrap_or("").as_bytes()).collect();
+        let wanted = |name: &str| match &only {
+            Some(only) => only == name,
+            None => !query.iter().any(|(key, value)| key == "exclude" && value == name),
+        };
+
+        let verdicts = self.verdicts(probe, wanted).await;
+        if only.is_some() && verdicts.is_empty() {
+            return not_found();
+        }
+        let passed = verdicts.iter().all(|(_, verdict)| verdict.is_ok());
+        if passed && !query.iter().any(|(key, _)| key == "verbose") {
+            return text(StatusCode::OK, "ok");
+        }
+        let mut body = String::new();
+        for (name, verdict) in verdicts {
+            _ = match verdict {
+                Ok(()) => writeln!(body, "[+]{name} ok"),
+                Err(reason) => writeln!(body, "[-]{name} failed: {reason}"),
+            };
+        }
+        _ = writeln!(body, "{page} check {}", if passed { "passed" } else { "failed" });
+        text(if passed { StatusCode::OK } else { StatusCode::INTERNAL_SERVER_ERROR }, body)
+    }
+}

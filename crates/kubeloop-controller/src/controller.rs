@@ -48,7 +48,7 @@ impl<K: Key + fmt::Debug> Controller<K> {
     /// A controller in lasso's form: every change to `store` from now on enqueues its key, and
     /// `reconcile` gets the key with the value stored when the run starts, or `None`.
     ///
-    /// The initial contents are enqueued at low priority. It comes with lasso's
+    /// The initial contents and resyncs are enqueued at low priority. It comes with lasso's
     /// [rate limiter](limiter::lasso), and [keeps delays](Self::keep_delays) as lasso does.
     pub fn for_store<V, F, Fut>(name: &str, store: Store<K, V>, reconcile: F) -> Self
     where

@@ -1,6 +1,7 @@
-use std::convert::Infallible;
+use std::{convert::Infallible, mem};
 
-use kubeloop_store::{Batch, Ended, Store, SubscribeOptions, Subscription};
+use foldhash::HashSet;
+use kubeloop_store::{Batch, Ended, EntryChange, Store, SubscribeOptions, Subscription};
 use kubeloop_workqueue::{AddOptions, BoxError, Feed, Key, LOW_PRIORITY, Source, async_trait};
 use tokio::sync::Mutex;
 
@@ -8,58 +9,78 @@ use tokio::sync::Mutex;
 pub(crate) struct StoreSource<K, V> {
     store: Store<K, V>,
     /// Open from construction and between runs, so that a deletion then is still reconciled.
-    changes: Mutex<Subscription<K, V>>,
+    cursor: Mutex<Cursor<K, V>>,
+}
+
+struct Cursor<K, V> {
+    changes: Subscription<K, V>,
+    /// The keys whose deletion has yet to be enqueued, in case the backlog that holds it is discarded.
+    present: HashSet<K>,
 }
 
 impl<K: Key, V: Send + Sync + 'static> StoreSource<K, V> {
     pub(crate) fn new(store: Store<K, V>) -> Self {
-        Self { changes: Mutex::new(subscribe(&store)), store }
+        Self { cursor: Mutex::new(Cursor::open(&store)), store }
     }
 
     /// Feeds the initial keys and then every change, until the subscription ends.
-    async fn follow(
-        &self,
-        changes: &mut Subscription<K, V>,
-        feed: &Feed<K>,
-    ) -> Result<Infallible, Ended> {
-        let priority = |initial| AddOptions::new().priority(if initial { LOW_PRIORITY } else { 0 });
-        let add_initial = |batch: &Batch<K, V>| {
-            // A batch does not say which adds came before sync, so all that arrive along with it count as initial.
-            batch.entries().for_each(|(key, before, _)| {
-                feed.add_with(key.clone(), priority(before.is_none()))
-            });
-        };
+    async fn follow(&self, cursor: &mut Cursor<K, V>, feed: &Feed<K>) -> Result<Infallible, Ended> {
         while !self.store.is_synced() {
-            add_initial(&changes.next_batch().await?);
+            let batch = cursor.changes.next_batch().await?;
+            cursor.enqueue(batch, feed);
         }
-        if let Some(Ok(batch)) = changes.try_batch() {
-            add_initial(&batch);
+        match cursor.changes.try_batch() {
+            Some(Ok(batch)) => cursor.enqueue(batch, feed),
+            Some(Err(lagged @ Ended::Lagged { .. })) => return Err(lagged),
+            // A store that ended after it synced still has its contents reconciled.
+            Some(Err(_)) | None => {}
         }
-        self.store.keys().into_iter().for_each(|key| feed.add_with(key, priority(true)));
+        let initial = AddOptions::new().priority(LOW_PRIORITY);
+        cursor.present.iter().for_each(|key| feed.add_with(key.clone(), initial.clone()));
         feed.mark_synced();
         loop {
-            changes.next_batch().await?.entries().for_each(|(key, ..)| feed.add(key.clone()));
+            let batch = cursor.changes.next_batch().await?;
+            cursor.enqueue(batch, feed);
         }
     }
 }
 
-fn subscribe<K: Key, V: Send + Sync + 'static>(store: &Store<K, V>) -> Subscription<K, V> {
-    store.subscribe_with(SubscribeOptions::default().replay(false))
+impl<K: Key, V: Send + Sync + 'static> Cursor<K, V> {
+    fn open(store: &Store<K, V>) -> Self {
+        // In this order, a key that changes in between is in the subscription.
+        let changes = store.subscribe_with(SubscribeOptions::default().replay(false));
+        Self { changes, present: store.keys().into_iter().collect() }
+    }
+
+    fn enqueue(&mut self, mut batch: Batch<K, V>, feed: &Feed<K>) {
+        while let Some(EntryChange { key, old, new, initial, .. }) = batch.next_undecoded() {
+            match (&old, &new) {
+                (None, _) => self.present.insert(key.clone()),
+                (_, None) => self.present.remove(&key),
+                _ => false,
+            };
+            let is_resync = old.zip(new).is_some_and(|(old, new)| old.ptr_eq(&new));
+            let priority = if initial || is_resync { LOW_PRIORITY } else { 0 };
+            feed.add_with(key, AddOptions::new().priority(priority));
+        }
+        if self.present.capacity() > 256 && self.present.len() < self.present.capacity() / 8 {
+            self.present.shrink_to(self.present.len() * 2);
+        }
+    }
 }
 
 #[async_trait]
 impl<K: Key, V: Send + Sync + 'static> Source<K> for StoreSource<K, V> {
     async fn run(&self, feed: Feed<K>) -> Result<(), BoxError> {
-        let mut changes = self.changes.lock().await;
+        let mut cursor = self.cursor.lock().await;
         loop {
-            let Err(reason) = self.follow(&mut changes, &feed).await;
-            match reason {
-                Ended::Lagged { .. } => {
-                    tracing::warn!(store = self.store.name(), %reason, "enqueueing every key; deletions may be missed");
-                    *changes = subscribe(&self.store);
-                }
-                _ => return Err(reason.into()),
+            let Err(reason) = self.follow(&mut cursor, &feed).await;
+            if !matches!(reason, Ended::Lagged { .. }) {
+                return Err(reason.into());
             }
+            tracing::warn!(store = self.store.name(), %reason, "enqueueing every key");
+            let before = mem::replace(&mut *cursor, Cursor::open(&self.store)).present;
+            before.difference(&cursor.present).for_each(|deleted| feed.add(deleted.clone()));
         }
     }
 

@@ -56,6 +56,37 @@ async fn fresh_changes_overtake_the_initial_contents() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn fresh_changes_overtake_a_resync() {
+    let (writer, store) = Store::new("letters");
+    (0..50).for_each(|key| writer.insert(key, 'a'));
+    writer.mark_synced();
+    let (controller, log) = following(store);
+    controller.start().await.unwrap();
+    settle().await;
+    log.take();
+
+    let mut resync = Changes::new();
+    (0..50).for_each(|key| resync.touch(key));
+    writer.apply(resync);
+    writer.insert(49, 'z');
+    settle().await;
+    let seen = log.values();
+    assert_eq!((seen.len(), seen[0]), (50, (49, Some('z'))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_add_after_sync_is_fresh_even_before_the_start() {
+    let (writer, store) = Store::new("letters");
+    let (controller, log) = following(store);
+    (0..50).for_each(|key| writer.insert(key, 'a'));
+    writer.mark_synced();
+    writer.insert(99, 'z');
+    controller.start().await.unwrap();
+    settle().await;
+    assert_eq!(log.values()[0], (99, Some('z')));
+}
+
+#[tokio::test(start_paused = true)]
 async fn deletions_before_a_start_or_a_restart_are_reconciled() {
     let (writer, store) = Store::new("letters");
     writer.insert(1, 'a');
@@ -75,11 +106,13 @@ async fn deletions_before_a_start_or_a_restart_are_reconciled() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_backlog_that_overflows_before_the_start_is_replaced_by_the_current_keys() {
+async fn a_backlog_that_overflows_before_the_start_loses_no_deletion() {
     let (writer, store) = Store::new("letters");
     writer.insert(1, 'a');
+    writer.insert(2, 'b');
     writer.mark_synced();
     let (controller, log) = following(store.clone());
+    writer.remove(2);
     for _ in 0..DEFAULT_BACKLOG_LIMIT / 1000 + 2 {
         let mut changes = Changes::new();
         (0..1000).for_each(|_| changes.touch(1));
@@ -90,7 +123,7 @@ async fn a_backlog_that_overflows_before_the_start_is_replaced_by_the_current_ke
     settle().await;
     writer.remove(1);
     settle().await;
-    assert_eq!(log.values(), [(1, Some('a')), (1, None)]);
+    assert_eq!(log.values(), [(2, None), (1, Some('a')), (1, None)]);
 }
 
 #[tokio::test(start_paused = true)]

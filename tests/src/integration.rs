@@ -8,5 +8,6 @@ mod cache;
 mod envtest;
 mod informer;
 mod protobuf;
+mod source;
 mod support;
 mod wire;

@@ -102,8 +102,8 @@ impl<T: Object, K: Key> Kind<T, K> {
             let informer = self.cache.informer(self.kind()).await?;
             let store = informer.store();
             let missing = observe(informer.watches(), |failures| {
-                match failures.iter().find(|error| !self.excuses(error.is_not_served())) {
-                    Some(error) => feed.retrying(error.clone()),
+                match self.trouble(failures) {
+                    Some(error) => feed.retrying(error),
                     None => return failures.first().cloned(),
                 }
                 None
@@ -126,6 +126,10 @@ impl<T: Object, K: Key> Kind<T, K> {
         not_served && self.if_missing == IfMissing::Empty
     }
 
+    fn trouble(&self, failures: &[informer::Error]) -> Option<informer::Error> {
+        failures.iter().find(|error| !self.excuses(error.is_not_served())).cloned()
+    }
+
     fn report(&self, feed: &Feed<K>, error: cache::Error) {
         let (kind, cause) = (self.kind(), &error as &dyn Error);
         match (error.is_not_served(), self.if_missing) {
@@ -144,8 +148,8 @@ impl<T: Object, K: Key> Kind<T, K> {
     /// Keeps the source's status equal to that of a synced informer, which does its own logging.
     async fn relay_health(&self, informer: &Informer<T>, feed: &Feed<K>) -> Infallible {
         observe(informer.watches(), |failures| {
-            match failures.iter().find(|error| !self.excuses(error.is_not_served())) {
-                Some(error) => feed.retrying(error.clone()),
+            match self.trouble(failures) {
+                Some(error) => feed.retrying(error),
                 None => feed.recovered(),
             }
             None

@@ -47,6 +47,8 @@ mod kind;
 mod predicate;
 mod store;
 mod stream;
+#[cfg(test)]
+mod tests;
 
 pub use change::{Change, ChangeType, Metadata};
 pub use channel::{Channel, ChannelSource};

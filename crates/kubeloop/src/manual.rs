@@ -15,4 +15,5 @@ pages! {
     informers: "docs/informers.md",
     protobuf: "docs/protobuf.md",
     queues: "docs/queues.md",
+    sources: "docs/sources.md",
 }

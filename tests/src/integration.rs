@@ -1,12 +1,11 @@
 //! Tests against a real kube-apiserver.
 
+mod cache;
 mod collections;
 mod envtest;
-mod pod_updater;
-mod leader;
-mod cache;
-mod envtest;
 mod informer;
+mod leader;
+mod pod_updater;
 mod protobuf;
 mod source;
 mod support;

@@ -101,6 +101,8 @@ fn documents(text: &str) -> Result<Vec<Value>, String> {
         let options = serde_saphyr::options! {
             // A snippet could quote a Secret that shares the file.
             with_snippet: false,
+            // kubectl reads the file mode 0644 as 420.
+            legacy_octal_numbers: true,
             // Bundles of large CRDs exceed the default budget.
             budget: serde_saphyr::budget! {
                 max_events: 20_000_000,

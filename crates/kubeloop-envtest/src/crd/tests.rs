@@ -75,6 +75,12 @@ fn every_way_of_saving_two_crds_reads_the_same() {
 }
 
 #[test]
+fn plain_scalars_mean_what_they_do_to_kubectl() {
+    let crds = read(yaml("a") + "  enum: [0644, 0o17, 0, 0.5, 10, yes, =, 2024-01-01]\n").unwrap();
+    assert_eq!(crds[0]["spec"]["enum"], json!([420, 15, 0, 0.5, 10, true, "=", "2024-01-01"]));
+}
+
+#[test]
 fn errors_name_the_file_and_the_cause() {
     let a = yaml("a");
     let cases: Vec<(Vec<u8>, &str)> = vec![

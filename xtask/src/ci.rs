@@ -12,7 +12,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{deny, install, layers, shell, workspace::Workspace};
+use crate::{consumer, deny, install, layers, package, shell, workspace::Workspace};
 
 const EVERYTHING: &str = "--workspace --all-features";
 
@@ -36,10 +36,15 @@ fn run_steps(args: &Args, steps: &mut Steps) -> Result<()> {
 
     steps.run("install", install::ensure)?;
     let etcds = etcds(args)?;
-    steps.run("rustfmt", || cargo("fmt --all --check".into()))?;
+    steps.run("rustfmt", || {
+        // The consumer's operator is no member of the workspace.
+        let consumer = consumer::FILES.map(|file| format!("xtask/consumer/{file}")).join(" ");
+        cargo(format!("fmt --all --check -- {consumer}"))
+    })?;
     let workspace = Workspace::load()?;
     steps.run("layers", || layers::check(&workspace))?;
     steps.run("cargo-deny", deny::run)?;
+    steps.run("packages", || package::check(&workspace))?;
     steps.run("clippy", || cargo(format!("clippy {EVERYTHING} --all-targets -- -D warnings")))?;
     steps.run("rustdoc", || {
         // `--examples` turns the dev-dependencies on.
@@ -59,8 +64,9 @@ fn run_steps(args: &Args, steps: &mut Steps) -> Result<()> {
 
 /// Shows that no crate relies on a feature that only another crate of the workspace turns on.
 fn each_crate_alone(workspace: &Workspace) -> Result<()> {
-    for member in workspace.members.iter().filter(|member| member.is_published()) {
+    for member in workspace.published() {
         let mut features = vec!["--no-default-features"];
+        features.extend(member.features.contains_key("default").then_some("--features default"));
         features.extend((!member.features.is_empty()).then_some("--all-features"));
         for features in features {
             eprintln!("{} {features}", member.name);

@@ -1,8 +1,7 @@
 //! Runs cargo-deny, installing it if need be.
 
 use std::{
-    fs,
-    path::{Path, PathBuf},
+    path::Path,
     process::{Command, Stdio},
     thread,
     time::Duration,
@@ -11,15 +10,15 @@ use std::{
 use anyhow::Result;
 
 use crate::{
-    install::{self, conda::Conda},
     shell,
+    tool::{Origin, Tool},
 };
 
-const VERSION: &str = "0.19.0";
+const TOOL: Tool = Tool { name: "cargo-deny", version: "0.19.0", origin: Origin::Either };
 const FETCH_SECONDS: u32 = 90;
 
 pub(crate) fn run() -> Result<()> {
-    check(&shell::which("cargo-deny").map_or_else(installed, Ok)?)
+    check(&TOOL.path()?)
 }
 
 fn check(binary: &Path) -> Result<()> {
@@ -46,26 +45,4 @@ fn succeeds_in_time(command: &mut Command) -> Result<bool> {
     child.kill()?;
     child.wait()?;
     Ok(false)
-}
-
-fn installed() -> Result<PathBuf> {
-    let (tools, name) = (install::tools()?, format!("cargo-deny-{VERSION}"));
-    let binary = tools.join(&name).join("cargo-deny");
-    install::fill(
-        &tools,
-        || !binary.is_file(),
-        |folder| {
-            if let Some(conda) = Conda::find() {
-                conda.install(&[&format!("cargo-deny={VERSION}")], &["cargo-deny"], folder)?;
-            } else {
-                shell::run(
-                    shell::cargo(&format!("install --locked cargo-deny@{VERSION} --root"))
-                        .arg(folder),
-                )?;
-                fs::rename(folder.join("bin/cargo-deny"), folder.join("cargo-deny"))?;
-            }
-            Ok(name)
-        },
-    )?;
-    Ok(binary)
 }

@@ -50,7 +50,7 @@ pub(crate) fn check(workspace: &Workspace) -> Result<()> {
 fn violations(workspace: &Workspace) -> Vec<String> {
     let row = |name: &str| LAYERS.iter().find(|row| row.0 == name);
     let mut found = Vec::new();
-    for member in workspace.members.iter().filter(|member| member.is_published()) {
+    for member in workspace.published() {
         let name = &member.name;
         let Some(&(_, floor, never)) = row(name) else {
             found.push(format!("{name} has no floor; give it one in xtask/src/layers.rs"));
@@ -116,7 +116,7 @@ mod tests {
         let edges: Vec<Vec<_>> = edges.iter().map(|edge| edge.split(' ').collect()).collect();
         let names: BTreeSet<_> = edges.iter().flat_map(|edge| &edge[..2]).collect();
         let packages = names.iter().map(|name| {
-            json!({ "id": name, "name": name, "features": {}, "publish": name.ends_with("bench").then_some([""; 0]) })
+            json!({ "id": name, "name": name, "version": "1.0.0", "features": {}, "publish": name.ends_with("bench").then_some([""; 0]) })
         });
         let nodes = names.iter().map(|name| {
             let from_here = edges.iter().filter(|edge| edge[0] == **name);
@@ -127,6 +127,7 @@ mod tests {
         let metadata = json!({
             "packages": Vec::from_iter(packages),
             "workspace_members": Vec::from_iter(names.iter().filter(|name| name.starts_with("kubeloop"))),
+            "target_directory": "target",
             "resolve": { "nodes": Vec::from_iter(nodes) },
         });
         violations(&Workspace::parse(&metadata.to_string()).unwrap())

@@ -1,11 +1,17 @@
 //! The repository's own commands, one module each. Run them with `cargo xtask`.
 
 mod ci;
+mod consumer;
 mod deny;
+mod earliest;
 mod install;
 mod layers;
+mod package;
 mod protobuf_table;
+mod scripts;
+mod semver;
 mod shell;
+mod tool;
 mod workspace;
 
 use std::{path::PathBuf, process::ExitCode};
@@ -17,23 +23,45 @@ use clap::Parser;
 enum Command {
     /// Runs every check and test
     Ci(ci::Args),
+    /// Builds and tests an operator outside the checkout, from the packages and from git
+    Consumer,
+    /// Checks the dependencies' advisories, licences and sources
+    Deny,
+    /// Checks the libraries against k8s-openapi's earliest Kubernetes version
+    Earliest,
     /// Installs etcd, kube-apiserver and their companions, unless they can be found
     Install(install::Args),
     /// Checks that each crate depends only on what its floor allows
     Layers,
+    /// Packages the published crates, and checks that each package is complete
+    Package,
     /// Regenerates the table that protobuf is decoded by
     ProtobufTable {
         /// A `k8s.io` folder with the Go modules `api`, `apimachinery` and their siblings
         dir: PathBuf,
+    },
+    /// Lints the shell scripts and the workflows
+    Scripts,
+    /// Checks that the public API has not broken since a revision
+    Semver {
+        /// A git tag, branch or commit
+        #[arg(value_name = "REV")]
+        revision: String,
     },
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Ci(args) => ci::run(&args),
+        Command::Consumer => consumer::run(),
+        Command::Deny => deny::run(),
+        Command::Earliest => earliest::run(),
         Command::Install(args) => install::run(&args),
         Command::Layers => layers::run(),
+        Command::Package => package::run(),
         Command::ProtobufTable { dir } => protobuf_table::run(&dir),
+        Command::Scripts => scripts::run(),
+        Command::Semver { revision } => semver::run(&revision),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -8,6 +8,9 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
+/// Chooses k8s-openapi's version where no feature does. `.cargo/config.toml` sets it.
+pub(crate) const KUBERNETES_VERSION: &str = "K8S_OPENAPI_ENABLED_VERSION";
+
 /// The top of the repository.
 pub(crate) fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is inside the repository")
@@ -27,6 +30,13 @@ pub(crate) fn cargo(args: &str) -> Command {
             command.env_remove(name);
         }
     }
+    command
+}
+
+/// git, at the top of the repository, with `args` split at spaces.
+pub(crate) fn git(args: &str) -> Command {
+    let mut command = Command::new("git");
+    command.current_dir(root()).args(args.split_whitespace());
     command
 }
 

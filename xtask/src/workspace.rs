@@ -1,6 +1,6 @@
 //! The workspace and its dependency graph, from `cargo metadata`.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::PathBuf};
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
@@ -11,6 +11,10 @@ pub(crate) struct Workspace {
     pub(crate) members: Vec<Package>,
     /// The normal dependencies of every package, by name, with all features on.
     pub(crate) graph: Graph,
+    /// Where cargo builds.
+    pub(crate) target: PathBuf,
+    /// The earliest version that k8s-openapi offers, such as `1.33`.
+    pub(crate) earliest_kubernetes: Option<String>,
 }
 
 pub(crate) type Graph = BTreeMap<String, Vec<String>>;
@@ -19,12 +23,20 @@ pub(crate) type Graph = BTreeMap<String, Vec<String>>;
 pub(crate) struct Package {
     id: String,
     pub(crate) name: String,
+    version: String,
+    pub(crate) description: Option<String>,
+    pub(crate) license: Option<String>,
     pub(crate) features: BTreeMap<String, Vec<String>>,
     publish: Option<Vec<String>>,
 }
 
 impl Package {
-    pub(crate) fn is_published(&self) -> bool {
+    /// `NAME-VERSION`, as cargo calls a package's archive and folder.
+    pub(crate) fn release(&self) -> String {
+        format!("{}-{}", self.name, self.version)
+    }
+
+    fn is_published(&self) -> bool {
         self.publish.as_ref().is_none_or(|registries| !registries.is_empty())
     }
 }
@@ -34,8 +46,12 @@ impl Workspace {
         Self::parse(&shell::read(&mut shell::cargo("metadata --format-version 1 --all-features"))?)
     }
 
+    pub(crate) fn published(&self) -> impl Iterator<Item = &Package> {
+        self.members.iter().filter(|member| member.is_published())
+    }
+
     pub(crate) fn parse(json: &str) -> Result<Self> {
-        let Metadata { mut packages, workspace_members, resolve } =
+        let Metadata { mut packages, workspace_members, resolve, target_directory } =
             serde_json::from_str(json).context("could not understand `cargo metadata`")?;
         let names: BTreeMap<_, _> =
             packages.iter().map(|package| (&package.id, &package.name)).collect();
@@ -50,8 +66,13 @@ impl Workspace {
                 .or_default()
                 .extend(normal.map(|edge| names[&edge.pkg].clone()));
         }
+        let earliest_kubernetes =
+            packages.iter().find(|package| package.name == "k8s-openapi").and_then(|package| {
+                let feature = package.features.get("earliest")?.first()?;
+                Some(feature.strip_prefix('v')?.replace('_', "."))
+            });
         packages.retain(|package| workspace_members.contains(&package.id));
-        Ok(Self { members: packages, graph })
+        Ok(Self { members: packages, graph, target: target_directory, earliest_kubernetes })
     }
 }
 
@@ -60,6 +81,7 @@ struct Metadata {
     packages: Vec<Package>,
     workspace_members: Vec<String>,
     resolve: Resolve,
+    target_directory: PathBuf,
 }
 
 #[derive(Deserialize)]

@@ -1,0 +1,41 @@
+//! Packages the published crates, and checks that each package is complete.
+
+use std::{fs::File, path::Path};
+
+use anyhow::{Context, Result, ensure};
+use flate2::read::GzDecoder;
+
+use crate::{shell, workspace::Workspace};
+
+pub(crate) fn run() -> Result<()> {
+    check(&Workspace::load()?)
+}
+
+pub(crate) fn check(workspace: &Workspace) -> Result<()> {
+    unpack(workspace, tempfile::tempdir()?.path())
+}
+
+/// Leaves the contents of each package in `folder/NAME-VERSION`.
+pub(crate) fn unpack(workspace: &Workspace, folder: &Path) -> Result<()> {
+    let mut package = shell::cargo("package --quiet --no-verify --allow-dirty");
+    package.args(workspace.published().flat_map(|member| ["--package", &member.name]));
+    shell::run(&mut package)?;
+
+    for member in workspace.published() {
+        let (name, release) = (&member.name, member.release());
+        let archive = workspace.target.join(format!("package/{release}.crate"));
+        File::open(&archive)
+            .and_then(|file| tar::Archive::new(GzDecoder::new(file)).unpack(folder))
+            .with_context(|| format!("could not unpack {}", archive.display()))?;
+
+        let read = |file: &str| std::fs::read(folder.join(&release).join(file)).ok();
+        ensure!(
+            read("LICENSE") == Some(std::fs::read(shell::root().join("LICENSE"))?),
+            "{name} lacks the licence; run `ln -s ../../LICENSE crates/{name}/`"
+        );
+        ensure!(read("README.md").is_some(), "{name} needs `readme.workspace = true`");
+        ensure!(member.description.is_some(), "{name} needs a `description`");
+        ensure!(member.license.is_some(), "{name} needs `license.workspace = true`");
+    }
+    Ok(())
+}

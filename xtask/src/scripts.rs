@@ -1,0 +1,36 @@
+//! Lints the shell scripts and the GitHub Actions workflows.
+
+use std::{fs, path::Path, process::Command};
+
+use anyhow::{Result, ensure};
+
+use crate::{
+    shell,
+    tool::{Origin, Tool},
+};
+
+const SHELLCHECK: Tool = Tool { name: "shellcheck", version: "0.11.0", origin: Origin::Conda };
+const ACTIONLINT: Tool = Tool { name: "actionlint", version: "1.7.12", origin: Origin::Conda };
+
+pub(crate) fn run() -> Result<()> {
+    let files = shell::read(&mut shell::git("ls-files -z --cached --others --exclude-standard"))?;
+    let files: Vec<_> = files.split_terminator('\0').map(|file| shell::root().join(file)).collect();
+    let scripts: Vec<_> = files.iter().filter(|file| is_script(file)).collect();
+    ensure!(!scripts.is_empty(), "found no shell script to check");
+
+    let shellcheck = SHELLCHECK.path()?;
+    shell::run(Command::new(&shellcheck).args(&scripts))?;
+    let mut actionlint = Command::new(ACTIONLINT.path()?);
+    shell::run(actionlint.current_dir(shell::root()).arg("-shellcheck").arg(shellcheck))?;
+    eprintln!("{} shell scripts and the workflows are clean", scripts.len());
+    Ok(())
+}
+
+fn is_script(file: &Path) -> bool {
+    fs::read_to_string(file).is_ok_and(|text| {
+        let interpreter = text.lines().next().and_then(|line| line.strip_prefix("#!"));
+        let mut words = interpreter.unwrap_or_default().split(['/', ' ']);
+        file.extension().is_some_and(|extension| extension == "sh")
+            || words.any(|word| word == "sh" || word == "bash")
+    })
+}

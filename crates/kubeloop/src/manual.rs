@@ -16,4 +16,5 @@ pages! {
     protobuf: "docs/protobuf.md",
     queues: "docs/queues.md",
     sources: "docs/sources.md",
+    testing: "docs/testing.md",
 }

@@ -59,14 +59,24 @@ impl<K, V> Mailbox<K, V> {
         self.0.lock().changes.len()
     }
 
-    /// Returns whether the mailbox is still open.
-    pub(crate) fn deliver(&self, changes: &[(K, Delta<V>)]) -> bool
+    /// Whether the subscriber has already taken the notice of sync.
+    pub(crate) fn has_delivered_sync(&self) -> bool {
+        self.0.lock().sync == Sync::Delivered
+    }
+
+    /// Returns whether the mailbox is still open. A backlog past its limit moves to `discarded`, for
+    /// the caller to drop once it holds no lock.
+    pub(crate) fn deliver(
+        &self,
+        changes: &[(K, Delta<V>)],
+        discarded: &mut Vec<VecDeque<(K, Delta<V>)>>,
+    ) -> bool
     where
         K: Clone,
     {
-        let (open, _discarded) = self.update(|state| {
+        self.update(|state| {
             if state.ended.is_some() {
-                return (false, None);
+                return false;
             }
             state.allowance = state.allowance.max(changes.len());
             if state.changes.len() + changes.len() > state.limit.saturating_add(state.allowance) {
@@ -74,12 +84,12 @@ impl<K, V> Mailbox<K, V> {
                 if let Sync::After(1..) = state.sync {
                     state.sync = Sync::NotYet;
                 }
-                return (false, Some(mem::take(&mut state.changes)));
+                discarded.push(mem::take(&mut state.changes));
+                return false;
             }
             state.changes.extend(changes.iter().cloned());
-            (true, None)
-        });
-        open
+            true
+        })
     }
 
     pub(crate) fn mark_synced(&self) {

@@ -274,9 +274,9 @@ impl<K, V> WeakStore<K, V> {
         Some(Store(Arc::new(View { shared, in_use, revocations: self.revocations.clone() })))
     }
 
-    /// Whether the producer has ended the store.
+    /// Whether the producer has ended the store, or nothing is left of it.
     pub fn has_ended(&self) -> bool {
-        self.phase.borrow().ended.is_some()
+        self.shared.strong_count() == 0 || self.phase.borrow().ended.is_some()
     }
 
     /// Waits until the producer has ended the store. Use it to await the stop that dropping the

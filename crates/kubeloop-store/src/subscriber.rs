@@ -59,7 +59,8 @@ impl<K: Key, V: Send + Sync + 'static> Subscription<K, V> {
     where
         Run: Future<Output = Ended> + Send + 'static,
     {
-        let (progress, phase) = watch::channel(Phase::default());
+        let synced = self.mailbox.has_delivered_sync();
+        let (progress, phase) = watch::channel(Phase { synced, ended: None });
         let store = self.store().name().to_owned();
         let mailbox = Arc::downgrade(&self.mailbox);
         let run = AssertUnwindSafe(run(self, progress.clone())).catch_unwind();

@@ -58,6 +58,7 @@ impl<K: Key, V: Send + Sync + 'static> Writer<K, V> {
         // What the store lets go of ends up in these, to be dropped with the lock released.
         let mut deltas = Vec::with_capacity(changes.len());
         let mut displaced = Vec::new();
+        let mut discarded = Vec::new();
         let abandoned: Vec<_>;
 
         let mut data = RwLockUpgradableReadGuard::upgrade(data);
@@ -96,7 +97,7 @@ impl<K: Key, V: Send + Sync + 'static> Writer<K, V> {
         release_spare(entries);
         abandoned = tables.extract_if(.., |table| table.is_abandoned()).collect();
         if !deltas.is_empty() {
-            self.shared.mailboxes.lock().retain(|mailbox| mailbox.deliver(&deltas));
+            self.shared.mailboxes.lock().retain(|mailbox| mailbox.deliver(&deltas, &mut discarded));
         }
         drop(data);
         drop(abandoned);

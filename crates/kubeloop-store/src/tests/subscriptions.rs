@@ -184,3 +184,46 @@ async fn a_store_left_open_does_not_end_until_it_is_dropped() {
     drop(store);
     assert_eq!(weak.ended().await, Ended::Stopped);
 }
+
+#[test]
+fn a_store_left_open_has_ended_once_it_is_gone() {
+    let (writer, store, _) = numbers(0);
+    writer.leave_open();
+    let weak = store.downgrade();
+    assert!(!weak.has_ended());
+    drop(store);
+    assert!(weak.has_ended());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_subscription_read_up_to_its_sync_is_still_synced_when_spawned() {
+    let (writer, store, _) = numbers(1);
+    writer.mark_synced();
+    let [mut each, mut batched] = [(); 2].map(|()| store.subscribe());
+    assert!(!store.subscribe().spawn(kubeloop_handler::NoOp).is_synced());
+    assert_eq!(drain(&mut each).pop(), Some(Notice::Synced));
+    assert!(batched.next_batch().await.unwrap().is_synced());
+    for subscriber in [each.spawn(kubeloop_handler::NoOp), batched.spawn_batched(drop)] {
+        let synced = tokio::time::timeout(Duration::from_secs(1), subscriber.synced()).await;
+        assert_eq!(synced, Ok(Ok(())));
+    }
+}
+
+#[test]
+fn a_discarded_backlog_is_dropped_with_the_store_unlocked() {
+    /// Notes whether its store was locked as it was dropped.
+    struct Probe(WeakStore<u32, Probe>, Arc<Mutex<Vec<bool>>>);
+
+    impl Drop for Probe {
+        fn drop(&mut self) {
+            let locked = self.0.upgrade().map(|store| store.0.shared.data.is_locked());
+            self.1.lock().extend(locked);
+        }
+    }
+
+    let (writer, store) = Store::new("probes");
+    let locked = Arc::new(Mutex::new(Vec::new()));
+    let _stuck = store.subscribe_with(SubscribeOptions::default().backlog_limit(2));
+    (0..4).for_each(|_| writer.insert(0, Probe(store.downgrade(), locked.clone())));
+    assert_eq!(*locked.lock(), [false; 3]);
+}

@@ -90,7 +90,7 @@ impl Error {
         }
     }
 
-    /// Whether RBAC forbids listing or watching the kind.
+    /// Whether RBAC kept the informer from syncing.
     pub fn is_forbidden(&self) -> bool {
         self.code() == Some(403)
     }

@@ -1,7 +1,7 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use kubeloop_core::{KindOf, Object, ObjectKey};
-use kubeloop_informer::{Informer, SyncError, WatchHandle};
+use kubeloop_informer::{Informer, InvalidConfig, SyncError, WatchHandle};
 
 use crate::{Cache, Error, Intent, Request, Selection};
 
@@ -48,6 +48,9 @@ impl<'a, C: Cache + ?Sized, T: Object> Reader<'a, C, T> {
     pub async fn list(&self, selection: &Selection<T>) -> Result<Vec<Arc<T>>, Error> {
         let (informer, namespaced) = self.acquire().await?;
         let selection = if namespaced { selection } else { &selection.clone().all_namespaces() };
+        if selection.selected_namespace() == Some("") {
+            return Err(InvalidConfig::Namespace(String::new()).into());
+        }
         self.ready(&informer, selection.selected_namespace()).await?;
         Ok(selection.select(&informer.store()))
     }

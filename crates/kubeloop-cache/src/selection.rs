@@ -118,26 +118,27 @@ impl<T: Object> Selection<T> {
         self.limit
     }
 
-    /// The selected objects of `store`, in key order.
+    /// The selected objects of one snapshot of `store`, in key order.
     pub fn select(&self, store: &Store<ObjectKey, T>) -> Vec<Arc<T>> {
-        let fields =
-            |wanted| self.field_terms.iter().filter(move |it| it.1 == wanted).map(|it| &it.0);
-        let keys = |term: &Arc<dyn Term<T>>| -> HashSet<_> {
-            term.lookup(store).into_iter().map(|(key, _)| key).collect()
+        let indexed = self.index_terms.iter().map(|term| (term, true));
+        let fields = self.field_terms.iter().map(|(term, wanted)| (term, *wanted));
+        let mut terms = Vec::from_iter(indexed.chain(fields));
+        let mut found = match terms.iter().position(|(_, wanted)| *wanted) {
+            Some(first) => terms.remove(first).0.lookup(store),
+            None => self.candidates(store),
         };
-        let mut required = self.index_terms.iter().chain(fields(true));
-        let mut found =
-            required.next().map_or_else(|| self.candidates(store), |it| it.lookup(store));
-        for allowed in required.map(keys) {
-            found.retain(|(key, _)| allowed.contains(key));
-        }
-        for excluded in fields(false).map(keys) {
-            found.retain(|(key, _)| !excluded.contains(key));
-        }
         found.retain(|(key, entry)| {
             self.selected_namespace().is_none_or(|namespace| key.namespace() == Some(namespace))
                 && (self.labels.is_empty() || self.labels.matches(indexes::summary(entry).labels()))
         });
+        for (term, wanted) in terms {
+            let filed = HashSet::<_>::from_iter(term.lookup(store).into_iter().map(|(key, _)| key));
+            // The index is newer than `found`, so it speaks only for entries that are still stored.
+            found.retain(|(key, entry)| {
+                let current = store.entry(key).is_some_and(|stored| stored.ptr_eq(entry));
+                wanted == if current { filed.contains(key) } else { term.holds(entry) }
+            });
+        }
         found.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         found
             .iter()

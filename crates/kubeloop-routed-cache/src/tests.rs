@@ -156,3 +156,10 @@ async fn the_sync_wait_is_concurrent_and_fails_at_the_first_failure() {
     assert!(matches!(cache.synced().await, Err(Error::Stopped)));
     assert_eq!(start.elapsed(), 6 * SECOND);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_list_in_the_empty_namespace_is_an_error_and_not_an_empty_list() {
+    let selection = kubeloop_cache::Selection::<ConfigMap>::new().namespace("");
+    let error = RoutedCache::new(instant("maps")).list(&selection).await.unwrap_err();
+    assert!(error.to_string().contains("not a namespace name"), "{error}");
+}

@@ -38,3 +38,39 @@ fn conditions_are_anded_and_the_limit_comes_last() {
         assert_eq!(names.join(" "), expected, "{selection:?}");
     }
 }
+
+/// A condition that everything meets, and that writes to the store just after its lookup.
+struct Meddler<F>(F);
+
+impl<F: Fn() + Send + Sync> Term<DynamicObject> for Meddler<F> {
+    fn lookup(&self, store: &Store<ObjectKey, DynamicObject>) -> Found<DynamicObject> {
+        let found = store.entries();
+        self.0();
+        found
+    }
+
+    fn holds(&self, _: &Entry<DynamicObject>) -> bool {
+        true
+    }
+}
+
+#[test]
+fn every_condition_is_judged_on_one_snapshot() {
+    let thing = |name: &str, phase: &str| -> DynamicObject {
+        serde_json::from_value(json!({"metadata": {"name": name}, "phase": phase})).unwrap()
+    };
+    for fields in ["phase=new", "phase!=done"] {
+        let (writer, store) = Store::new("things");
+        for (name, phase) in [("a", "new"), ("b", "done"), ("c", "done"), ("d", "new")] {
+            writer.insert(ObjectKey::cluster(name), thing(name, phase));
+        }
+        let mut selection = Selection::new().fields(fields.parse().unwrap());
+        selection.index_terms.push(Arc::new(Meddler(move || {
+            writer.insert(ObjectKey::cluster("a"), thing("a", "done"));
+            writer.insert(ObjectKey::cluster("b"), thing("b", "new"));
+            writer.remove(ObjectKey::cluster("c"));
+        })));
+        let names = Vec::from_iter(selection.select(&store).iter().map(|it| it.name_any()));
+        assert_eq!(names, ["a", "d"], "{fields}");
+    }
+}

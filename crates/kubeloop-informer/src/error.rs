@@ -18,7 +18,7 @@ pub enum Error {
     /// A list gave no resourceVersion to watch from, so the informer can only list again.
     #[error("the list has no resourceVersion, so this resource cannot be watched")]
     NotWatchable,
-    /// A page of a list pointed to itself as the next page.
+    /// A page of a list pointed to itself, or to an earlier one, as the next page.
     #[error("the server repeated a continue token")]
     RepeatedPage,
     /// The server is behind what it has already sent, as after a restore from a backup.

@@ -20,7 +20,7 @@ use kubeloop_core::{
 use kubeloop_retry::Backoff;
 use kubeloop_store::{Changes, Writer};
 use kubeloop_wire::{Discovery, Query};
-use mirror::{Mirror, Staged};
+use mirror::Mirror;
 use tokio::{sync::watch, time::sleep};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
@@ -76,6 +76,7 @@ pub(crate) async fn run<T: Object>(
             backoff: context.settings.backoff.clone(),
             protobuf: context.settings.protobuf,
             resource: None,
+            absent: false,
             position: Position::Unknown,
             broken_resumes: 0,
         };
@@ -108,6 +109,8 @@ struct Reflector<'a, T> {
     protobuf: bool,
     /// Kept until the server answers 404, so that a failing discovery cannot stop a working watch.
     resource: Option<ResourceInfo>,
+    /// Whether discovery last said that the kind is not served.
+    absent: bool,
     position: Position,
     broken_resumes: u32,
 }
@@ -138,7 +141,7 @@ impl<T: Object> Reflector<'_, T> {
         let resource = self.resolve().await?;
         if !resource.is_namespaced() && !self.plan.by_name && !self.plan.is_first {
             // The first watch has the whole of a cluster-scoped kind. A recreated CRD may differ.
-            self.mirror.commit(Staged::new(), None);
+            self.mirror.clear();
             self.mirror.opened();
             self.resource = None;
             sleep(DISCOVERY_INTERVAL).await;
@@ -161,7 +164,12 @@ impl<T: Object> Reflector<'_, T> {
         let absent = resolved.as_ref().is_err_and(|error| error.is_not_served());
         // A synced watch gets here only after a 404, so two answers agree that its objects are gone.
         if absent && (self.context.optional || self.mirror.is_synced()) {
-            self.mirror.commit(Staged::new(), None);
+            self.mirror.clear();
+        }
+        // The wait for a kind says nothing of the server's health, and a new kind's first request
+        // is answered 429.
+        if std::mem::replace(&mut self.absent, absent) && resolved.is_ok() {
+            self.backoff.reset();
         }
         Ok(self.resource.insert(resolved?).clone())
     }
@@ -191,6 +199,13 @@ impl<T: Object> Reflector<'_, T> {
     /// The version that a list must not be older than, if any.
     fn floor(&self) -> Option<ResourceVersion> {
         self.mirror.applied().filter(|_| self.position != Position::Unknown)
+    }
+
+    /// Whether a kind that was not found may count as absent. A 404 alone does not empty the store,
+    /// so it is a failure, except for a first one before sync: discovery may have been out of date.
+    fn is_empty_by_right(&self) -> bool {
+        let repeated = self.mirror.last_error().is_some_and(|last| last.code() == Some(404));
+        self.absent || !(self.mirror.is_synced() || repeated)
     }
 
     /// Reports `error`, sets where the next attempt starts, and says how long to wait for it.
@@ -225,7 +240,7 @@ impl<T: Object> Reflector<'_, T> {
         delay = delay.max(asked.min(MAX_RETRY_AFTER));
 
         let cause: &(dyn std::error::Error + 'static) = &error;
-        if error.is_not_served() && self.context.optional {
+        if error.is_not_served() && self.context.optional && self.is_empty_by_right() {
             tracing::debug!(error = cause, "the optional kind is absent");
             self.mirror.failed(State::Absent, error);
             return delay;

@@ -51,6 +51,10 @@ impl<'a, T: Object> Mirror<'a, T> {
         self.status.borrow().synced
     }
 
+    pub(super) fn last_error(&self) -> Option<Error> {
+        self.status.borrow().last_error.clone()
+    }
+
     pub(super) fn stage(&mut self, staged: &mut Staged<T>, raw: &RawObject) {
         let key = raw.summary().key();
         if !self.plan.covers(key) {
@@ -63,8 +67,17 @@ impl<'a, T: Object> Mirror<'a, T> {
         };
     }
 
-    /// Makes this watch's part of the store equal to `staged`, in one step.
+    /// Makes this watch's part of the store equal to a list, in one step.
     pub(super) fn commit(&mut self, staged: Staged<T>, version: Option<ResourceVersion>) {
+        self.replace(staged, version, 1);
+    }
+
+    /// Empties this watch's part of the store, for which no list is needed.
+    pub(super) fn clear(&mut self) {
+        self.replace(Staged::new(), None, 0);
+    }
+
+    fn replace(&mut self, staged: Staged<T>, version: Option<ResourceVersion>, lists: u64) {
         let mut changes = Changes::new();
         let is_newer = |a: &ResourceVersion, b: &Option<ResourceVersion>| {
             b.as_ref().is_none_or(|b| a.compare(b).is_some_and(|order| order.is_gt()))
@@ -92,12 +105,14 @@ impl<'a, T: Object> Mirror<'a, T> {
         }
         self.announce(latest);
         self.writer.apply(changes);
-        if !self.is_synced() && self.unsynced.fetch_sub(1, Relaxed) == 1 {
-            self.writer.mark_synced();
-        }
         self.status.send_modify(|status| {
+            // Under the status's lock: whoever this wakes must find the list's undecodable objects
+            // there, or would take them for absent.
+            if !status.synced && self.unsynced.fetch_sub(1, Relaxed) == 1 {
+                self.writer.mark_synced();
+            }
             status.synced = true;
-            status.lists += 1;
+            status.lists += lists;
             status.last_contact = Some(Instant::now());
             status.applied = version.filter(|version| !version.is_empty());
             status.undecodable = Arc::new(undecodable);
@@ -206,7 +221,8 @@ impl<'a, T: Object> Mirror<'a, T> {
     pub(super) fn failed(&self, state: State, error: Error) {
         self.status.send_modify(|status| {
             status.state = state;
-            status.failures = status.failures.saturating_add((state == State::Failing).into());
+            status.failures =
+                if state == State::Failing { status.failures.saturating_add(1) } else { 0 };
             status.last_error = Some(error);
         });
     }

@@ -1,6 +1,6 @@
 //! Fetches a complete state. Nothing reaches the store unless all of it arrived.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use kubeloop_core::{Object, ResourceVersion};
 use kubeloop_wire::{Error as Request, ListOptions, Query, WatchEvent, WatchStart};
@@ -87,7 +87,7 @@ impl<T: Object> Reflector<'_, T> {
         };
         let mut staged = Staged::new();
         let mut version: Option<ResourceVersion> = None;
-        let mut previous_token = String::new();
+        let mut tokens = HashSet::new();
         loop {
             let mut page = query.list(&self.context.client, options).await?;
             while let Some(raw) = page.next().await? {
@@ -96,11 +96,10 @@ impl<T: Object> Reflector<'_, T> {
             }
             version = version.or(page.resource_version().cloned());
             let Some(token) = page.continue_token() else { break };
-            if token == previous_token {
+            if !tokens.insert(token.to_owned()) {
                 return Err(Error::RepeatedPage);
             }
             options = ListOptions::default().limit(page_size).continue_from(token);
-            token.clone_into(&mut previous_token);
         }
         self.mirror.commit(staged, version);
         Ok(())

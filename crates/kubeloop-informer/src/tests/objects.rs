@@ -1,5 +1,10 @@
 //! What reaches the store, and what subscribers are told.
 
+use std::{
+    sync::{Arc, mpsc},
+    task::{Context, Wake, Waker},
+};
+
 use kube_core::DynamicObject;
 
 use super::*;
@@ -116,4 +121,30 @@ async fn the_longest_periods_do_not_overflow() {
     server.state().cut(Cut::Silent);
     server.put("a", 1);
     assert_eq!(after(11 * MINUTE, &mut events).await, "+a=1", "a watch has a deadline of its own");
+}
+
+#[tokio::test(start_paused = true)]
+async fn whoever_learns_of_the_sync_finds_the_status_of_that_list() {
+    /// Reads the status on another thread, and gives that a head start on the informer.
+    struct Reader(WatchHandle, mpsc::Sender<Status>);
+
+    impl Wake for Reader {
+        fn wake(self: Arc<Self>) {
+            let (done, wait) = mpsc::channel::<()>();
+            std::thread::spawn(move || (self.1.send(self.0.status()).is_ok(), done));
+            _ = wait.recv_timeout(SECOND / 10);
+        }
+    }
+
+    let server = Server::default();
+    server.put("bad", -1);
+    let informer = builder(&server).start().unwrap();
+    let (store, (sender, seen)) = (informer.store(), mpsc::channel());
+    let waker = Waker::from(Arc::new(Reader(informer.watches()[0].clone(), sender)));
+    let mut notices = store.subscribe();
+    assert!(notices.poll_batch(&mut Context::from_waker(&waker)).is_pending());
+    store.synced().await.unwrap();
+
+    let status = seen.recv().unwrap();
+    assert_eq!((status.is_synced(), status.undecodable().len()), (true, 1));
 }

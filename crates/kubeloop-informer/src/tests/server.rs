@@ -32,6 +32,8 @@ pub(super) enum Fault {
     /// Sends this many chunks first.
     Cut(usize, Cut),
     NoEndMarker,
+    /// A page of a list with this continue token.
+    EmptyPage(u32),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -199,6 +201,10 @@ impl State {
                 let mut reply = whole(429, &status(429));
                 reply.headers_mut().insert("retry-after", seconds.into());
                 return Some(Ok(reply));
+            }
+            Some(Fault::EmptyPage(token)) => {
+                let page = json!({"items": [], "metadata": {"continue": token.to_string()}});
+                return Some(Ok(whole(200, &page)));
             }
             Some(Fault::Cut(0, cut)) => connection.cut(cut),
             Some(Fault::Cut(chunks, cut)) => connection.cut = Some((chunks, cut)),

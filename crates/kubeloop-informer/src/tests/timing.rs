@@ -219,3 +219,66 @@ async fn it_runs_until_its_last_subscription_is_dropped() {
     monitor.stopped().await;
     assert_eq!((monitor.status().state(), server.state().open_watches()), (State::Stopped, 0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_kind_that_appears_does_not_inherit_the_backoff_of_its_absence() {
+    for optional in [false, true] {
+        let server = Server::default();
+        server.state().absent = true;
+        let informer = builder(&server).optional(optional).start().unwrap();
+        sleep(10 * MINUTE).await;
+        // This is how a real server answers the first request for a new custom resource.
+        server.state().faults.push_back(Fault::RetryAfter(1));
+        server.state().absent = false;
+        server.put("a", 1);
+        sleep(12 * SECOND).await;
+        assert_eq!(informer.store().len(), 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn looking_for_an_absent_kind_counts_as_no_list() {
+    let server = Server::default();
+    server.state().absent = true;
+    let (informer, _) = synced(builder(&server).optional(true)).await;
+    sleep(MINUTE).await;
+    assert_eq!(informer.status().lists(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_optional_kind_that_discovery_lists_is_failing_and_not_absent_after_a_404() {
+    let server = Server::default();
+    server.put("a", 1);
+    let (running, _) = synced(builder(&server).optional(true)).await;
+    server.state().standing =
+        [Verb::Stream, Verb::List, Verb::Watch].map(|verb| (verb, Fault::Status(404))).into();
+    server.state().cut(Cut::Error(404));
+    let starting = builder(&server).optional(true).start().unwrap();
+    sleep(SECOND / 2).await;
+    assert_eq!((running.status().state(), running.store().len()), (State::Failing, 1));
+    assert!(starting.status().refusal().is_none(), "discovery may only have been out of date");
+
+    sleep(MINUTE).await;
+    assert_eq!((running.status().state(), running.store().len()), (State::Failing, 1));
+    assert!(matches!(starting.wait_synced(MINUTE).await, Err(SyncError::Refused(_))));
+
+    server.state().uninstall();
+    sleep(11 * SECOND).await;
+    for informer in [running, starting] {
+        let status = informer.status();
+        assert_eq!((status.state(), status.failures()), (State::Absent, 0));
+        assert!(informer.store().is_synced() && informer.store().is_empty());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn continue_tokens_that_go_round_in_a_circle_are_an_error() {
+    let server = Server::default();
+    let pages = (0..100).map(|n| Fault::EmptyPage(n % 3));
+    server.state().faults = pages.collect();
+    let settings = Settings::default().streaming_lists(false);
+    let informer = builder(&server).settings(settings).start().unwrap();
+    sleep(SECOND / 2).await;
+    assert!(matches!(informer.status().failure(), Some(Error::RepeatedPage)));
+    assert_eq!(server.verbs(), [Verb::List; 4]);
+}

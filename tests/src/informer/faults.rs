@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube_client::Api;
+use kube_client::{Api, api::ListParams};
 use kube_core::DynamicObject;
 use kubeloop::{
     core::{KindOf, ObjectKey},
@@ -58,6 +58,11 @@ impl Rig {
     async fn unseen(&self, changes: impl Future<Output = ()>) {
         let held = self.proxy.hold_events(&Select::watches());
         changes.await;
+        // A relist may come from the server's cache, which can lag its writes.
+        let list = async |params| self.api.list(&params).await.unwrap().items;
+        let current = list(ListParams::default()).await;
+        let cached = async || list(ListParams::default().match_any()).await == current;
+        eventually("the server's cache to catch up", cached).await;
         self.proxy.force_relist(&Select::watches());
         drop(held);
     }
@@ -120,7 +125,6 @@ async fn a_name_reused_during_an_outage_is_a_delete_and_then_an_add() {
         .await;
         let new = rig.api.get("a").await.unwrap().uid();
 
-        // A list from the server's cache may fall between the two changes; the events are the same.
         assert_eq!(rig.events.expect("missed a").await.latest().uid(), old);
         assert_eq!(rig.events.expect("add a").await.latest().uid(), new);
         rig.assert_live().await;

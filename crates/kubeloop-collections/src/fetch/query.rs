@@ -24,12 +24,13 @@ pub struct Query<'a, K, V: 'static> {
     store: &'a Store<K, V>,
     /// Set if keys or an index have decided the candidates already.
     among: Option<(Place<K, V>, Candidates<K, V>)>,
-    filter: Filter<V>,
+    /// Not shared until the query is finished. It is set by the first condition.
+    filter: Option<Arc<Filter<V>>>,
 }
 
 impl<'a, K: Key, V: Value> Query<'a, K, V> {
     pub(super) fn all(cx: &'a Fetch, store: &'a Store<K, V>) -> Self {
-        Self { cx, store, among: None, filter: Filter::new() }
+        Self { cx, store, among: None, filter: None }
     }
 
     pub(super) fn among(
@@ -38,12 +39,12 @@ impl<'a, K: Key, V: Value> Query<'a, K, V> {
         place: Place<K, V>,
         candidates: Candidates<K, V>,
     ) -> Self {
-        Self { cx, store, among: Some((place, candidates)), filter: Filter::new() }
+        Self { cx, store, among: Some((place, candidates)), filter: None }
     }
 
     /// Only the values that pass `test`, which must be pure. It is kept to judge later changes.
     pub fn filter(self, test: impl Fn(&V) -> bool + Send + Sync + 'static) -> Self {
-        self.and(Condition::Test(Box::new(test)))
+        self.and(|_| Condition::Test(Box::new(test)))
     }
 
     /// The values. This holds them all decoded at once, which iterating the query does not.
@@ -85,8 +86,11 @@ impl<'a, K: Key, V: Value> Query<'a, K, V> {
         }
     }
 
-    fn and(mut self, condition: Condition<V>) -> Self {
-        self.filter.push(condition);
+    fn and(mut self, condition: impl FnOnce(&mut Filter<V>) -> Condition<V>) -> Self {
+        let filter = self.filter.get_or_insert_default();
+        let filter = Arc::get_mut(filter).expect("the query is not finished");
+        let condition = condition(filter);
+        filter.push(condition);
         self
     }
 
@@ -94,8 +98,8 @@ impl<'a, K: Key, V: Value> Query<'a, K, V> {
         let Self { cx, store, among, filter } = self;
         let mut tracker = cx.0.borrow_mut();
         let (watch, _) = tracker.watch(store);
-        let (place, candidates) = among.unwrap_or_else(|| tracker.typed(watch).search(&filter));
-        let filter = (!filter.conditions().is_empty()).then(|| Arc::new(filter));
+        let (place, candidates) =
+            among.unwrap_or_else(|| tracker.typed(watch).search(filter.as_deref()));
         tracker.record(watch, place, filter.clone(), interest, candidates.len());
         Matches { candidates: candidates.into_iter(), filter }
     }
@@ -104,7 +108,8 @@ impl<'a, K: Key, V: Value> Query<'a, K, V> {
 impl<K: Key, V: Labeled> Query<'_, K, V> {
     /// Only the values in this namespace. `None` means those that have no namespace.
     pub fn namespace<'n>(self, namespace: impl Into<Option<&'n str>>) -> Self {
-        self.and(Condition::Namespace(&ByTrait, namespace.into().unwrap_or_default().into()))
+        let name = namespace.into().unwrap_or_default();
+        self.and(|filter| Condition::Namespace(&ByTrait, filter.store_text(name)))
     }
 
     /// Only the values that have all these labels. With none given, every value does.
@@ -112,12 +117,12 @@ impl<K: Key, V: Labeled> Query<'_, K, V> {
         self,
         labels: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
     ) -> Self {
-        self.and(Condition::Labels(&ByTrait, labels.into_iter().collect()))
+        self.and(|filter| Condition::Labels(&ByTrait, filter.store_pairs(labels)))
     }
 
     /// Only the values whose labels `selector` matches. It is indexed if it has an `=` or an `in`.
     pub fn matching(self, selector: LabelFilter) -> Self {
-        self.and(Condition::Requirements(&ByTrait, selector))
+        self.and(|_| Condition::Requirements(&ByTrait, selector))
     }
 
     /// Only the values whose selector selects these labels. An empty or absent selector selects
@@ -133,8 +138,12 @@ impl<K: Key, V: Labeled> Query<'_, K, V> {
     where
         F: Fn(&V) -> Option<&BTreeMap<String, String>> + Copy + Send + Sync + 'static,
     {
-        let (selector, labels) = (stateless(selector), labels.into_iter().collect());
-        self.and(Condition::Selects { selector, labels, if_empty: true })
+        let (selector, if_empty) = (stateless(selector), true);
+        self.and(|filter| Condition::Selects {
+            selector,
+            labels: filter.store_pairs(labels),
+            if_empty,
+        })
     }
 
     /// Like [`selects`](Self::selects), but an empty or absent selector selects nothing, as a
@@ -147,8 +156,12 @@ impl<K: Key, V: Labeled> Query<'_, K, V> {
     where
         F: Fn(&V) -> Option<&BTreeMap<String, String>> + Copy + Send + Sync + 'static,
     {
-        let (selector, labels) = (stateless(selector), labels.into_iter().collect());
-        self.and(Condition::Selects { selector, labels, if_empty: false })
+        let (selector, if_empty) = (stateless(selector), false);
+        self.and(|filter| Condition::Selects {
+            selector,
+            labels: filter.store_pairs(labels),
+            if_empty,
+        })
     }
 }
 

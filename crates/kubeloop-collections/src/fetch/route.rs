@@ -33,13 +33,14 @@ pub(super) fn hash(value: impl Hash) -> u64 {
 }
 
 /// The term of a namespace, or of the whole collection.
-fn root(namespace: Option<&str>) -> u64 {
+#[inline]
+fn root(namespace: Option<&[u8]>) -> u64 {
     namespace.map_or(0, hash)
 }
 
 /// The term of a label within `parent`.
-fn child(parent: u64, key: &str, value: &str) -> u64 {
-    hash((parent, key, value))
+fn child(parent: u64, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> u64 {
+    hash((parent, key.as_ref(), value.as_ref()))
 }
 
 /// One way of filing queries. A `scoped` route has the namespace in its terms.
@@ -73,20 +74,24 @@ impl<V: Value> Route<V> {
     /// The most selective route for a query over a whole collection.
     pub(super) fn choose(filter: &Filter<V>) -> Self {
         let scoped = namespace_of(filter).is_some();
-        let routes = filter.conditions().iter().map(|condition| match *condition {
-            Condition::Labels(describer, ref labels) if labels.iter().next().is_some() => {
-                (3, Self::Labels { describer, scoped })
+        let mut best = Self::Scan;
+        for condition in filter.conditions() {
+            match *condition {
+                Condition::Labels(describer, ref labels) if !labels.is_empty() => {
+                    return Self::Labels { describer, scoped };
+                }
+                Condition::Requirements(describer, ref all)
+                    if all.requirements().iter().any(|it| alternatives(0, it).is_some()) =>
+                {
+                    return Self::Labels { describer, scoped };
+                }
+                Condition::Namespace(describer, _) => best = Self::Namespace(describer),
+                // Conditions that decode come last, so no better one follows.
+                Condition::Selects { selector, .. } => return Self::Selects { selector, scoped },
+                _ => {}
             }
-            Condition::Requirements(describer, ref all)
-                if all.requirements().iter().any(|it| alternatives(0, it).is_some()) =>
-            {
-                (3, Self::Labels { describer, scoped })
-            }
-            Condition::Selects { selector, .. } => (2, Self::Selects { selector, scoped }),
-            Condition::Namespace(describer, _) => (1, Self::Namespace(describer)),
-            _ => (0, Self::Scan),
-        });
-        routes.max_by_key(|(rank, _)| *rank).map_or(Self::Scan, |(_, route)| route)
+        }
+        best
     }
 
     /// The store's index for this route, if it is one that [`choose`](Self::choose) gives.
@@ -187,15 +192,15 @@ impl<V: Value> PartialEq for Route<V> {
     }
 }
 
-fn namespace_of<V: Value>(filter: &Filter<V>) -> Option<&str> {
+fn namespace_of<V: Value>(filter: &Filter<V>) -> Option<&[u8]> {
     filter.conditions().iter().find_map(|condition| match condition {
-        Condition::Namespace(_, name) => Some(&**name),
+        Condition::Namespace(_, name) => Some(filter.text(name)),
         _ => None,
     })
 }
 
 fn scope<V: Value>(accessors: &Accessors<V>, subject: &Subject<'_, V>, scoped: bool) -> u64 {
-    root(scoped.then(|| subject.namespace(accessors)))
+    root(scoped.then(|| subject.namespace(accessors).as_bytes()))
 }
 
 /// The labels of which a value needs one to meet `requirement`, if it is of that sort.
@@ -217,8 +222,8 @@ fn rarest_requirement<V: Value>(
     for condition in filter.conditions() {
         match condition {
             Condition::Labels(_, labels) => {
-                choices
-                    .extend(labels.iter().map(|(key, value)| smallvec![child(root, key, value)]));
+                let labels = filter.pairs(labels);
+                choices.extend(labels.map(|(key, value)| smallvec![child(root, key, value)]));
             }
             Condition::Requirements(_, all) => {
                 choices.extend(all.requirements().iter().filter_map(|it| alternatives(root, it)));
@@ -252,27 +257,28 @@ fn search_selectors<V: Value>(
         _ => None,
     });
     let (labels, if_empty) = condition.expect("this route is chosen only for its own condition");
-    let labels: SmallVec<[_; 8]> = labels.iter().collect();
 
     let mut terms = Terms::new();
     if if_empty {
         terms.push(root);
         gather(!root);
     }
-    let mut paths: SmallVec<[_; 4]> = smallvec![(root, 0)];
-    while let Some((parent, start)) = paths.pop() {
-        for (at, (key, value)) in labels.iter().enumerate().skip(start) {
+    let (mut parent, mut labels, mut at_root) = (root, filter.pairs(labels), true);
+    let mut paths = SmallVec::<[_; 4]>::new();
+    loop {
+        while let Some((key, value)) = labels.next() {
             let node = child(parent, key, value);
-            if start == 0 {
+            if at_root {
                 terms.push(node);
             }
             gather(!node);
-            if at + 1 < labels.len() && size(&node) > 0 {
-                paths.push((node, at + 1));
+            if labels.clone().next().is_some() && size(&node) > 0 {
+                paths.push((node, labels.clone()));
             }
         }
+        let Some(path) = paths.pop() else { return terms };
+        ((parent, labels), at_root) = (path, false);
     }
-    terms
 }
 
 /// An [`Index`] with any type of term.

@@ -12,7 +12,7 @@ use foldhash::{HashMap, HashSet};
 use kubeloop_store::{EntryChange, Index, Store, SubscribeOptions};
 use serde_json::{Value as Json, json};
 use slab::Slab;
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::{
     Dirty, Slot,
@@ -89,10 +89,13 @@ impl<K: Key, V: Value> Watch<K, V> {
     }
 
     /// The place and the candidates of a query over the whole store.
-    pub(super) fn search(&mut self, filter: &Filter<V>) -> (Place<K, V>, Candidates<K, V>) {
+    pub(super) fn search(&mut self, filter: Option<&Filter<V>>) -> (Place<K, V>, Candidates<K, V>) {
         if !self.synced {
             return (Place::new(Route::Scan, Terms::new()), Vec::new());
         }
+        let Some(filter) = filter else {
+            return (Place::new(Route::Scan, smallvec![0]), self.feed.store().entries());
+        };
         let route = Route::choose(filter);
         let cached = self.tables.iter().find(|(_, table)| table.route == route);
         let (terms, found) = match cached {
@@ -246,8 +249,7 @@ impl<K: Key, V: Value> AnyWatch for Watch<K, V> {
             Route::Index(index) => format!("lookup({})", index.name()),
             _ => "all".to_owned(),
         }];
-        let conditions = filter.iter().flat_map(|filter| filter.conditions());
-        steps.extend(conditions.map(|condition| condition.describe(values)));
+        steps.extend(filter.iter().flat_map(|filter| filter.describe(values)));
         match interest {
             Interest::Values => {}
             Interest::Membership => steps.push("keys".to_owned()),

@@ -26,7 +26,7 @@ async fn a_dump_has_keys_and_dependencies_and_values_only_on_request() {
             "runs": [{
                 "input": "web", "outcome": "done", "outputs": ["web-0"],
                 "dependencies": [
-                    { "id": ids[1], "name": "pods", "fetch": "all.labels(app).namespace(ns).project" },
+                    { "id": ids[1], "name": "pods", "fetch": "all.namespace(ns).labels(app).project" },
                 ],
             }],
         },

@@ -128,6 +128,11 @@ async fn by_what_selects_some_labels() {
         ("y", Some(service("ns", "y=2")), Some("more xz")),
     ];
     check(&initial, strict, "xz y", &writes).await;
+    let shuffled = |cx: &Fetch, items: &Items| {
+        let labels = [("z", "1"), ("x", "overridden"), ("y", "1"), ("x", "1")];
+        keys(cx.all(items).selects_non_empty(labels, selector).namespace("ns"))
+    };
+    check(&initial, shuffled, "xz y", &writes).await;
     let loose = move |cx: &Fetch, items: &Items| keys(cx.all(items).selects(labels, selector));
     check(&initial, loose, "all elsewhere xz y", &[("all", None, Some("elsewhere xz y"))]).await;
     let unlabeled = |cx: &Fetch, items: &Items| keys(cx.all(items).selects(Map::new(), selector));

@@ -65,7 +65,7 @@ impl Controller {
                     batch?.for_each(|(_, event)| self.mark_selected(&event, &mut dirty));
                 }
             }
-            let mut changes = Changes::new();
+            let (mut changes, size) = (Changes::new(), dirty.len());
             for (key, pod) in dirty.drain() {
                 match pod.and_then(|pod| self.workload(&pod)) {
                     Some(new) if self.writer.entry(&key).is_some_and(|it| *it.value() == new) => {}
@@ -74,7 +74,7 @@ impl Controller {
                 }
             }
             // Draining visits every bucket, so a table left large would slow each small batch.
-            dirty.shrink_to(32);
+            dirty.shrink_to(size.max(64));
             self.writer.apply(changes);
             if !std::mem::replace(&mut synced, true) {
                 self.writer.mark_synced();

@@ -38,11 +38,9 @@ pub(crate) struct Cluster {
     pub(crate) services: Store<ObjectKey, Service>,
     pod_writer: Writer<ObjectKey, Pod>,
     service_writer: Writer<ObjectKey, Service>,
-    /// Whether each Service selects its Pods.
-    selecting: Vec<bool>,
     /// The numbers of all Pods and of all Services, shuffled so that changes have no locality.
     orders: [Vec<usize>; 2],
-    /// How many changes have been made.
+    /// How many objects have been changed.
     version: usize,
     /// What prepared writes replace. Freeing an object, like building one, is not a controller's work.
     retired: Vec<Write>,
@@ -52,25 +50,15 @@ impl Cluster {
     pub(crate) fn new(size: usize) -> Self {
         let ((pod_writer, pods), (service_writer, services)) =
             (Store::new("pods"), Store::new("services"));
-        let selecting = vec![true; size / PODS_PER_SERVICE];
-        let orders = [size, selecting.len()].map(|count| {
+        let orders = [size, size / PODS_PER_SERVICE].map(|count| {
             let mut order = Vec::from_iter(0..count);
             fastrand::Rng::with_seed(1).shuffle(&mut order);
             order
         });
         let (version, retired) = Default::default();
-        let this = Self {
-            pods,
-            services,
-            pod_writer,
-            service_writer,
-            selecting,
-            orders,
-            version,
-            retired,
-        };
+        let this = Self { pods, services, pod_writer, service_writer, orders, version, retired };
         (0..size).for_each(|n| this.write(this.pod(n)));
-        (0..this.selecting.len()).for_each(|n| this.write(this.service(n)));
+        (0..size / PODS_PER_SERVICE).for_each(|n| this.write(service(n, "app")));
         this.pod_writer.mark_synced();
         this.service_writer.mark_synced();
         this
@@ -81,19 +69,18 @@ impl Cluster {
         self.orders[change as usize].len()
     }
 
-    /// The next `count` changes. They go through every object before they come back to one.
+    /// Changes to the next `count` objects. Services all stop and then all start again.
     pub(crate) fn prepare(&mut self, change: Change, count: usize) -> Vec<Write> {
-        let writes = Vec::from_iter((0..count).map(|_| {
-            self.version += 1;
-            let n = self.orders[change as usize][self.version % self.population(change)];
-            match change {
-                Change::Address => self.pod(n),
-                Change::Selector => {
-                    self.selecting[n] ^= true;
-                    self.service(n)
-                }
+        let order = &self.orders[change as usize];
+        let chosen = (self.version..self.version + count).map(|at| order[at % order.len()]);
+        self.version += count;
+        let writes: Vec<_> = match change {
+            Change::Address => chosen.map(|n| self.pod(n)).collect(),
+            Change::Selector => {
+                let off = chosen.clone().map(|n| service(n, "idle"));
+                off.chain(chosen.map(|n| service(n, "app"))).collect()
             }
-        }));
+        };
         for write in &writes {
             let (stored, prepared) = match write {
                 Write::Pod(key, pod) => (
@@ -127,16 +114,8 @@ impl Cluster {
         self.retired.clear();
     }
 
-    /// Makes every Service select its Pods, and says how many did not.
-    pub(crate) fn restore_selectors(&mut self) -> usize {
-        let idle = Vec::from_iter((0..self.selecting.len()).filter(|n| !self.selecting[*n]));
-        self.selecting.fill(true);
-        idle.iter().for_each(|n| self.write(self.service(*n)));
-        idle.len()
-    }
-
     fn pod(&self, n: usize) -> Write {
-        let service = n % self.selecting.len();
+        let service = n % self.population(Change::Selector);
         let metadata =
             ObjectMeta { labels: Some(app("app", service)), ..named(format!("pod-{n}"), service) };
         let pod_ip = Some(Ipv4Addr::from_bits(10 << 24 | self.version as u32).to_string());
@@ -144,13 +123,12 @@ impl Cluster {
         let pod = Pod { metadata, spec: None, status };
         Write::Pod(ObjectKey::of(&pod), pod.into())
     }
+}
 
-    fn service(&self, n: usize) -> Write {
-        let selector = Some(app(if self.selecting[n] { "app" } else { "idle" }, n));
-        let spec = Some(ServiceSpec { selector, ..ServiceSpec::default() });
-        let service = Service { metadata: named(format!("service-{n}"), n), spec, status: None };
-        Write::Service(ObjectKey::of(&service), service.into())
-    }
+fn service(n: usize, prefix: &str) -> Write {
+    let spec = Some(ServiceSpec { selector: Some(app(prefix, n)), ..ServiceSpec::default() });
+    let service = Service { metadata: named(format!("service-{n}"), n), spec, status: None };
+    Write::Service(ObjectKey::of(&service), service.into())
 }
 
 fn named(name: String, service: usize) -> ObjectMeta {

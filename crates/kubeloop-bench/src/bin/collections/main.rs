@@ -10,14 +10,14 @@ use std::{collections::BTreeMap, fmt::Debug, num::NonZeroUsize, time::Duration};
 use anyhow::{Result, ensure};
 use clap::Parser;
 use cluster::{Change, Cluster};
-use kubeloop_bench::process;
 use kubeloop_core::ObjectKey;
 use kubeloop_store::{Key, Store, Subscription};
+use rustix::time::{ClockId, clock_gettime};
 
 #[derive(Parser)]
 struct Args {
     /// How many times each side of a comparison is measured.
-    #[arg(long, default_value = "41")]
+    #[arg(long, default_value = "101")]
     samples: NonZeroUsize,
     /// Measure only the rows whose name contains this.
     #[arg(long, default_value = "")]
@@ -40,14 +40,15 @@ enum Pace {
     Single,
 }
 
-/// How many events one sample causes, whatever the change.
-const EVENTS: usize = 10_000;
+/// How many outputs one sample alters, whatever the change.
+const OUTPUTS: usize = 1_000;
 
-// One thread, so that the CPU time is that of the work and none of it is spent handing over.
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> Result<()> {
-    let args = Args::parse();
+fn main() -> Result<()> {
+    // One thread and no I/O driver, so that no CPU time goes to handing over or to system calls.
+    tokio::runtime::Builder::new_current_thread().build()?.block_on(run(Args::parse()))
+}
 
+async fn run(args: Args) -> Result<()> {
     println!("| CPU time per change | Hand-written | Derived | Ratio (quartiles) |");
     println!("|---|---|---|---|");
     for (name, change, pace) in [
@@ -134,27 +135,20 @@ impl<K: Key, V: Send + Sync + 'static> Subject<K, V> {
 
     /// The microseconds of CPU time from the write of a change to the receipt of its events.
     async fn sample(&mut self, change: Change, pace: Pace) -> Result<f64> {
-        let (count, fan_out) = (EVENTS / change.fan_out(), change.fan_out());
         let step = match pace {
             Pace::Burst => self.cluster.population(change),
             Pace::Single => 1,
         };
-        let mut writes = self.cluster.prepare(change, count).into_iter();
+        let mut writes = self.cluster.prepare(change, OUTPUTS / change.fan_out()).into_iter();
+        let count = writes.len();
         let start = cpu()?;
         for _ in 0..count / step {
             writes.by_ref().take(step).for_each(|write| self.cluster.write(write));
-            self.receive(step * fan_out).await?;
+            self.receive(step * change.fan_out()).await?;
         }
         let spent = cpu()? - start;
         self.cluster.tidy();
-        self.restore(change).await?;
         Ok(spent.as_secs_f64() * 1e6 / count as f64)
-    }
-
-    /// Makes every Service select its Pods again, so that the next sample has the same fan-out.
-    async fn restore(&mut self, change: Change) -> Result<()> {
-        let restored = self.cluster.restore_selectors();
-        self.receive(restored * change.fan_out()).await
     }
 
     async fn receive(&mut self, expected: usize) -> Result<()> {
@@ -176,8 +170,7 @@ impl<K: Key, V: Send + Sync + 'static> Subject<K, V> {
     }
 }
 
+/// This thread's CPU time. A sample is too short for `/proc`, which lags by up to a clock tick.
 fn cpu() -> Result<Duration> {
-    // Linux brings a thread's total up to date only at a clock tick or when it leaves the CPU.
-    std::thread::sleep(Duration::from_micros(1));
-    process::cpu()
+    Ok(clock_gettime(ClockId::ThreadCPUTime).try_into()?)
 }

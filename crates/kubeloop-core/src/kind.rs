@@ -1,6 +1,6 @@
 use std::{fmt, marker::PhantomData, sync::Arc};
 
-use kube_core::{ApiResource, GroupVersionKind, Resource};
+use kube_core::{GroupVersionKind, Resource};
 use serde::de::DeserializeOwned;
 
 /// A type that Kubernetes objects can be decoded into.
@@ -126,11 +126,6 @@ impl ResourceInfo {
     /// Whether discovery listed `verb` for it.
     pub fn supports(&self, verb: &str) -> bool {
         self.0.verbs.iter().any(|supported| supported == verb)
-    }
-
-    /// The same facts in the form that `kube::Api::all_with` takes.
-    pub fn api_resource(&self) -> ApiResource {
-        ApiResource::from_gvk_with_plural(self.gvk(), self.plural())
     }
 }
 

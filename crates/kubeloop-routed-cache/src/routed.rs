@@ -53,11 +53,6 @@ impl RoutedCache {
         true
     }
 
-    /// Whether the kind has a route.
-    pub fn is_routed(&self, gvk: &GroupVersionKind) -> bool {
-        self.0.routes.read().delegates.contains_key(gvk)
-    }
-
     fn pick(&self, gvk: &GroupVersionKind) -> Arc<dyn Cache> {
         self.0.routes.read().delegates.get(gvk).unwrap_or(&self.0.fallback).clone()
     }

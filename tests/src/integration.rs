@@ -1,6 +1,7 @@
 //! Tests against a real kube-apiserver.
 
 mod cache;
+mod client;
 mod collections;
 mod envtest;
 mod informer;

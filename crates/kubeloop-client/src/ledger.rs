@@ -161,6 +161,12 @@ impl Ledger {
         book.retain(|_, note, _| !wrong(note));
     }
 
+    #[cfg(test)]
+    pub(crate) fn len(&self) -> usize {
+        let sizes = |book: &Book| book.order.len().max(book.notes.len()) + book.in_flight.len();
+        self.lock().books.values().map(sizes).sum()
+    }
+
     fn lock(&self) -> MutexGuard<'_, State> {
         let mut state = self.state.lock();
         let now = Instant::now();

@@ -12,6 +12,7 @@ pages! {
     pod_updater: "docs/pod-updater.md",
     leader_election: "docs/leader-election.md",
     caching: "docs/caching.md",
+    client: "docs/client.md",
     informers: "docs/informers.md",
     protobuf: "docs/protobuf.md",
     queues: "docs/queues.md",

@@ -148,3 +148,35 @@ async fn whoever_learns_of_the_sync_finds_the_status_of_that_list() {
     let status = seen.recv().unwrap();
     assert_eq!((status.is_synced(), status.undecodable().len()), (true, 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_latest_change_follows_events_and_relists_but_not_bookmarks() {
+    let server = Server::default();
+    server.put("a", 1);
+    let (informer, mut events) = synced(builder(&server)).await;
+    let latest = || informer.status().latest_change().cloned().unwrap();
+    let stored = informer.monitor().summary(&key("a")).unwrap();
+    server.state().version += 5;
+    server.state().bookmark();
+    sleep(SECOND).await;
+    assert_eq!(&latest(), stored.resource_version());
+    assert_ne!(informer.status().applied_version(), Some(&latest()));
+
+    server.put("b", 1);
+    assert_eq!(after(SECOND, &mut events).await, "+b=1");
+    assert_eq!(informer.status().applied_version(), Some(&latest()));
+    server.unseen(|server| server.delete("a"));
+    assert_eq!(after(MINUTE, &mut events).await, "?a=1");
+    assert_eq!(informer.status().applied_version(), Some(&latest()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_object_from_elsewhere_is_admitted_as_a_watched_one_would_be() {
+    let builder = builder(&Server::default()).namespace("ns").transform(|thing| thing.size *= 2);
+    let informer = builder.filter(|thing| thing.size > 5).start().unwrap();
+    let admit = |namespace: &str, size| {
+        let metadata = ObjectMeta { namespace: Some(namespace.into()), ..ObjectMeta::default() };
+        informer.admit(Thing { metadata, size }).map(|thing| thing.size)
+    };
+    assert_eq!([admit("ns", 3), admit("ns", 2), admit("other", 3)], [Some(6), None, None]);
+}

@@ -188,10 +188,29 @@ fn refusal(head: &Parts, body: &[u8]) -> Cause {
         .filter(Status::is_failure)
         .unwrap_or_else(|| Status::failure(&one_line(&String::from_utf8_lossy(body)), ""));
     status.code = head.status.as_u16();
+    hide_patched_object(&mut status);
     if status.message.is_empty() {
         status.message = head.status.canonical_reason().unwrap_or("no explanation").to_owned();
     }
     let seconds = head.headers.get(header::RETRY_AFTER).and_then(|v| v.to_str().ok()?.parse().ok());
     let retry_after = seconds.map(|seconds: u32| Duration::from_secs(seconds.into()));
     Cause::Status { status: Box::new(status), retry_after }
+}
+
+/// The server quotes the whole object, a Secret's data included, when a patch leaves it undecodable.
+/// The explanation comes after that, where the limit on a message's length would cut it off.
+fn hide_patched_object(status: &mut Status) {
+    let causes = status.details.iter_mut().flat_map(|details| &mut details.causes);
+    for cause in causes.filter(|cause| cause.field == "patch") {
+        let Some(quoted) = cause.message.strip_prefix("Invalid value: \"") else { continue };
+        let mut escaped = false;
+        let end = quoted.find(|c| {
+            let closes = c == '"' && !escaped;
+            escaped = c == '\\' && !escaped;
+            closes
+        });
+        let hidden = format!("Invalid value{}", end.map_or("", |end| &quoted[end + 1..]));
+        status.message = status.message.replace(&cause.message, &hidden);
+        cause.message = hidden;
+    }
 }

@@ -69,7 +69,8 @@ async fn dynamic_and_metadata_only_kinds_and_the_status_are_written() {
     let strict = Client::builder("strict", rig.env.client.clone());
     let strict = strict.field_validation(ValidationDirective::Strict).build().unwrap();
     let typo = Patch::merge(json!({ "spec": { "sise": 2 } }));
-    assert!(strict.patch::<Widget>(&key, typo).await.unwrap_err().to_string().contains("sise"));
+    let error = strict.patch::<Widget>(&key, typo).await.unwrap_err();
+    assert!(error.to_string().contains("spec.sise"), "{error:?}");
 }
 
 #[tokio::test]
@@ -94,4 +95,16 @@ async fn create_or_update_writes_only_differences_and_survives_a_stale_cache() {
     assert_eq!(rig.value("b").await.unwrap(), "theirs");
     let renamed = rig.client.create_or_update(rig.map("a", "0"), |it| it.metadata.name = None);
     assert!(matches!(renamed.await, Err(Error::Usage(_))));
+}
+
+#[tokio::test]
+async fn a_refused_patch_names_the_fault_and_shows_nothing_of_the_object() {
+    let rig = Rig::new().await;
+    rig.env.put_config_map("a", "\\\" confidential \\").await;
+    let mistyped = json!({ "immutable": "yes", "data": { "more": "confidential" } });
+    for patch in [Patch::merge(mistyped.clone()), Patch::strategic(mistyped)] {
+        let error = rig.client.patch::<ConfigMap>(&rig.key("a"), patch).await.unwrap_err();
+        assert!(error.is_invalid() && error.to_string().contains("bool"), "{error}");
+        assert!(!format!("{error:?}").contains("confidential"), "{error:?}");
+    }
 }

@@ -69,11 +69,12 @@ async fn a_failure_is_tried_twelve_times_and_a_refusal_once() {
 #[tokio::test(start_paused = true)]
 async fn a_flood_is_cut_off_and_stopping_leaves_no_task() {
     let (server, recorder, object) = setup();
+    let tasks = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
+    let before = tasks();
     (0..2100).for_each(|_| server.answer(200, Value::Null));
     (0..2100).for_each(|n| recorder.normal(&object, &format!("Reason{n}"), ""));
     recorder.stop().await;
     assert_eq!(server.take().len(), 2048);
-    drop(recorder);
     sleep(SECOND).await;
-    assert_eq!(tokio::runtime::Handle::current().metrics().num_alive_tasks(), 0);
+    assert_eq!(tasks(), before);
 }

@@ -3,9 +3,11 @@
 mod cache;
 mod client;
 mod collections;
+mod engine;
 mod envtest;
 mod informer;
 mod leader;
+mod manager;
 mod pod_updater;
 mod protobuf;
 mod source;

@@ -74,12 +74,23 @@ impl Pages for Page {
                 report(&cache, &informer);
             }
         });
-        let mut response =
-            text(StatusCode::OK, self.recorder.render() + &snapshot.handle().render());
+        let mut response = text(
+            StatusCode::OK,
+            with_go_bounds(self.recorder.render()) + &snapshot.handle().render(),
+        );
         let format = HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
         response.headers_mut().insert(header::CONTENT_TYPE, format);
         response
     }
+}
+
+/// A bucket's bound is a label, which a query may match as text, and Go writes small ones as `1e-08`.
+fn with_go_bounds(page: String) -> String {
+    let bounds = kubeloop_workqueue::HISTOGRAM_BUCKETS.iter().flat_map(|(_, bounds)| *bounds);
+    bounds.filter(|&&bound| bound < 1e-4).fold(page, |page, bound| {
+        let in_go = format!("le=\"{bound:e}\"").replace("e-", "e-0");
+        page.replace(&format!("le=\"{bound}\""), &in_go)
+    })
 }
 
 fn report(cache: &str, informer: &Monitor) {

@@ -6,8 +6,8 @@ use kubeloop_core::GroupVersionKind;
 use kubeloop_leader::{Builder as ElectorBuilder, Elector};
 
 use crate::{
-    Error, Manager, exporter::Exporter, manager::Core, probes::Probes, run::Run, server::Server,
-    supervisor::Supervisor,
+    Error, Manager, exporter::Exporter, manager::Core, probes::Probes, requests, run::Run,
+    server::Server, supervisor::Supervisor,
 };
 
 /// Configures a [`Manager`].
@@ -35,6 +35,7 @@ pub(crate) struct Settings {
 
 impl Builder {
     pub(crate) fn new(name: &str, kube: kube_client::Client) -> Self {
+        let kube = requests::counting(kube);
         Self {
             name: name.into(),
             cache: InformerCache::builder(kube.clone()),
@@ -144,14 +145,15 @@ impl Builder {
         let probes = bind("probe_addr", self.probe_addr)?;
         let metrics = bind("metrics_addr", self.metrics_addr)?;
         let supervisor = Supervisor::new(self.grace_period, self.warm_standby);
+        let leadership = elector.as_ref().map(Elector::leadership);
         let core = Core {
             name: self.name,
             settings: self.settings,
             informers,
-            leadership: elector.as_ref().map(Elector::leadership),
             probe_addr: probes.as_ref().map(Server::addr),
             metrics_addr: metrics.as_ref().map(Server::addr),
-            probes: Probes::new(supervisor.clone()),
+            probes: Probes::new(supervisor.clone(), leadership.clone()),
+            leadership,
             supervisor,
             views: Default::default(),
             run: Some(Run { elector, probes, metrics: metrics.map(Exporter::new).transpose()? })

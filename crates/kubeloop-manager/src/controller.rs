@@ -127,8 +127,13 @@ impl<P: Object> ControllerBuilder<P> {
                 let shared = shared.clone();
                 async move {
                     let (client, mandate, primary, reconcile) = &*shared;
-                    // There is none while an optional kind is missing.
-                    let Some(informer) = primary.informer() else { return Ok(Action::done()) };
+                    // The kind may be optional and missing, or the key outside the cache's namespaces.
+                    let informer = primary.informer();
+                    let Some(informer) =
+                        informer.filter(|it| it.watches().iter().any(|watch| watch.covers(&key)))
+                    else {
+                        return Ok(Action::done());
+                    };
                     let object = tokio::select! {
                         biased;
                         object = client.get_from(&informer, &key) => object?,
@@ -189,7 +194,7 @@ impl Common {
     }
 }
 
-fn is_conflict(error: &(dyn StdError + 'static)) -> bool {
+pub(crate) fn is_conflict(error: &(dyn StdError + 'static)) -> bool {
     if let Some(error) = error.downcast_ref::<kubeloop_client::Error>() {
         return error.is_conflict();
     }

@@ -36,6 +36,7 @@ mod manager;
 mod mandate;
 mod private;
 mod probes;
+mod requests;
 mod run;
 mod server;
 mod signals;

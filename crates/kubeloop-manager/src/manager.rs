@@ -53,6 +53,10 @@ pub(crate) struct Core {
 
 impl Manager {
     /// Configures a manager. `name` is the field manager of its client's writes.
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime, like making a `kube_client::Client`.
     pub fn builder(name: &str, kube: kube_client::Client) -> Builder {
         Builder::new(name, kube)
     }

@@ -8,6 +8,7 @@ use futures::{
 };
 use http::{StatusCode, Uri};
 use kubeloop_controller as controller;
+use kubeloop_leader::Leadership;
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use tokio::time::timeout;
@@ -22,6 +23,7 @@ use crate::{
 const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 const PING: &str = "ping";
 const SHUTDOWN: &str = "shutdown";
+const ELECTION: &str = "election";
 
 type Check = Arc<dyn Fn() -> BoxFuture<'static, Result<(), controller::Error>> + Send + Sync>;
 /// A check's name, and what may be said in public of its failure.
@@ -45,13 +47,14 @@ impl Probe {
 #[derive(Clone)]
 pub(crate) struct Probes {
     supervisor: Arc<Supervisor>,
+    leadership: Option<Leadership>,
     /// Indexed by [`Probe`].
     checks: Arc<[Mutex<BTreeMap<String, Check>>; 2]>,
 }
 
 impl Probes {
-    pub(crate) fn new(supervisor: Arc<Supervisor>) -> Self {
-        Self { supervisor, checks: Arc::default() }
+    pub(crate) fn new(supervisor: Arc<Supervisor>, leadership: Option<Leadership>) -> Self {
+        Self { supervisor, leadership, checks: Arc::default() }
     }
 
     pub(crate) fn add<F, Fut>(&self, probe: Probe, name: &str, check: F) -> Result<(), Error>
@@ -65,7 +68,7 @@ impl Probes {
             return Err(Error::InvalidName { name: name.into(), requirement });
         }
         let mut checks = self.checks[probe as usize].lock();
-        if [PING, SHUTDOWN].contains(&name) || checks.contains_key(name) {
+        if [PING, SHUTDOWN, ELECTION].contains(&name) || checks.contains_key(name) {
             return Err(Error::DuplicateCheck { name: name.into() });
         }
         checks.insert(name.into(), Arc::new(move || check().boxed()));
@@ -86,6 +89,7 @@ impl Probes {
             let stopping = self.supervisor.stopping.is_cancelled();
             let verdict = if stopping { Err("the manager is stopping".into()) } else { Ok(()) };
             verdicts.push((SHUTDOWN.into(), verdict));
+            verdicts.extend(self.leadership.iter().map(|it| (ELECTION.into(), election(it))));
             let controllers = self.supervisor.readiness().into_iter();
             verdicts.extend(controllers.map(|(name, it)| (format!("controller/{name}"), it)));
         }
@@ -96,6 +100,12 @@ impl Probes {
         verdicts.extend(join_all(checks.map(|(name, check)| run(name, check))).await);
         verdicts
     }
+}
+
+/// A standby that cannot reach the Lease must not pass for one that could take over.
+fn election(leadership: &Leadership) -> Result<(), String> {
+    let follows = leadership.holder().is_some() && leadership.last_error().is_none();
+    if leadership.is_leading() || follows { Ok(()) } else { Err("no leader is known".into()) }
 }
 
 async fn run(name: String, check: Check) -> Verdict {

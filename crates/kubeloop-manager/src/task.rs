@@ -75,14 +75,15 @@ impl Task {
         if stop.is_cancelled() {
             return Ok(());
         }
-        match body {
-            Body::Function(run) => catching_panics(async { run(stop.child_token()).await })
-                .await
-                .map_err(|error| Error::Task { name, error: error.into_boxed().into() }),
-            Body::Controller(controller) => {
-                controller.run(needs_leadership.then_some(mandate), stop).await
+        let outcome = catching_panics(async {
+            match body {
+                Body::Function(run) => run(stop.child_token()).await.map(Ok),
+                Body::Controller(controller) => {
+                    Ok(controller.run(needs_leadership.then_some(mandate), stop).await)
+                }
             }
-        }
+        });
+        outcome.await.map_err(|error| Error::Task { name, error: error.into_boxed().into() })?
     }
 }
 

@@ -1,5 +1,6 @@
 //! Order and timing, on a paused clock and with a server that holds nothing but one Lease.
 
+mod conflicts;
 mod election;
 mod engine;
 mod lifecycle;

@@ -80,7 +80,7 @@ async fn stopping_after_the_crd_has_gone_starts_nothing_and_ends_the_requests() 
         within("the informer to stop", informer.stopped()).await;
         assert!(cache.informers(None).is_empty());
 
-        // Longer than the informer's next delay would have been.
+        // Lets a request that was on its way arrive, then skips past any backoff.
         tokio::time::sleep(std::time::Duration::from_millis(200)).await;
         rig.proxy.clear_requests();
         tokio::time::pause();

@@ -1,4 +1,10 @@
-use std::time::Duration;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+    time::Duration,
+};
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret, ServiceAccount};
 use kube_core::{DynamicObject, PartialObjectMeta};
@@ -136,6 +142,11 @@ async fn only_the_key_form_runs_for_an_object_that_has_left_the_cache() {
     let selected = Config::new().scope(Scope::new().labels("!skip".parse().unwrap()));
     let manager = rig.builder().cache(|it| it.kind::<ConfigMap>(selected)).build().unwrap();
     let by_object = manager.controller::<ConfigMap>().reconcile(objects.recorder());
+    by_object.handle().enqueue(ObjectKey::namespaced("elsewhere", "stranger"));
+    let failures = Arc::new(AtomicUsize::new(0));
+    let count = failures.clone();
+    // The classifier is asked about every error.
+    let by_object = by_object.conflicts(move |_| count.fetch_add(1, SeqCst) == usize::MAX);
     manager.add(by_object.workers(1)).unwrap();
     let log = keys.clone();
     let by_key = manager.controller::<ConfigMap>().name("keys").reconcile_key(move |key, _| {
@@ -152,6 +163,7 @@ async fn only_the_key_form_runs_for_an_object_that_has_left_the_cache() {
     keys.until("leaver").await;
     rig.env.put_config_map("later", "1").await;
     assert_eq!(objects.until("later").await, ["later"]);
+    assert_eq!(failures.load(SeqCst), 0);
     running.stop().await;
 }
 

@@ -53,6 +53,7 @@ async fn metrics_have_controller_runtimes_names_and_follow_the_watches() {
         (workers, &["by-kind", "} 5"]),
         (workers, &["by-itself", "} 3"]),
         ("leader_election_master_status", &[r#"name="metered""#, "} 1"]),
+        ("rest_client_requests_total", &[r#"code="201""#, r#"method="POST""#]),
         ("kubeloop_store_objects", &[maps, r#"cache="shared""#, "} 1"]),
         ("kubeloop_store_backlog", &[maps, "} 0"]),
         ("kubeloop_watch_healthy", &[maps, &watched, "} 1"]),

@@ -64,6 +64,14 @@ async fn a_controller_that_cannot_sync_holds_up_no_other_and_fails_the_manager_b
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_panic_while_a_controller_starts_is_its_failure() {
+    let manager = builder().build().unwrap();
+    manager.add(stuck("bad").on_start(async || panic!("oops"))).unwrap();
+    let error = run_for(&manager, 1000).await.unwrap().unwrap_err();
+    assert_eq!(error.to_string(), r#"task "bad" failed: panicked: oops"#);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_stop_before_sync_is_clean() {
     let manager = builder().build().unwrap();
     manager.add(stuck("stuck")).unwrap();

@@ -63,6 +63,23 @@ async fn probes_name_what_fails_and_withhold_why() {
     assert_eq!(page(&manager, "/readyz/shutdown").await.0, 500);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_standby_is_ready_only_while_it_can_see_the_lease() {
+    let server = Server::default();
+    let [leader, standby] =
+        [(); 2].map(|()| server.manager().leader_election("a").build().unwrap());
+    let status = async |manager| page(manager, "/readyz/election").await.0;
+    let _leader = run_for(&leader, 100);
+    sleep(secs(1)).await;
+    assert_eq!(status(&standby).await, 500);
+    let _standby = run_for(&standby, 100);
+    sleep(secs(1)).await;
+    assert_eq!((status(&leader).await, status(&standby).await), (200, 200));
+    server.0.lock().is_silent = true;
+    sleep(secs(10)).await;
+    assert_eq!(status(&standby).await, 500);
+}
+
 #[tokio::test]
 async fn idle_and_malformed_requests_hold_nothing_up() {
     let (manager, addr, run) = serving();

@@ -14,6 +14,8 @@ pages! {
     caching: "docs/caching.md",
     client: "docs/client.md",
     informers: "docs/informers.md",
+    engine: "docs/engine.md",
+    manager: "docs/manager.md",
     protobuf: "docs/protobuf.md",
     queues: "docs/queues.md",
     sources: "docs/sources.md",

@@ -12,4 +12,5 @@ mod pod_updater;
 mod protobuf;
 mod source;
 mod support;
+mod webapp;
 mod wire;

@@ -1,0 +1,166 @@
+//! The `webapp` example, driven from outside. It watches every namespace, so each test has a control
+//! plane of its own.
+
+use std::{
+    io::{Read, Write},
+    net::{TcpListener, TcpStream},
+};
+
+use k8s_openapi::{
+    api::{apps::v1::Deployment, coordination::v1::Lease, core::v1::Secret, events::v1::Event},
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
+use kube_client::{
+    Api, ResourceExt,
+    api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams},
+};
+use kubeloop_envtest::{ControlPlane, proxy::Select};
+use serde_json::{Value, json};
+
+use crate::support::{Env, Example, eventually, eventually_eq, eventually_some, own_plane};
+
+struct Rig {
+    env: Env,
+    apps: Api<DynamicObject>,
+    plane: ControlPlane,
+}
+
+impl Rig {
+    async fn new() -> Self {
+        let plane = own_plane().start().await.unwrap();
+        let env = Env::on(&plane).await;
+        let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("example.com", "v1", "WebApp"));
+        Self { apps: Api::namespaced_with(env.client.clone(), &env.namespace, &kind), env, plane }
+    }
+
+    async fn install_crd(&self) {
+        let mut printer = Example::start("webapp", self.plane.kubeconfig(), &["--print-crd"]);
+        let crd: CustomResourceDefinition = serde_json::from_value(printer.next().await).unwrap();
+        assert!(printer.exited().await.success());
+        self.plane.install_crds([crd]).await.unwrap();
+    }
+
+    async fn apply(&self, name: &str, spec: Value) {
+        let app = json!({"apiVersion": "example.com/v1", "kind": "WebApp", "metadata": {"name": name}, "spec": spec});
+        self.apps.patch(name, &PatchParams::apply("test"), &Patch::Apply(app)).await.unwrap();
+    }
+
+    async fn put_secret(&self, value: &str) -> Secret {
+        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "tls"}, "stringData": {"key": value}});
+        let params = PatchParams::apply("test");
+        self.env.api().patch("tls", &params, &Patch::Apply(secret)).await.unwrap()
+    }
+
+    async fn deployment(&self, name: &str) -> Option<Deployment> {
+        self.env.api().get_opt(name).await.unwrap()
+    }
+
+    /// Waits for an image, a replica count, a Secret's version and the `Reconciled` status.
+    async fn expect(&self, name: &str, expected: Value) {
+        eventually_eq("the Deployment and the status", expected, async || {
+            let spec = &json!(self.deployment(name).await)["spec"];
+            let app = self.apps.get(name).await.unwrap();
+            let status = &app.data["status"];
+            let current = status["observedGeneration"] == json!(app.metadata.generation);
+            json!([
+                spec["template"]["spec"]["containers"][0]["image"],
+                spec["replicas"],
+                spec["template"]["metadata"]["annotations"]["example.com/secret-version"],
+                current.then_some(&status["conditions"][0]["status"]),
+            ])
+        })
+        .await;
+    }
+}
+
+#[tokio::test]
+async fn keeps_a_deployment_through_edits_outages_and_deletion() {
+    let rig = Rig::new().await;
+    rig.install_crd().await;
+    let proxy = rig.plane.proxy().unwrap();
+    let mut operator = Example::start("webapp", proxy.kubeconfig(), &[]);
+
+    rig.apply("a", json!({"image": "one", "replicas": 2})).await;
+    rig.expect("a", json!(["one", 2, null, "True"])).await;
+    let app = rig.apps.get("a").await.unwrap();
+    assert_eq!(app.finalizers(), ["example.com/cleanup"]);
+    let owner = rig.deployment("a").await.unwrap().owner_references()[0].clone();
+    assert_eq!((Some(owner.uid), owner.controller), (app.uid(), Some(true)));
+    eventually_eq("the Events", [Some("Created".to_owned())], async || {
+        let events = rig.env.api::<Event>().list(&Default::default()).await.unwrap();
+        Vec::from_iter(events.into_iter().map(|event| event.reason))
+    })
+    .await;
+
+    rig.apply("a", json!({"image": "two", "replicas": 0, "secretName": "tls"})).await;
+    rig.expect("a", json!(["two", 0, null, "False"])).await;
+    for value in ["first", "second"] {
+        let version = rig.put_secret(value).await.resource_version();
+        rig.expect("a", json!(["two", 0, version, "True"])).await;
+    }
+    rig.apply("a", json!({"image": "two", "replicas": 1})).await;
+    rig.expect("a", json!(["two", 1, null, "True"])).await;
+
+    // The operator learns of this deletion only by comparing lists.
+    let watches = Select::watches().resource("deployments");
+    let held = proxy.hold_events(&watches);
+    rig.env.api::<Deployment>().delete("a", &Default::default()).await.unwrap();
+    proxy.force_relist(&watches);
+    drop(held);
+    rig.expect("a", json!(["two", 1, null, "True"])).await;
+    operator.terminate().await;
+
+    // A new process reconciles `a` before it gets to `b`'s deletion, and finds nothing to write.
+    proxy.clear_requests();
+    let mut operator = Example::start("webapp", proxy.kubeconfig(), &[]);
+    rig.apply("b", json!({"image": "one", "replicas": 1})).await;
+    rig.expect("b", json!(["one", 1, null, "True"])).await;
+    rig.apps.delete("b", &Default::default()).await.unwrap();
+    eventually("the WebApp to go", async || rig.apps.get_opt("b").await.unwrap().is_none()).await;
+    assert_eq!(rig.deployment("b").await, None);
+    operator.terminate().await;
+    assert!(proxy.requests(&Select::writes().name("a")).is_empty());
+}
+
+#[tokio::test]
+async fn waits_for_its_crd_serves_probes_and_hands_over_its_lease() {
+    let rig = Rig::new().await;
+    let free = || TcpListener::bind("127.0.0.1:0").unwrap();
+    let [probes, metrics] = [free(), free()].map(|it| it.local_addr().unwrap().to_string());
+    let args = ["--leader-elect", "--probe-addr", &probes, "--metrics-addr", &metrics];
+    let mut first = Example::start("webapp", rig.plane.kubeconfig(), &args);
+    let serves = async |addr: &str, path: &str, parts: &[&str]| {
+        let has_all = |page: String| parts.iter().all(|part| page.contains(part));
+        eventually(&format!("{parts:?} at {path}"), async || get(addr, path).is_ok_and(has_all))
+            .await;
+    };
+    serves(&probes, "/healthz", &[" 200 "]).await;
+    serves(&probes, "/readyz", &[" 500 ", "example.com/v1 WebApp"]).await;
+    rig.install_crd().await;
+    serves(&probes, "/readyz", &[" 200 "]).await;
+
+    let leases = Api::<Lease>::namespaced(rig.env.client.clone(), "default");
+    let holder = async || leases.get("webapp").await.unwrap().spec?.holder_identity;
+    let leader = holder().await.unwrap();
+    let mut second = Example::start("webapp", rig.plane.kubeconfig(), &["--leader-elect"]);
+    rig.apply("a", json!({"image": "one", "replicas": 1})).await;
+    rig.expect("a", json!(["one", 1, null, "True"])).await;
+    serves(&metrics, "/metrics", &["controller_runtime_reconcile_total{controller=\"webapp\""])
+        .await;
+
+    first.terminate().await;
+    let successor = async || holder().await.filter(|it| !it.is_empty() && *it != leader);
+    eventually_some("another leader", successor).await;
+    rig.apply("a", json!({"image": "two", "replicas": 1})).await;
+    rig.expect("a", json!(["two", 1, null, "True"])).await;
+    second.terminate().await;
+}
+
+fn get(addr: &str, path: &str) -> std::io::Result<String> {
+    let mut stream = TcpStream::connect(addr)?;
+    stream.set_read_timeout(Some(crate::support::PATIENCE))?;
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
+    let mut page = String::new();
+    stream.read_to_string(&mut page)?;
+    Ok(page)
+}

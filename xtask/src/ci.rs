@@ -12,7 +12,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{consumer, deny, install, layers, package, shell, workspace::Workspace};
+use crate::{consumer, deny, install, layers, package, programs, shell, workspace::Workspace};
 
 const EVERYTHING: &str = "--workspace --all-features";
 
@@ -55,9 +55,17 @@ fn run_steps(args: &Args, steps: &mut Steps) -> Result<()> {
     steps.run("build tests", || shell::run(&mut test("--no-run")))?;
     steps.run("unit tests", || shell::run(&mut test("--lib --bins")))?;
     steps.run("doc tests", || shell::run(&mut test("--doc")))?;
-    for (version, etcd) in etcds {
+    for (version, etcd) in &etcds {
         let name = format!("integration tests, etcd {version}");
         steps.run(&name, || shell::run(test("--test integration").env("TEST_ASSET_ETCD", etcd)))?;
+    }
+    steps.run("demo", || shell::run(&mut programs::command("demo")?))?;
+    // The soak reads `/proc`.
+    if let Some((version, etcd)) = etcds.last().filter(|_| cfg!(target_os = "linux")) {
+        steps.run(&format!("short soak, etcd {version}"), || {
+            let mut soak = programs::command("soak")?;
+            shell::run(soak.args(["--seconds=45", "--seed=1"]).env("TEST_ASSET_ETCD", etcd))
+        })?;
     }
     steps.run("each crate alone", || each_crate_alone(&workspace))
 }

@@ -7,6 +7,7 @@ mod earliest;
 mod install;
 mod layers;
 mod package;
+mod programs;
 mod protobuf_table;
 mod scripts;
 mod semver;
@@ -25,6 +26,9 @@ enum Command {
     Ci(ci::Args),
     /// Builds and tests an operator outside the checkout, from the packages and from git
     Consumer,
+    /// Shows the webapp operator at work on a real control plane
+    #[command(disable_help_flag = true)]
+    Demo(programs::Args),
     /// Checks the dependencies' advisories, licences and sources
     Deny,
     /// Checks the libraries against k8s-openapi's earliest Kubernetes version
@@ -48,12 +52,16 @@ enum Command {
         #[arg(value_name = "REV")]
         revision: String,
     },
+    /// Runs an operator under faults and checks its invariants
+    #[command(disable_help_flag = true)]
+    Soak(programs::Args),
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Ci(args) => ci::run(&args),
         Command::Consumer => consumer::run(),
+        Command::Demo(args) => programs::run("demo", &args),
         Command::Deny => deny::run(),
         Command::Earliest => earliest::run(),
         Command::Install(args) => install::run(&args),
@@ -62,6 +70,7 @@ fn main() -> ExitCode {
         Command::ProtobufTable { dir } => protobuf_table::run(&dir),
         Command::Scripts => scripts::run(),
         Command::Semver { revision } => semver::run(&revision),
+        Command::Soak(args) => programs::run("soak", &args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -1,0 +1,54 @@
+//! Memory, tasks and connections stay level.
+
+use std::fmt;
+
+use anyhow::{Result, ensure};
+
+use crate::journal::Level;
+
+/// Two controllers' workers, the watches and the elector, each with a connection, and some to spare.
+const MAX_SOCKETS: usize = 64;
+/// Tasks at rest, apart from the one behind each connection. A leader has more than a standby.
+const MAX_TASK_GROWTH: usize = 48;
+const MAX_HEAP_GROWTH_KIB: usize = 8 << 10;
+
+#[derive(Default)]
+pub(super) struct Levels {
+    latest: Level,
+    at_rest: Vec<Level>,
+}
+
+impl Levels {
+    pub(super) fn sample(&mut self, level: Level) -> Result<()> {
+        self.latest = level;
+        ensure!(level.sockets <= MAX_SOCKETS, "{} sockets are open", level.sockets);
+        Ok(())
+    }
+
+    pub(super) fn at_rest(&mut self) -> Result<()> {
+        self.at_rest.push(self.latest);
+        let (first, last) = (self.at_rest[0], self.latest);
+        let own = |level: Level| level.tasks.saturating_sub(level.sockets);
+        let level = own(last) <= own(first) + MAX_TASK_GROWTH
+            && last.heap_kib <= first.heap_kib + MAX_HEAP_GROWTH_KIB;
+        ensure!(level, "it grew from {first:?} to {last:?}");
+        Ok(())
+    }
+}
+
+impl fmt::Display for Levels {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (early, late) = self.at_rest.split_at(self.at_rest.len() / 2);
+        let most = |read: fn(&Level) -> usize| {
+            let [early, late] = [early, late].map(|half| half.iter().map(read).max().unwrap_or(0));
+            format!("{early} and {late}")
+        };
+        write!(
+            f,
+            "replica 0 at rest, most in each half of the run: {} KiB, {} tasks, {} sockets",
+            most(|it| it.heap_kib),
+            most(|it| it.tasks),
+            most(|it| it.sockets),
+        )
+    }
+}

@@ -1,0 +1,69 @@
+//! Retries come no sooner than their backoff allows, and not much later than its cap.
+
+use std::{collections::HashMap, time::Duration};
+
+use anyhow::{Result, ensure};
+
+use super::{Purpose, Replica};
+use crate::{
+    clock::Time,
+    kinds::DOOMED,
+    timing::{RECONCILE_BACKOFF, WATCH_BACKOFF},
+};
+
+/// For a busy machine.
+const SLACK: Duration = Duration::from_secs(10);
+
+/// The time from a failure to the next attempt.
+pub(super) struct Gap {
+    what: String,
+    from: Time,
+    to: Time,
+    least: Duration,
+    most: Duration,
+}
+
+impl Gap {
+    pub(super) fn check(&self, replica: &Replica) -> Result<()> {
+        let Self { what, from, to, least, most } = self;
+        let gap = *to - *from;
+        ensure!(gap >= *least, "{what} was retried after {gap:?}, before {least:?}");
+        let interrupted = replica.outages.iter().any(|it| it.from < *to && it.to > *from);
+        ensure!(interrupted || gap <= *most + SLACK, "{what} was retried only after {gap:?}");
+        Ok(())
+    }
+}
+
+pub(super) fn gaps(replica: &Replica) -> Vec<Gap> {
+    // Each manager starts its backoffs afresh.
+    let manager = |at: Time| replica.managers.partition_point(|&began| began <= at);
+    let mut gaps = Vec::new();
+
+    let mut failed = HashMap::new();
+    for run in replica.runs.finished.iter().filter(|run| run.name == DOOMED) {
+        let (failures, last) = failed.entry(manager(run.from)).or_insert((0, run.to));
+        if *failures > 0 {
+            let (least, most) = (RECONCILE_BACKOFF.after(*failures), RECONCILE_BACKOFF.cap);
+            gaps.push(Gap { what: "a reconcile".into(), from: *last, to: run.from, least, most });
+        }
+        (*failures, *last) = (*failures + 1, run.to);
+    }
+
+    let mut refused = HashMap::new();
+    for exchange in &replica.exchanges {
+        let Purpose::Sync { resource, streaming } = &exchange.purpose else { continue };
+        let (failures, last) = refused.entry((manager(exchange.at), resource)).or_insert((0, None));
+        if let Some(from) = last.take() {
+            let (least, most) = (WATCH_BACKOFF.after(*failures), WATCH_BACKOFF.cap * 2);
+            let what = format!("the watch of {resource}");
+            gaps.push(Gap { what, from, to: exchange.at, least, most });
+        }
+        match exchange.status {
+            // An ordinary list follows at once, as part of the same attempt.
+            Some(403 | 500) if *streaming => {}
+            Some(403 | 429 | 500) => (*failures, *last) = (*failures + 1, Some(exchange.at)),
+            _ => *failures = 0,
+        }
+    }
+    gaps
+}

@@ -1,0 +1,49 @@
+//! Faults of the control plane.
+
+use fastrand::Rng;
+use kube::CustomResourceExt;
+use kubeloop_envtest::proxy::{Cut, Select};
+
+use super::{Injected, linger};
+use crate::{kinds::Gadget, run::World};
+
+pub(super) async fn inject(world: &World, rng: &mut Rng) -> Injected {
+    let (plane, user) = (&world.plane, &world.fleet.user);
+    let reconnect = || {
+        for proxy in world.fleet.numbers().into_iter().filter_map(|it| world.fleet.proxy(it)) {
+            proxy.cut_watches(&Select::all(), Cut::Abrupt);
+        }
+    };
+    Ok(Some(match rng.u8(0..5) {
+        0 => {
+            plane.api_server().kill().await;
+            plane.ready().await?;
+            "API server restarted"
+        }
+        1 => {
+            plane.etcd().kill().await;
+            linger(rng, 0..2_000).await;
+            plane.ready().await?;
+            "etcd restarted"
+        }
+        2 => {
+            plane.compact_etcd().await?;
+            reconnect();
+            "etcd compacted"
+        }
+        3 => {
+            user.revoke().await?;
+            // The server checks a watch only when it opens.
+            reconnect();
+            linger(rng, 500..4_000).await;
+            user.restore().await?;
+            "RBAC revoked and restored"
+        }
+        _ => {
+            plane.uninstall_crd(Gadget::crd_name()).await?;
+            linger(rng, 0..3_000).await;
+            plane.install_crds([Gadget::crd()]).await?;
+            "CRD deleted and recreated"
+        }
+    }))
+}

@@ -1,0 +1,98 @@
+//! Journals the stores, a collection derived from them, and the process's own size.
+
+use std::{convert::Infallible, fs, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kubeloop::{cache::Cache, collections::collection, core::Object, prelude::*};
+use tokio::time::{interval, sleep};
+
+use super::reconcile::gadget_key;
+use crate::{
+    journal::{Contents, Entry, Level, State, StoreName},
+    kinds::{Gadget, OWNER_LABEL, Order},
+};
+
+const PERIOD: Duration = Duration::from_millis(250);
+
+pub(super) async fn stores(cache: Arc<dyn Cache>) -> Infallible {
+    let (orders, gadgets, children) =
+        tokio::join!(store::<Order>(&cache), store::<Gadget>(&cache), store::<ConfigMap>(&cache));
+    let fetched = (gadgets.clone(), children.clone());
+    let summaries = collection("summaries").map(&orders, move |cx, _, order| {
+        let gadget = cx.get(&fetched.0, &gadget_key(order));
+        let size = gadget.map_or("none".into(), |gadget| gadget.spec.value.to_string());
+        let children = cx.all(&fetched.1).labels([(OWNER_LABEL, order.uid()?)]).keys();
+        Some(format!("{size} {}", Vec::from_iter(children.iter().map(ObjectKey::name)).join(",")))
+    });
+    tokio::join!(
+        follow(StoreName::Orders, orders, state),
+        follow(StoreName::Gadgets, gadgets, state),
+        follow(StoreName::Children, children, state),
+        follow(StoreName::Summaries, summaries, |text: &String| State::Summary(text.clone())),
+    );
+    std::future::pending().await
+}
+
+pub(super) fn state(object: &impl Resource) -> State {
+    State::Object { uid: object.uid().unwrap_or_default(), version: version(object) }
+}
+
+pub(super) fn version(object: &impl Resource) -> u64 {
+    object.resource_version().and_then(|version| version.parse().ok()).unwrap_or(0)
+}
+
+async fn store<T: Object<DynamicType = ()>>(cache: &Arc<dyn Cache>) -> Store<ObjectKey, T> {
+    loop {
+        match cache.informer(&KindOf::new()).await {
+            Ok(informer) => return informer.store(),
+            Err(_) => sleep(PERIOD).await,
+        }
+    }
+}
+
+async fn follow<V: Send + Sync + 'static>(
+    name: StoreName,
+    store: Store<ObjectKey, V>,
+    state: impl Fn(&V) -> State,
+) {
+    let (mut notices, mut ticks, mut last) = (store.subscribe(), interval(PERIOD), None);
+    loop {
+        tokio::select! {
+            notice = notices.next() => match notice {
+                Some(Notice::Change(key, event)) => {
+                    let [old, new] = [event.before(), event.after()].map(|it| it.map(|it| state(it)));
+                    Entry::Change { store: name, name: key.name().into(), old, new }.record();
+                }
+                Some(_) => {}
+                None => return,
+            },
+            _ = ticks.tick(), if store.is_synced() => {
+                let entries = store.entries().into_iter();
+                let contents: Contents =
+                    entries.map(|(key, entry)| (key.name().into(), state(&entry.value()))).collect();
+                if last.replace(contents.clone()).as_ref() != Some(&contents) {
+                    Entry::Contents { store: name, contents }.record();
+                }
+            }
+        }
+    }
+}
+
+pub(super) async fn levels() -> Result<()> {
+    loop {
+        let status = fs::read_to_string("/proc/self/status")?;
+        let heap =
+            status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.strip_suffix("kB"));
+        let files =
+            fs::read_dir("/proc/self/fd")?.filter_map(|fd| fs::read_link(fd.ok()?.path()).ok());
+        Entry::Level(Level {
+            heap_kib: heap.context("no RssAnon in /proc/self/status")?.trim().parse()?,
+            tasks: tokio::runtime::Handle::current().metrics().num_alive_tasks(),
+            sockets: files.filter(|file| file.to_string_lossy().starts_with("socket:")).count(),
+        })
+        .record();
+        sleep(PERIOD).await;
+    }
+}

@@ -10,7 +10,7 @@ use std::{sync::Arc, time::Duration};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kubeloop_cache::{CacheExt, InformerCache, Selection};
 use kubeloop_core::{KindOf, ObjectKey};
-use kubeloop_informer::Informer;
+use kubeloop_informer::{Informer, Scope};
 use serde_json::{Value, json};
 use server::Server;
 use tokio::time::{Instant, sleep};

@@ -124,6 +124,11 @@ impl Note {
         self.written.is_none() || version.is_some_and(|version| !self.is_ahead_of(version))
     }
 
+    fn is_reached_by(&self, status: &Status, stored: Option<&Summary>) -> bool {
+        self.is_reached(status.applied_version())
+            || self.is_reached(stored.map(Summary::resource_version))
+    }
+
     /// `stored` is the watch's copy of the object, read after `status`.
     pub(crate) fn progress(
         &self,
@@ -131,8 +136,7 @@ impl Note {
         status: &Status,
         stored: Option<&Summary>,
     ) -> Progress {
-        let reached = self.is_reached(status.applied_version())
-            || self.is_reached(stored.map(Summary::resource_version));
+        let reached = self.is_reached_by(status, stored);
         let selected = self.written.as_ref().is_none_or(|it| watch.labels().matches(&it.1));
         if self.is_in_doubt() {
             Progress::Unsure
@@ -152,11 +156,17 @@ impl Note {
         }
     }
 
+    /// Whether these writes can be forgotten. An object's absence is enough for one read, which
+    /// checks what it finds, but not for this: a stalled watch may yet bring in an old version.
     pub(super) fn is_seen_by(&self, readers: &[Monitor], key: &ObjectKey) -> bool {
         readers.iter().filter(|reader| reader.is_running()).all(|reader| {
             reader.watches().iter().find(|watch| watch.covers(key)).is_none_or(|watch| {
-                let status = watch.status();
-                self.progress(watch, &status, reader.summary(key).as_ref()) == Progress::Seen
+                let (status, stored) = (watch.status(), reader.summary(key));
+                // A deletion has no version, so a sign of life since then has to do.
+                let alive = status.last_contact().is_some_and(|contact| contact > self.at);
+                self.is_reached_by(&status, stored.as_ref())
+                    && (alive || self.deleted.is_empty())
+                    && self.progress(watch, &status, stored.as_ref()) == Progress::Seen
             })
         })
     }

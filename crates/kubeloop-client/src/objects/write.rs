@@ -188,7 +188,11 @@ impl<T: Object> Objects<T> {
         let flight = shared.ledger.begin(gvk, &key, informers);
         let outcome = shared.transport.send(request).await;
         flight.end(match &outcome {
-            Ok(response) => effect::of_success(gvk, is_delete, response.bytes()),
+            Ok(response) => match effect::of_success(gvk, is_delete, response.bytes()) {
+                // Whatever had the name before the deleted object is gone too.
+                Effect::Deleted(uids) => Effect::Deleted([cached, uids].concat()),
+                effect => effect,
+            },
             // The caller is told that it is gone, so the next read must agree.
             Err(error) if error.is_not_found() && !cached.is_empty() => Effect::Deleted(cached),
             Err(error) => effect::of_failure(error),

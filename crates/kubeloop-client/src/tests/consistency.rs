@@ -91,6 +91,55 @@ async fn an_object_created_and_deleted_never_shows_as_the_watch_catches_up() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_deletion_also_hides_the_earlier_object_that_the_cache_still_has() {
+    let server = Server::default();
+    let (client, _informer) = server.watched(server.client()).await;
+    server.answer(200, deleted("successor"));
+    assert_eq!(client.delete::<ConfigMap>(&key("a")).await.unwrap(), Deleted::Now);
+    let event = emit_after(&server, HALF, "DELETED", object("a", 11));
+    assert_eq!(tokio::join!(read(&client, "a"), event).0, (None, HALF));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stalled_watch_cannot_bring_back_a_deleted_object_that_it_never_had() {
+    let server = Server::default();
+    let (client, _informer) = server.watched(server.client()).await;
+    server.answer(200, deleted("b"));
+    client.delete::<ConfigMap>(&key("b")).await.unwrap();
+    sleep(200 * SECOND).await;
+    assert_eq!(read(&client, "b").await, (None, NOW));
+
+    server.emit("ADDED", object("b", 11));
+    sleep(HALF).await;
+    server.refuse(404, "NotFound");
+    assert_eq!(read(&client, "b").await, (None, NOW));
+    server.emit("DELETED", object("b", 12));
+    sleep(20 * SECOND).await;
+    assert_eq!(client.shared.ledger.len(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stalled_watch_cannot_bring_back_a_version_from_inside_its_selector() {
+    let server = Server::default();
+    let scope = Scope::new().labels("!retired".parse().unwrap());
+    let (client, informer) = server.watched_in(scope, server.client()).await;
+    let mut retired = object("b", 12);
+    retired["metadata"]["labels"] = json!({ "retired": "yes" });
+    server.answer(200, retired.clone());
+    touch(&client, "b").await.unwrap();
+    sleep(200 * SECOND).await;
+    assert_eq!(client.get_from(&informer, &key("b")).await.unwrap(), None);
+
+    server.emit("ADDED", object("b", 11));
+    sleep(HALF).await;
+    server.answer(200, retired);
+    assert_eq!(read(&client, "b").await, at("12", NOW));
+    server.emit("DELETED", object("b", 12));
+    sleep(20 * SECOND).await;
+    assert_eq!(client.shared.ledger.len(), 0);
+}
+
+#[tokio::test(start_paused = true)]
 async fn refused_dry_and_unordered_writes_cause_no_wait() {
     let server = Server::default();
     let (client, _informer) = server.watched(server.client()).await;

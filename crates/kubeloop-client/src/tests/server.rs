@@ -104,9 +104,17 @@ impl Server {
 
     /// A client over a cache that holds `a` at version 10.
     pub(super) async fn watched(&self, builder: Builder) -> (Client, Informer<ConfigMap>) {
+        self.watched_in(Scope::new(), builder).await
+    }
+
+    pub(super) async fn watched_in(
+        &self,
+        scope: Scope,
+        builder: Builder,
+    ) -> (Client, Informer<ConfigMap>) {
         let settings = Settings::default().streaming_lists(false).idle_timeout(3600 * SECOND);
-        let cache = InformerCache::builder(self.kube()).defaults(Config::new().settings(settings));
-        let cache = cache.build().unwrap();
+        let config = Config::new().scope(scope).settings(settings);
+        let cache = InformerCache::builder(self.kube()).defaults(config).build().unwrap();
         self.answer_list(10, &[object("a", 10)]);
         let informer = cache.informer(&KindOf::new()).await.unwrap();
         informer.wait_synced(SECOND).await.unwrap();

@@ -116,6 +116,28 @@ async fn every_form_of_deletion_is_seen_from_the_cache() {
 }
 
 #[tokio::test]
+async fn a_namespace_released_through_its_metadata_is_seen_to_go() {
+    let rig = Rig::new().await;
+    let (client, key) = (&rig.client, ObjectKey::cluster(&unique("doomed")));
+    let metadata = json!({ "name": key.name(), "finalizers": ["example.com/hold"] });
+    let namespace = serde_json::from_value(json!({ "metadata": metadata })).unwrap();
+    client.create::<Namespace>(&namespace).await.unwrap();
+    client.delete::<Namespace>(&key).await.unwrap();
+    let api = kube_client::Api::<Namespace>::all(rig.env.client.clone());
+    let emptied = Namespace { spec: None, ..api.get(key.name()).await.unwrap() };
+    api.replace_subresource("finalize", key.name(), &Default::default(), &emptied).await.unwrap();
+
+    let cache = InformerCache::builder(rig.proxy.client()).build().unwrap();
+    let informer = cache.informer(&KindOf::<PartialObjectMeta<Namespace>>::new()).await.unwrap();
+    informer.wait_synced(PATIENCE).await.unwrap();
+    let (client, _hold) = (client.with_cache(cache), rig.hold());
+    let release = Patch::merge(json!({ "metadata": { "finalizers": null } }));
+    client.patch::<PartialObjectMeta<Namespace>>(&key, release).await.unwrap();
+    assert!(api.get_opt(key.name()).await.unwrap().is_none());
+    assert!(client.get::<PartialObjectMeta<Namespace>>(&key).await.unwrap().is_none());
+}
+
+#[tokio::test]
 async fn a_relist_that_skips_the_events_ends_the_wait() {
     let rig = Rig::patient(Scope::new()).await;
     rig.env.put_config_map("old", "1").await;

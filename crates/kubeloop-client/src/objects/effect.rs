@@ -52,17 +52,14 @@ pub(super) fn of_success(gvk: &GroupVersionKind, is_delete: bool, body: &[u8]) -
         return Effect::Unknown;
     }
     // A Namespace has a second list of finalizers, which its metadata alone does not show.
-    let held_by_spec = || {
-        (gvk.group.is_empty() && gvk.kind == "Namespace")
-            && (kind != "Namespace" || text_at("/spec/finalizers/0").is_some())
-    };
+    let is_namespace = gvk.group.is_empty() && gvk.kind == "Namespace";
+    let released = metadata.finalizers.is_none_or(|it| it.is_empty())
+        && metadata.deletion_grace_period_seconds.unwrap_or(0) == 0;
     let gone = match metadata.deletion_timestamp {
         None => is_delete,
-        Some(_) => {
-            metadata.finalizers.is_none_or(|it| it.is_empty())
-                && metadata.deletion_grace_period_seconds.unwrap_or(0) == 0
-                && !held_by_spec()
-        }
+        Some(_) if !(released && is_namespace) => released,
+        Some(_) if kind == "Namespace" => text_at("/spec/finalizers/0").is_none(),
+        Some(_) => return Effect::Unknown,
     };
     let object = Summary::new(
         ObjectKey::new(metadata.namespace.as_deref(), &metadata.name),

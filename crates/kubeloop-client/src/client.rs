@@ -109,9 +109,9 @@ impl Client {
     /// This is how a controller reads the object that it reconciles.
     ///
     /// Unlike [`get`](Self::get) it keeps to the informer's view: an object outside its selectors or
-    /// filter is `None`, its transform applies, and an undecodable object has its last good value.
-    /// All of that holds too when the informer lags and the server is asked, which needs only the
-    /// `list` permission that the informer has.
+    /// filter is `None`, as is one that went with its kind, and its transform applies. That holds too
+    /// when the informer lags and the server is asked, which needs only the `list` permission that
+    /// the informer has. An undecodable object has its last good value, unless the server is asked.
     ///
     /// # Errors
     /// If the informer does not cover the namespace, or the server had to be asked and failed.

@@ -1,5 +1,5 @@
-use k8s_openapi::api::core::v1::{Namespace, Secret};
-use kube_core::DynamicObject;
+use k8s_openapi::api::core::v1::{Namespace, Pod, Secret};
+use kube_core::{DynamicObject, PartialObjectMeta};
 use kubeloop::{core::LabelFilter, informer::Transform, routed_cache::RoutedCache, store::Index};
 use kubeloop_envtest::Permission;
 
@@ -72,6 +72,35 @@ async fn a_selection_gives_the_same_from_the_cache_and_from_the_server() {
         rig.live_reads() == 0
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_watch_of_metadata_answers_only_for_fields_in_the_metadata() {
+    let rig = Rig::patient(Scope::new()).await;
+    let spec = json!({ "nodeName": "n", "containers": [{ "name": "c", "image": "i" }] });
+    rig.client.create::<Pod>(&rig.object("p", json!({ "spec": spec }))).await.unwrap();
+    let _informer = rig.watch::<PartialObjectMeta<Pod>>().await;
+    let by = |fields: &str| rig.all::<PartialObjectMeta<Pod>>().fields(fields.parse().unwrap());
+
+    assert_eq!(rig.names(by("metadata.name=p")).await, ["p"]);
+    assert_eq!(rig.live_reads(), 0);
+    assert_eq!(rig.names(by("spec.nodeName=n")).await, ["p"]);
+    assert!(rig.names(by("spec.nodeName!=n")).await.is_empty());
+    assert!(rig.client.list(&by("spec.hostname=h")).await.unwrap_err().is_bad_selector());
+}
+
+#[tokio::test]
+async fn a_primary_whose_kind_has_gone_is_absent_and_no_error() {
+    let (rig, kind) = (Rig::new().await, WidgetKind::fresh());
+    kind.install(shared_plane()).await;
+    let informer = rig.cache.informer(&KindOf::<DynamicObject>::dynamic(kind.gvk())).await.unwrap();
+    informer.wait_synced(PATIENCE).await.unwrap();
+    kind.uninstall(shared_plane()).await;
+    eventually("the watch to fail", async || {
+        informer.status().failure().is_some_and(|failure| failure.is_not_served())
+    })
+    .await;
+    assert_eq!(rig.client.get_from(&informer, &rig.key("w")).await.unwrap(), None);
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::Method;
 use kubeloop_cache::{Intent, Request, Selection};
 use kubeloop_core::{FieldFilter, Object, ObjectKey, ResourceInfo};
-use kubeloop_informer::Informer;
+use kubeloop_informer::{Informer, WatchHandle};
 use kubeloop_wire::{ListOptions, Query, RawObject, path};
 use tokio::time::timeout;
 
@@ -63,7 +63,13 @@ impl<T: Object> Objects<T> {
         resource: &ResourceInfo,
         selection: &Selection<T>,
     ) -> Result<Vec<Arc<T>>, Error> {
-        if let Some(informer) = informer
+        // Metadata alone would have every other field look empty.
+        let fields = selection.selected_fields();
+        let is_metadata = |(path, _): (&str, &str)| path.starts_with("metadata.");
+        let has_fields = !self.kind.is_metadata_only()
+            || fields.equalities().chain(fields.inequalities()).all(is_metadata);
+        let cached = informer.filter(|_| has_fields);
+        if let Some(informer) = cached
             && let Answer::Known(found) = self.cached_list(informer, selection).await
         {
             return Ok(found);
@@ -80,7 +86,7 @@ impl<T: Object> Objects<T> {
         };
         let found = match self.fetch_all(&query, limit, pick).await {
             // A cache selects by any field. A list must not start failing because the cache lags.
-            Err(Error::UnsupportedSelector(_)) if informer.is_some() => {
+            Err(Error::UnsupportedSelector(_)) if cached.is_some() => {
                 let pick = |raw: &RawObject| pick(raw).filter(|it| selection.has_fields(it));
                 self.fetch_all(&query.fields(""), limit, pick).await
             }
@@ -103,6 +109,22 @@ impl<T: Object> Objects<T> {
         if let Answer::Known(found) = self.current(informer, watch, key).await {
             return Ok(found);
         }
+        match self.fetch_for(informer, watch, key).await {
+            // Unless the informer still has it, since a server that is starting can say this too.
+            Err(error) if error.is_not_served() && informer.store().entry(key).is_none() => {
+                Ok(None)
+            }
+            found => found,
+        }
+    }
+
+    /// What `watch` would make of the server's object.
+    async fn fetch_for(
+        &self,
+        informer: &Informer<T>,
+        watch: &WatchHandle,
+        key: &ObjectKey,
+    ) -> Result<Option<Arc<T>>, Error> {
         let name = FieldFilter::equal("metadata.name", key.name())?;
         let query = self
             .query(&self.resolve().await?)

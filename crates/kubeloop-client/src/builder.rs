@@ -73,7 +73,7 @@ impl Builder {
     }
 
     /// The deadline of each request, with its retries after a 429. The default is the server's own
-    /// limit, 60 s, and the most is an hour.
+    /// limit, 60 s, and the most is an hour. Discovery and Events have deadlines of their own.
     pub fn request_timeout(self, request_timeout: Duration) -> Self {
         Self { request_timeout, ..self }
     }

@@ -108,8 +108,9 @@ impl Recorder {
         }
     }
 
-    /// Writes everything recorded so far, counts included. It gives up once a request fails in a
-    /// way that would be retried, which takes at most 10 s.
+    /// Writes everything recorded so far, counts included, after the writes that are under way. It
+    /// gives up once a request fails in a way that would be retried. Each request has 10 s, and the
+    /// whole has no deadline.
     pub async fn flush(&self) {
         let Some(Owner { sink, .. }) = self.0.as_deref() else { return };
         let _turn = sink.turn.lock().await;

@@ -153,6 +153,34 @@ async fn refused_dry_and_unordered_writes_cause_no_wait() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_write_that_a_field_selector_may_hide_is_confirmed_by_a_bookmark() {
+    let server = Server::default();
+    let scope = Scope::new().fields("metadata.name=a".parse().unwrap());
+    let (client, informer) = server.watched_in(scope, server.client()).await;
+    server.answer(200, object("b", 11));
+    touch(&client, "b").await.unwrap();
+
+    let start = Instant::now();
+    server.answer_list(11, &[]);
+    assert_eq!(client.get_from(&informer, &key("b")).await.unwrap(), None);
+    assert_eq!((server.take().len(), start.elapsed()), (2, NOW));
+    server.emit("BOOKMARK", object("", 11));
+    sleep(HALF).await;
+    assert_eq!(client.get_from(&informer, &key("b")).await.unwrap(), None);
+    assert!(server.take().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_met_a_server_error_may_have_been_made() {
+    let server = Server::default();
+    let (client, _informer) = server.watched(server.client()).await;
+    server.refuse(504, "Timeout");
+    assert!(touch(&client, "a").await.unwrap_err().is_timeout());
+    server.answer(200, object("a", 11));
+    assert_eq!(read(&client, "a").await, at("11", NOW));
+}
+
+#[tokio::test(start_paused = true)]
 async fn waiting_can_be_turned_off() {
     let server = Server::default();
     let (client, _informer) = server.watched(server.client().read_your_writes(false)).await;

@@ -1,4 +1,4 @@
-use std::{collections::HashMap, fmt, net::SocketAddr, time::Duration};
+use std::{collections::HashMap, fmt, net::SocketAddr, sync::Arc, time::Duration};
 
 use kubeloop_cache::InformerCache;
 use kubeloop_client::Client;
@@ -6,15 +6,17 @@ use kubeloop_core::GroupVersionKind;
 use kubeloop_leader::{Builder as ElectorBuilder, Elector};
 
 use crate::{
-    Error, Manager, exporter::Exporter, manager::Core, probes::Probes, requests, run::Run,
-    server::Server, supervisor::Supervisor,
+    Error, Manager, exporter::Exporter, manager::Core, patience::Patience, probes::Probes,
+    requests, run::Run, server::Server, supervisor::Supervisor,
 };
 
 /// Configures a [`Manager`].
 #[must_use]
 pub struct Builder {
     name: String,
+    /// For the elector, which has deadlines of its own.
     kube: kube_client::Client,
+    patience: Arc<Patience>,
     cache: kubeloop_cache::Builder,
     client: kubeloop_client::Builder,
     lease: Option<String>,
@@ -36,11 +38,14 @@ pub(crate) struct Settings {
 impl Builder {
     pub(crate) fn new(name: &str, kube: kube_client::Client) -> Self {
         let kube = requests::counting(kube);
+        let patience = Arc::<Patience>::default();
+        let limited = patience.limit(kube.clone());
         Self {
             name: name.into(),
-            cache: InformerCache::builder(kube.clone()),
-            client: Client::builder(name, kube.clone()),
+            cache: InformerCache::builder(limited.clone()),
+            client: Client::builder(name, limited),
             kube,
+            patience,
             lease: None,
             elector: Box::new(|elector| elector),
             warm_standby: false,
@@ -94,6 +99,8 @@ impl Builder {
 
     /// How long all work together has to return once the manager stops; 30 s by default. What is left
     /// is aborted, and that is an error. Zero aborts at once with no error, and `Duration::MAX` never does.
+    ///
+    /// Meanwhile a request of the manager's client fails if the server is silent for 3 s.
     pub fn grace_period(self, grace_period: Duration) -> Self {
         Self { grace_period, ..self }
     }
@@ -144,7 +151,8 @@ impl Builder {
         let bind = |setting, addr: Option<_>| addr.map(|it| Server::bind(setting, it)).transpose();
         let probes = bind("probe_addr", self.probe_addr)?;
         let metrics = bind("metrics_addr", self.metrics_addr)?;
-        let supervisor = Supervisor::new(self.grace_period, self.warm_standby);
+        let stopping = self.patience.stopping.clone();
+        let supervisor = Supervisor::new(stopping, self.grace_period, self.warm_standby);
         let leadership = elector.as_ref().map(Elector::leadership);
         let core = Core {
             name: self.name,
@@ -155,6 +163,7 @@ impl Builder {
             probes: Probes::new(supervisor.clone(), leadership.clone()),
             leadership,
             supervisor,
+            patience: self.patience,
             views: Default::default(),
             run: Some(Run { elector, probes, metrics: metrics.map(Exporter::new).transpose()? })
                 .into(),

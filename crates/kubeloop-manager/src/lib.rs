@@ -34,6 +34,7 @@ mod exporter;
 mod job;
 mod manager;
 mod mandate;
+mod patience;
 mod private;
 mod probes;
 mod requests;

@@ -17,6 +17,7 @@ use crate::{
     Builder, Caching, ControllerBuilder, Engine, Error, Task,
     builder::Settings,
     mandate::Mandate,
+    patience::Patience,
     private::{Private, Route},
     probes::{Probe, Probes},
     run::Run,
@@ -45,6 +46,7 @@ pub(crate) struct Core {
     pub(crate) metrics_addr: Option<SocketAddr>,
     pub(crate) probes: Probes,
     pub(crate) supervisor: Arc<Supervisor>,
+    pub(crate) patience: Arc<Patience>,
     /// The caches given to `with_cache`, for metrics.
     pub(crate) views: Mutex<Vec<Weak<dyn Cache>>>,
     /// Here until the manager is run.
@@ -185,8 +187,8 @@ impl Manager {
     ///
     /// # Errors
     ///
-    /// If a controller or a task fails, the Lease is lost, work outlasts the grace period, or the
-    /// manager has been run before. Of several errors it returns the first.
+    /// If a controller or a task fails, the Lease is lost before the stop, work outlasts the grace period,
+    /// or the manager has been run before. Of several errors it returns the first.
     pub async fn run_until(&self, stop: impl Future<Output = ()>) -> Result<(), Error> {
         let run = self.core.run.lock().take().ok_or(Error::AlreadyRun)?;
         run.drive(self, stop).await

@@ -71,7 +71,11 @@ impl Run {
         };
         let ending = tokio::select! {
             biased;
-            Err(lost) = &mut election => Ending::Unfinished(Err(lost.into())),
+            Err(lost) = &mut election => {
+                // The elector has logged it, and a replica that was asked to stop has no use for the Lease.
+                let is_stopping = supervisor.stopping.is_cancelled();
+                Ending::Unfinished(if is_stopping { Ok(()) } else { Err(lost.into()) })
+            }
             ending = work => ending,
         };
 
@@ -88,9 +92,14 @@ impl Run {
                 // A request of aborted work may yet arrive, so the Lease is left to expire.
                 Ending::Unfinished(result) => result,
                 Ending::Clean if election.is_terminated() => Ok(()),
+                Ending::Clean if core.patience.gave_up() => {
+                    tracing::warn!("leaving the Lease to expire, since a request went unanswered");
+                    Ok(())
+                }
                 Ending::Clean => {
                     resign.cancel();
-                    election.await.map_err(Error::from)
+                    _ = election.await;
+                    Ok(())
                 }
             }
         };
@@ -147,5 +156,6 @@ impl Drop for AbortOnDrop<'_> {
     fn drop(&mut self) {
         self.0.supervisor.abort();
         self.0.probes.clear();
+        self.0.patience.restore();
     }
 }

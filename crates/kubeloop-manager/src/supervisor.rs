@@ -44,8 +44,11 @@ struct State {
 }
 
 impl Supervisor {
-    pub(crate) fn new(grace_period: Duration, warm_standby: bool) -> Arc<Self> {
-        let stopping = CancellationToken::new();
+    pub(crate) fn new(
+        stopping: CancellationToken,
+        grace_period: Duration,
+        warm_standby: bool,
+    ) -> Arc<Self> {
         Arc::new(Self {
             mandate: Arc::new(Mandate::new(stopping.clone())),
             grace_period,

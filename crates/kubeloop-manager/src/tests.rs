@@ -4,6 +4,7 @@ mod conflicts;
 mod election;
 mod engine;
 mod lifecycle;
+mod outages;
 mod servers;
 
 use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};

@@ -12,7 +12,6 @@ mod support;
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex},
-    time::Duration,
 };
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition as Crd;
@@ -37,7 +36,6 @@ async fn main() -> anyhow::Result<()> {
     let managed = Config::new().scope(Scope::new().labels("example.com/managed=true".parse()?));
     let manager = Manager::builder("crd-engine", kube::Client::try_default().await?)
         .cache(|cache| cache.kind::<Crd>(managed))
-        .grace_period(Duration::ZERO) // A single patch has nothing to wrap up.
         .build()?;
 
     let (handle, started) = (manager.clone(), Arc::new(Started::default()));

@@ -1,6 +1,6 @@
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube_client::{Api, ResourceExt, api::Patch};
-use kubeloop_envtest::proxy::Select;
+use kubeloop_envtest::proxy::{Fault, Select};
 use serde_json::{Value, json};
 
 use super::until_open_watches;
@@ -56,5 +56,12 @@ async fn crd_engine_follows_labels_versions_and_deletions() {
     assert_eq!(example.next().await, event("stopped"));
     until_open_watches(&rig, &watches, 0).await;
     assert!(!is_seen(&unmanaged, "ignored").await);
+
+    // It exits cleanly even in the middle of a patch that is never answered.
+    let _silence = rig.proxy.inject(&Select::writes(), Fault::silence());
+    let managed = Patch::Merge(json!({"metadata": {"labels": {"example.com/managed": "true"}}}));
+    crds.patch(&unmanaged.crd_name(), &Default::default(), &managed).await.unwrap();
+    let patches = Select::writes().group(&unmanaged.group);
+    eventually("the patch", async || !rig.proxy.requests(&patches).is_empty()).await;
     example.terminate().await;
 }

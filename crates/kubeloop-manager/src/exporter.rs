@@ -1,34 +1,31 @@
 //! `/metrics`.
 
-use std::{convert::Infallible, sync::OnceLock, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use http::{HeaderValue, StatusCode, Uri, header};
 use kubeloop_core::describe_kind;
 use kubeloop_informer::{Monitor, State};
 use metrics::{Gauge, Label, describe_gauge, gauge};
-use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
+use metrics_exporter_prometheus::PrometheusBuilder;
 
 use crate::{
     Error, Manager,
+    recorder::Recorder,
     server::{Pages, Response, Server, not_found, text},
 };
 
 /// The recorder holds every sample of a histogram until it is rendered or tidied.
 const UPKEEP: Duration = Duration::from_secs(5);
-/// For the user's own histograms: Prometheus's default bounds.
-const DEFAULT_BUCKETS: &[f64] = &[0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0];
 
 pub(crate) struct Exporter {
     server: Server,
-    recorder: PrometheusHandle,
+    recorder: Arc<Recorder>,
 }
 
 impl Exporter {
     /// Installs the process's recorder, unless another manager has.
     pub(crate) fn new(server: Server) -> Result<Self, Error> {
-        static RECORDER: OnceLock<Option<PrometheusHandle>> = OnceLock::new();
-        let recorder = RECORDER.get_or_init(install).clone().ok_or(Error::ForeignRecorder)?;
-        Ok(Self { server, recorder })
+        Ok(Self { server, recorder: Recorder::install().ok_or(Error::ForeignRecorder)? })
     }
 
     pub(crate) async fn serve(self, manager: Manager) -> Result<Infallible, Error> {
@@ -46,19 +43,8 @@ impl Exporter {
     }
 }
 
-fn install() -> Option<PrometheusHandle> {
-    const NOT_EMPTY: &str = "every histogram has buckets";
-    let mut builder = PrometheusBuilder::new().set_buckets(DEFAULT_BUCKETS).expect(NOT_EMPTY);
-    let known = [kubeloop_controller::HISTOGRAM_BUCKETS, kubeloop_workqueue::HISTOGRAM_BUCKETS];
-    for &(name, buckets) in known.into_iter().flatten() {
-        builder =
-            builder.set_buckets_for_metric(Matcher::Full(name.into()), buckets).expect(NOT_EMPTY);
-    }
-    builder.install_recorder().ok()
-}
-
 struct Page {
-    recorder: PrometheusHandle,
+    recorder: Arc<Recorder>,
     manager: Manager,
 }
 

@@ -37,6 +37,7 @@ mod mandate;
 mod patience;
 mod private;
 mod probes;
+mod recorder;
 mod requests;
 mod run;
 mod server;

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::{runtime, time::sleep};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use crate::{Error, Task, engine::Dynamic, job::Job, mandate::Mandate};
+use crate::{Error, Task, engine::Dynamic, job::Job, mandate::Mandate, recorder::Series};
 
 pub(crate) struct Supervisor {
     pub(crate) mandate: Arc<Mandate>,
@@ -117,6 +117,7 @@ impl Supervisor {
         if let Some(previous) = previous {
             previous.cancelled().await;
         }
+        let _series = job.observer.is_some().then(|| Series::of(&job.name));
         let task = job.task.lock().take().expect("a job is launched once");
         let outcome = tokio::select! {
             biased;

@@ -64,8 +64,13 @@ async fn metrics_have_controller_runtimes_names_and_follow_the_watches() {
     assert!(!page().await.contains("hidden"));
     assert_eq!(get(manager.metrics_addr(), "/healthz").await.0, 404);
 
+    until("workqueue_depth", &[r#"controller="guest""#]).await;
+    let whole = page().await;
+    for line in ["# HELP workqueue_depth ", "# TYPE workqueue_depth "] {
+        assert_eq!(whole.matches(line).count(), 1, "{line}");
+    }
     manager.engine().stop("guest").await;
-    assert!(!page().await.contains("private/guest"));
+    assert!(!page().await.contains("guest"));
     let select = Select::all().resource("configmaps");
     let _rule = rig.proxy.inject(&select, Fault::fail(Failure::new(500)));
     rig.proxy.cut_watches(&select, Cut::Abrupt);

@@ -4,10 +4,11 @@ mod watch;
 
 use std::{error::Error as StdError, fmt, sync::Arc};
 
+use kube_client::ResourceExt;
 use kubeloop_controller::{Action, Context, Controller, Error};
 use kubeloop_core::{KindOf, Object, ObjectKey};
-use kubeloop_source::{Enqueue, Held, IfMissing, Kind, Metadata, Owners, Predicate};
-use kubeloop_store::Store;
+use kubeloop_source::{Change, Enqueue, Held, IfMissing, Kind, Metadata, Owners, Predicate};
+use kubeloop_store::{Event, Store};
 use kubeloop_workqueue::Source;
 
 pub use self::watch::WatchBuilder;
@@ -58,6 +59,9 @@ impl<P: Object> ControllerBuilder<P> {
     }
 
     /// Ignores the changes to primary objects that `predicate` rejects.
+    ///
+    /// An update that adds a finalizer also passes if the object's creation would. So a run that only
+    /// adds one is followed by another, though the generation stays the same.
     pub fn predicate(mut self, predicate: Predicate<P>) -> Self {
         self.predicates.push(predicate);
         self
@@ -168,7 +172,8 @@ impl<P: Object> ControllerBuilder<P> {
         let Self { manager, kind, name, predicates, common, sources, routes } = self;
         let workers = manager.core.settings.workers_for(kind.gvk());
         let primary = Kind::new(manager.cache(), kind, Enqueue::object());
-        let primary = common.apply(primary, predicates);
+        let predicates = common.predicates(predicates).map(passing_new_finalizers);
+        let primary = predicates.fold(primary.if_missing(common.if_missing), Kind::predicate);
         let (held, reconcile) = (primary.held(), reconciler(primary.held()));
 
         let mut controller = Controller::from_fn(&name, move |key, cx| {
@@ -188,10 +193,21 @@ impl<P: Object> ControllerBuilder<P> {
 }
 
 impl Common {
-    fn apply<T: Object>(&self, source: Kind<T>, own: Vec<Predicate<T>>) -> Kind<T> {
-        let predicates = self.predicates.iter().map(Predicate::for_kind).chain(own);
-        predicates.fold(source.if_missing(self.if_missing), Kind::predicate)
+    /// All of one watch's predicates, in order.
+    fn predicates<T: Object>(&self, own: Vec<Predicate<T>>) -> impl Iterator<Item = Predicate<T>> {
+        self.predicates.iter().map(Predicate::for_kind).chain(own)
     }
+}
+
+/// Gives an update that adds a finalizer a second chance, as an add: a test for changes passes
+/// that, while a test of the object itself still applies.
+fn passing_new_finalizers<P: Object>(predicate: Predicate<P>) -> Predicate<P> {
+    predicate.clone().or(Predicate::new(move |change: &Change<P>| {
+        change.after().zip(change.before()).is_some_and(|(new, old)| {
+            new.finalizers().iter().any(|finalizer| !old.finalizers().contains(finalizer))
+                && predicate.passes(&Event::add(new.clone()).into())
+        })
+    }))
 }
 
 pub(crate) fn is_conflict(error: &(dyn StdError + 'static)) -> bool {

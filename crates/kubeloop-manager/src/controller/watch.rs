@@ -89,7 +89,8 @@ impl<P: Object, T: Object> WatchBuilder<P, T> {
         let Self { mut controller, kind, predicates, if_missing } = self;
         let cache = controller.manager.cache();
         controller.sources.push(Box::new(move |common, primary| {
-            let source = common.apply(Kind::new(cache, kind, enqueue(primary)), predicates);
+            let source = Kind::new(cache, kind, enqueue(primary));
+            let source = common.predicates(predicates).fold(source, Kind::predicate);
             Box::new(source.if_missing(if_missing.unwrap_or(common.if_missing)))
         }));
         controller

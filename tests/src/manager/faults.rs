@@ -6,9 +6,12 @@ use k8s_openapi::api::{
 };
 use kubeloop::{controller::Phase, prelude::*};
 use kubeloop_envtest::proxy::{Cut, Failure, Fault, Select};
+use serde_json::json;
 
 use super::{Rig, Running, Seen, any_port, get, until_ready};
-use crate::support::{Widget, WidgetKind, eventually, eventually_eq, shared_plane, within};
+use crate::support::{
+    Widget, WidgetKind, config_map, eventually, eventually_eq, shared_plane, within,
+};
 
 #[tokio::test]
 async fn one_failing_watch_of_seven_is_named_and_delays_nothing() {
@@ -72,6 +75,125 @@ async fn a_generation_predicate_does_not_strand_an_object_behind_its_finalizer()
     api.delete("new", &Default::default()).await.unwrap();
     eventually("the clean-up", async || api.get_opt("new").await.unwrap().is_none()).await;
     running.stop().await;
+}
+
+#[tokio::test]
+async fn nor_behind_a_finalizer_that_a_run_adds_by_hand() {
+    let (rig, seen, widgets) = (Rig::new().await, Seen::default(), WidgetKind::shared().await);
+    let manager = rig.builder().build().unwrap();
+    let (api, log) = (widgets.api(&rig.env), seen.clone());
+    let add_finalizer = async move |name: &str| {
+        let patch = json!({"metadata": {"finalizers": ["example.com/cleanup"]}});
+        api.patch(name, &Default::default(), &kube_client::api::Patch::Merge(patch)).await
+    };
+    let (add, controller) = (add_finalizer.clone(), manager.controller::<Widget>());
+    let controller = controller.global_predicate(Predicate::generation_changed()).predicate(
+        Predicate::generation_changed().and(Predicate::object(|it: &Widget| it.spec.size > 0)),
+    );
+    let controller = controller.reconcile(move |widget, _| {
+        let (add, log) = (add.clone(), log.clone());
+        async move {
+            match widget.finalizers() {
+                [] => drop(add(&widget.name_any()).await?),
+                _ => log.note(widget.name_any()),
+            }
+            Ok(Action::done())
+        }
+    });
+    manager.add(controller.workers(1)).unwrap();
+    let running = Running::new(&manager);
+    widgets.put(&rig.env, "first", 1).await;
+    seen.until("first").await;
+
+    // The predicates still hide other changes, and an object that they reject whatever happens to it.
+    let label = kube_client::api::Patch::Merge(json!({"metadata": {"labels": {"a": "b"}}}));
+    widgets.api(&rig.env).patch("first", &Default::default(), &label).await.unwrap();
+    widgets.put(&rig.env, "rejected", 0).await;
+    add_finalizer("rejected").await.unwrap();
+    widgets.put(&rig.env, "second", 1).await;
+    assert_eq!(seen.until("second").await, ["second"]);
+    running.stop().await;
+}
+
+#[tokio::test]
+async fn the_owner_of_a_child_that_was_deleted_during_an_outage_is_reconciled() {
+    let (rig, seen, widgets) = (Rig::new().await, Seen::default(), WidgetKind::shared().await);
+    let owner = widgets.put(&rig.env, "owner", 1).await;
+    let mut child = config_map("child", "1");
+    child.owner_references_mut().extend(owner.controller_owner_ref(&widgets.resource()));
+    rig.env.api().create(&Default::default(), &child).await.unwrap();
+    let manager = rig.builder().build().unwrap();
+    let controller = manager.controller::<Widget>().watch(KindOf::<ConfigMap>::new());
+    let controller =
+        controller.predicate(Predicate::generation_changed()).owned(Owners::Controller);
+    manager.add(controller.reconcile(seen.recorder())).unwrap();
+    let running = Running::new(&manager);
+    seen.until("owner").await;
+
+    let maps = Select::all().resource("configmaps");
+    eventually("the watch", async || rig.proxy.open_watches(&maps) == 1).await;
+    let outage = rig.proxy.inject(&maps, Fault::fail(Failure::new(500)));
+    rig.proxy.force_relist(&maps);
+    rig.env.api::<ConfigMap>().delete("child", &Default::default()).await.unwrap();
+    assert!(seen.is_empty());
+    drop(outage);
+    seen.until("owner").await;
+    assert!(manager.client().get::<ConfigMap>(&rig.key("child")).await.unwrap().is_none());
+    running.stop().await;
+}
+
+#[tokio::test]
+async fn an_undecodable_object_holds_up_no_other_and_is_reconciled_once_it_is_fixed() {
+    let (rig, seen, widgets) = (Rig::new().await, Seen::default(), WidgetKind::shared().await);
+    for (name, size) in [("a", 1), ("b", -1), ("c", 1)] {
+        widgets.put(&rig.env, name, size).await;
+    }
+    let manager = rig.builder().probe_addr(any_port()).build().unwrap();
+    manager.add(manager.controller::<Widget>().reconcile(seen.recorder())).unwrap();
+    let running = Running::new(&manager);
+    eventually("two reconciles", async || seen.0.lock().len() == 2).await;
+    let mut first = std::mem::take(&mut *seen.0.lock());
+    first.sort();
+    assert_eq!(first, ["a", "c"]);
+    until_ready(&manager).await;
+    let informer = manager.cache().informers(None).pop().unwrap();
+    assert_eq!(informer.watches()[0].status().undecodable().len(), 1);
+
+    widgets.put(&rig.env, "b", 1).await;
+    assert_eq!(seen.until("b").await, ["b"]);
+    running.stop().await;
+}
+
+#[tokio::test]
+async fn a_leader_stops_cleanly_while_its_reconcile_awaits_a_silent_server() {
+    let (rig, seen) = (Rig::new().await, Seen::default());
+    rig.env.put_config_map("work", "1").await;
+    let namespace = rig.env.namespace.clone();
+    let builder = rig.builder().leader_election("lease").elector(|elector| {
+        let elector = elector.namespace(namespace).lease_duration(Duration::from_secs(600));
+        elector.renew_deadline(Duration::from_secs(300))
+    });
+    let manager = builder.build().unwrap();
+    let (client, log) = (manager.client(), seen.clone());
+    let controller = manager.controller::<ConfigMap>().reconcile(move |object, _| {
+        let (client, log) = (client.clone(), log.clone());
+        async move {
+            let error = client.delete::<ConfigMap>(&ObjectKey::of(&*object)).await.unwrap_err();
+            log.note(kubeloop::controller::Error::from(error).to_string());
+            Ok(Action::done())
+        }
+    });
+    manager.add(controller).unwrap();
+    let deletes = Select::writes().resource("configmaps");
+    let _first = rig.proxy.inject(&deletes, Fault::silence());
+    let running = Running::new(&manager);
+    eventually("the request", async || !rig.proxy.requests(&deletes).is_empty()).await;
+    let _rest = rig.proxy.inject(&Select::all(), Fault::silence());
+
+    // Waiting for the request would overrun the grace period, and for a release this test's patience.
+    running.stop().await;
+    let error = seen.0.lock().pop().unwrap();
+    assert!(error.contains("the manager is stopping"), "{error}");
 }
 
 #[tokio::test]

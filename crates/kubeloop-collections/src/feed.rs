@@ -43,6 +43,11 @@ impl<K: Key, V: Value> Feed<K, V> {
         self.synced
     }
 
+    /// How many changes wait for the next round.
+    pub(crate) fn backlog(&self) -> usize {
+        self.subscription.backlog()
+    }
+
     pub(crate) fn take(&mut self, cx: &mut Context<'_>, arrivals: &mut Arrivals) -> Continuity {
         while let Poll::Ready(taken) = self.subscription.poll_batch(cx) {
             match taken {

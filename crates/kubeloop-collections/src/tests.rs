@@ -5,6 +5,7 @@ mod fetching;
 mod graphs;
 mod lifetimes;
 mod statics;
+mod tearing;
 
 use std::{
     any::Any,

@@ -104,6 +104,17 @@ impl<V: Value> Filter<V> {
         std::iter::from_fn(move || Some((take(&mut rest)?, take(&mut rest)?)))
     }
 
+    /// Whether the values that match may be filed under several terms of one index.
+    pub(super) fn has_alternatives(&self) -> bool {
+        self.conditions.iter().any(|condition| match condition {
+            Condition::Requirements(..) => true,
+            Condition::Selects { labels, if_empty, .. } => {
+                *if_empty || self.pairs(labels).nth(1).is_some()
+            }
+            _ => false,
+        })
+    }
+
     pub(super) fn matches(&self, subject: &Subject<'_, V>) -> bool {
         self.conditions.iter().all(|condition| self.holds(condition, subject))
     }

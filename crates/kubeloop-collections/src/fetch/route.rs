@@ -104,8 +104,8 @@ impl<V: Value> Route<V> {
         }
     }
 
-    /// The terms to file a query under, and its candidates. A key may come twice if it changes
-    /// between two lookups.
+    /// The terms to file a query under, and its candidates. A value that changes between two
+    /// lookups may come twice, or not at all.
     pub(super) fn search<K: Key>(
         &self,
         store: &Store<K, V>,

@@ -43,6 +43,8 @@ struct Dependency<K, V: 'static> {
     keys: SmallVec<[K; 1]>,
     filter: Option<Arc<Filter<V>>>,
     interest: Interest<V>,
+    /// See [`Place::torn`].
+    torn: bool,
 }
 
 /// The reverse index of one route.
@@ -61,15 +63,18 @@ pub(super) struct Place<K, V: 'static> {
     terms: Terms,
     /// What a fetch by key asked for.
     pub(super) keys: SmallVec<[K; 1]>,
+    /// The store changed amid the fetch's lookups. A value that moved from one term to another may
+    /// have been under neither when it was looked for, although it matched throughout.
+    torn: bool,
 }
 
 impl<K: Key, V> Place<K, V> {
     pub(super) fn new(route: Route<V>, terms: Terms) -> Self {
-        Self { route, terms, keys: SmallVec::new() }
+        Self { route, terms, keys: SmallVec::new(), torn: false }
     }
 
     pub(super) fn of_keys(keys: SmallVec<[K; 1]>) -> Self {
-        Self { route: Route::Key, terms: keys.iter().map(hash).collect(), keys }
+        Self { route: Route::Key, terms: keys.iter().map(hash).collect(), keys, torn: false }
     }
 }
 
@@ -98,11 +103,14 @@ impl<K: Key, V: Value> Watch<K, V> {
         };
         let route = Route::choose(filter);
         let cached = self.tables.iter().find(|(_, table)| table.route == route);
+        let backlog = filter.has_alternatives().then(|| self.feed.backlog());
         let (terms, found) = match cached {
             Some((_, table)) => route.search(self.feed.store(), table.index.as_ref(), filter),
             None => route.search(self.feed.store(), route.index().as_ref(), filter),
         };
-        (Place::new(route, terms), found)
+        // A change joins the backlog before it can be read.
+        let torn = backlog.is_some_and(|before| before != self.feed.backlog());
+        (Place { torn, ..Place::new(route, terms) }, found)
     }
 
     /// Records a dependency, in place of `previous` if given, and returns its number.
@@ -114,13 +122,13 @@ impl<K: Key, V: Value> Watch<K, V> {
         filter: Option<Arc<Filter<V>>>,
         interest: Interest<V>,
     ) -> usize {
-        let Place { route, terms, keys } = place;
+        let Place { route, terms, keys, torn } = place;
         let known = self.tables.iter().find(|(_, table)| table.route == route).map(|(id, _)| id);
         let table = known.unwrap_or_else(|| {
             let index = route.index();
             self.tables.insert(Table { route, index, dependencies: HashMap::default(), users: 0 })
         });
-        let dependency = Dependency { owner, table, terms, keys, filter, interest };
+        let dependency = Dependency { owner, table, terms, keys, filter, interest, torn };
         if let Some(id) = previous {
             // Most runs ask what the run before them asked.
             let old = &mut self.dependencies[id];
@@ -167,7 +175,7 @@ impl<K, V: Value> Dependency<K, V> {
         let matches = |it: &&Subject<'_, V>| self.filter.as_ref().is_none_or(|f| f.matches(it));
         match sides.map(|side| side.filter(matches)) {
             [None, None] => false,
-            [Some(old), Some(new)] if !crossed => match &self.interest {
+            [Some(old), Some(new)] if !crossed && !self.torn => match &self.interest {
                 Interest::Values => true,
                 Interest::Membership => false,
                 Interest::Projection(differs) => differs(old.value(), new.value()),

@@ -77,11 +77,15 @@ impl<K: Key, V: Value> Feed<K, V> {
     }
 
     pub(crate) fn next(&mut self) -> Option<EntryChange<K, V>> {
-        let change = self.batch.as_mut()?.next_undecoded();
-        if change.is_none() {
+        let Some(mut change) = self.batch.as_mut()?.next_undecoded() else {
             self.batch = None;
+            return None;
+        };
+        // What was derived came from the stored value, whatever a delete gives as the final one.
+        if let Some(stored) = change.superseded.take() {
+            change.old = Some(stored);
         }
-        change
+        Some(change)
     }
 
     /// Drops what is left of this round's changes.

@@ -50,19 +50,21 @@ impl<V: 'static> Entry<V> {
         }
     }
 
+    pub(crate) fn read(self, access: Access) -> Arc<V> {
+        match self.0 {
+            Repr::Plain(value) => value,
+            Repr::Record(record) => record.read(access),
+        }
+    }
+}
+
+impl<V> Entry<V> {
     /// Whether both are clones of one entry. If so their values are equal; if not they may still be.
     pub fn ptr_eq(&self, other: &Self) -> bool {
         match (&self.0, &other.0) {
             (Repr::Plain(a), Repr::Plain(b)) => Arc::ptr_eq(a, b),
             (Repr::Record(a), Repr::Record(b)) => Arc::ptr_eq(a, b),
             _ => false,
-        }
-    }
-
-    pub(crate) fn read(self, access: Access) -> Arc<V> {
-        match self.0 {
-            Repr::Plain(value) => value,
-            Repr::Record(record) => record.read(access),
         }
     }
 }

@@ -43,7 +43,7 @@ pub enum Ended {
 pub(crate) enum Delta<V> {
     Add { new: Entry<V>, initial: bool },
     Update { old: Entry<V>, new: Entry<V> },
-    Delete { old: Entry<V>, missed: bool },
+    Delete { old: Entry<V>, stored: Entry<V>, missed: bool },
 }
 
 impl<V: 'static> Delta<V> {
@@ -53,8 +53,8 @@ impl<V: 'static> Delta<V> {
             Self::Add { new, initial: false } => Event::add(read(new)),
             Self::Add { new, initial: true } => Event::initial_add(read(new)),
             Self::Update { old, new } => Event::update(read(old), read(new)),
-            Self::Delete { old, missed: false } => Event::delete(read(old)),
-            Self::Delete { old, missed: true } => Event::missed_delete(read(old)),
+            Self::Delete { old, missed: false, .. } => Event::delete(read(old)),
+            Self::Delete { old, missed: true, .. } => Event::missed_delete(read(old)),
         }
     }
 }
@@ -64,7 +64,9 @@ impl<V> Clone for Delta<V> {
         match self {
             Self::Add { new, initial } => Self::Add { new: new.clone(), initial: *initial },
             Self::Update { old, new } => Self::Update { old: old.clone(), new: new.clone() },
-            Self::Delete { old, missed } => Self::Delete { old: old.clone(), missed: *missed },
+            Self::Delete { old, stored, missed } => {
+                Self::Delete { old: old.clone(), stored: stored.clone(), missed: *missed }
+            }
         }
     }
 }
@@ -97,12 +99,15 @@ impl<K, V> Batch<K, V> {
     pub fn next_undecoded(&mut self) -> Option<EntryChange<K, V>> {
         let (key, delta) = self.changes.pop_front()?;
         let initial = matches!(delta, Delta::Add { initial: true, .. });
-        let (old, new, final_state_unknown) = match delta {
-            Delta::Add { new, .. } => (None, Some(new), false),
-            Delta::Update { old, new } => (Some(old), Some(new), false),
-            Delta::Delete { old, missed } => (Some(old), None, missed),
+        let (old, new, superseded, final_state_unknown) = match delta {
+            Delta::Add { new, .. } => (None, Some(new), None, false),
+            Delta::Update { old, new } => (Some(old), Some(new), None, false),
+            Delta::Delete { old, stored, missed } => {
+                let superseded = (!stored.ptr_eq(&old)).then_some(stored);
+                (Some(old), None, superseded, missed)
+            }
         };
-        Some(EntryChange { key, old, new, initial, final_state_unknown })
+        Some(EntryChange { key, old, new, superseded, initial, final_state_unknown })
     }
 }
 
@@ -116,6 +121,9 @@ pub struct EntryChange<K, V> {
     pub old: Option<Entry<V>>,
     /// The entry after; `None` for a delete.
     pub new: Option<Entry<V>>,
+    /// If this is a delete whose `old` is a final value that was never stored (see
+    /// [`Changes::remove_as`](crate::Changes::remove_as)), the entry that readers saw until then.
+    pub superseded: Option<Entry<V>>,
     /// Whether this adds part of the state found at the start.
     pub initial: bool,
     /// Whether this is a delete that was noticed only afterwards.

@@ -79,13 +79,12 @@ impl<K: Key, V: Send + Sync + 'static> Writer<K, V> {
                     }
                 }
                 Op::Remove { last, missed } => {
-                    let Some(mut old) = entries.remove(&key) else {
+                    let Some(stored) = entries.remove(&key) else {
                         displaced.extend(last);
                         continue;
                     };
                     tables.iter_mut().for_each(|table| table.unfile(&key));
-                    displaced.extend(last.map(|last| std::mem::replace(&mut old, last)));
-                    Delta::Delete { old, missed }
+                    Delta::Delete { old: last.unwrap_or_else(|| stored.clone()), stored, missed }
                 }
                 Op::Touch => match entries.get(&key) {
                     Some(entry) => Delta::Update { old: entry.clone(), new: entry.clone() },

@@ -259,3 +259,18 @@ async fn dependency_tables_stay_level_and_end_empty() {
     assert_eq!((&dump["reverseIndexEntries"], &dump["runs"]), (&json!(0), &json!([])));
     assert_eq!(services.store().subscriptions(), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_delete_concerns_whoever_fetched_the_stored_value_whatever_its_final_state() {
+    let (writer, pods) = Store::new("pods");
+    writer.insert("a", pod("old", "app=old", 0));
+    writer.mark_synced();
+    let groups = collection("groups").group_by(&pods, &namespace_index());
+    let found = collection("found")
+        .flat_singleton(move |cx| cx.all(&pods).labels([("app", "old")]).project(|_| ()));
+    let (mut groups, mut found) = (Log::of(&groups).await, Log::of(&found).await);
+    let mut changes = Changes::new();
+    changes.remove_as("a", pod("new", "app=new", 0).into());
+    writer.apply(changes);
+    assert_eq!([found.take().await, groups.take().await], ["-a", "-old"]);
+}

@@ -59,6 +59,8 @@ pub(crate) struct Grouping<K, V, I> {
     /// Changes were lost, so any published group may be wrong.
     restarted: bool,
     dirty: HashSet<I>,
+    /// Before sync, `dirty` is rid of its unused terms when it outgrows this.
+    prune_at: usize,
     /// What is left of `dirty` while the groups are being read.
     reading: Vec<I>,
     changes: Changes<I, Group<K, V>>,
@@ -67,7 +69,7 @@ pub(crate) struct Grouping<K, V, I> {
 impl<K, V, I> Grouping<K, V, I> {
     pub(crate) fn new(feed: Feed<K, V>, index: Index<V, I>) -> Self {
         let (dirty, reading, changes) = Default::default();
-        Self { feed, index, restarted: false, dirty, reading, changes }
+        Self { feed, index, restarted: false, dirty, prune_at: 0, reading, changes }
     }
 }
 
@@ -88,6 +90,11 @@ impl<K: Key, V: Value, I: Key> Node for Grouping<K, V, I> {
             budget.spend(Budget::HEAVY)?;
         }
         if !self.feed.is_synced() {
+            // No group is out yet, so an empty one needs no removal. Sync may never come.
+            if self.dirty.len() > self.prune_at {
+                self.dirty.retain(|term| self.feed.store().count(&self.index, term) > 0);
+                self.prune_at = 2 * self.dirty.len();
+            }
             return ControlFlow::Continue(());
         }
         self.reading.extend(mem::take(&mut self.dirty));

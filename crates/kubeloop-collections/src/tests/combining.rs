@@ -59,3 +59,19 @@ async fn groups_come_change_and_go_and_can_be_indexed() {
     let by_size = Index::new("size", |group: &Group<i32, Item>| [group.len()]);
     assert_eq!(groups.lookup(&by_size, &2)[0].0, "b");
 }
+
+#[tokio::test(start_paused = true)]
+async fn groups_that_come_and_go_before_sync_are_forgotten() {
+    let (input, terms) = (StaticSet::unsynced("input"), Vec::from_iter((0..100).map(Arc::new)));
+    let index = Index::new("itself", |term: &Arc<i32>| [term.clone()]);
+    let groups = collection("groups").group_by(&input.store(), &index);
+    for term in &terms {
+        input.insert("a", term.clone());
+        settle().await;
+    }
+    let held = terms.iter().filter(|term| Arc::strong_count(term) > 1).count();
+    assert!(held <= 2, "{held} terms are held for one value");
+    input.mark_synced();
+    settle().await;
+    assert_eq!(groups.keys(), [Arc::new(99)]);
+}

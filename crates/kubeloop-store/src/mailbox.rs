@@ -3,6 +3,7 @@
 use std::{
     collections::VecDeque,
     mem,
+    num::NonZeroUsize,
     task::{Poll, Waker},
 };
 
@@ -136,15 +137,25 @@ impl<K, V> Mailbox<K, V> {
         }
     }
 
-    pub(crate) fn take_all(&self, waker: Option<&Waker>) -> Poll<Result<Batch<K, V>, Ended>> {
+    pub(crate) fn take_batch(
+        &self,
+        limit: NonZeroUsize,
+        waker: Option<&Waker>,
+    ) -> Poll<Result<Batch<K, V>, Ended>> {
         let mut state = self.0.lock();
-        if let Sync::After(_) = state.sync {
-            state.sync = Sync::Delivered;
+        let limit = limit.get();
+        if let Sync::After(left) = state.sync {
+            state.sync = if left > limit { Sync::After(left - limit) } else { Sync::Delivered };
         } else if state.changes.is_empty() {
             return state.idle(waker).map(Err);
         }
         let synced = state.sync == Sync::Delivered;
-        Poll::Ready(Ok(Batch { changes: mem::take(&mut state.changes), synced }))
+        let changes = if state.changes.len() > limit {
+            state.changes.drain(..limit).collect()
+        } else {
+            mem::take(&mut state.changes)
+        };
+        Poll::Ready(Ok(Batch { changes, synced }))
     }
 }
 

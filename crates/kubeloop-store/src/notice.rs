@@ -73,7 +73,8 @@ impl<V> Clone for Delta<V> {
 
 /// Every change that was waiting for a subscriber, in order. Each is decoded as it is iterated.
 ///
-/// What one [`Writer::apply`](crate::Writer::apply) did is never split between batches.
+/// What one [`Writer::apply`](crate::Writer::apply) did is never split between batches, unless a
+/// [`batch_limit`](crate::SubscribeOptions::batch_limit) is set.
 pub struct Batch<K, V> {
     pub(crate) changes: VecDeque<(K, Delta<V>)>,
     pub(crate) synced: bool,

@@ -2,6 +2,7 @@ use std::{
     collections::VecDeque,
     fmt,
     future::poll_fn,
+    num::NonZeroUsize,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
@@ -27,6 +28,7 @@ pub const DEFAULT_BACKLOG_LIMIT: usize = 1_000_000;
 pub struct SubscribeOptions {
     replay: bool,
     backlog_limit: usize,
+    batch_limit: NonZeroUsize,
 }
 
 impl SubscribeOptions {
@@ -39,11 +41,17 @@ impl SubscribeOptions {
     pub fn backlog_limit(self, backlog_limit: usize) -> Self {
         Self { backlog_limit, ..self }
     }
+
+    /// The most changes that one [`Batch`] may have; with 1, each change is a batch of its own. By
+    /// default there is no limit.
+    pub fn batch_limit(self, batch_limit: NonZeroUsize) -> Self {
+        Self { batch_limit, ..self }
+    }
 }
 
 impl Default for SubscribeOptions {
     fn default() -> Self {
-        Self { replay: true, backlog_limit: DEFAULT_BACKLOG_LIMIT }
+        Self { replay: true, backlog_limit: DEFAULT_BACKLOG_LIMIT, batch_limit: NonZeroUsize::MAX }
     }
 }
 
@@ -56,6 +64,7 @@ pub struct Subscription<K, V> {
     store: Store<K, V>,
     pub(crate) mailbox: Arc<Mailbox<K, V>>,
     revocations: Vec<Pin<Box<WaitForCancellationFutureOwned>>>,
+    batch_limit: NonZeroUsize,
     finished: bool,
 }
 
@@ -81,7 +90,7 @@ impl<K: Key, V: Send + Sync + 'static> Subscription<K, V> {
 
         let tokens = store.0.revocations.iter().cloned();
         let revocations = tokens.map(|token| Box::pin(token.cancelled_owned())).collect();
-        Self { store, mailbox, revocations, finished: false }
+        Self { store, mailbox, revocations, batch_limit: options.batch_limit, finished: false }
     }
 }
 
@@ -96,7 +105,8 @@ impl<K, V> Subscription<K, V> {
         self.mailbox.backlog()
     }
 
-    /// Waits for a change or for sync, and takes everything that is waiting.
+    /// Waits for a change or for sync, and takes everything that is waiting, up to any
+    /// [`batch_limit`](SubscribeOptions::batch_limit).
     ///
     /// # Errors
     /// Once the subscription has ended and every earlier change has been taken.
@@ -108,7 +118,7 @@ impl<K, V> Subscription<K, V> {
     pub fn poll_batch(&mut self, cx: &mut Context<'_>) -> Poll<Result<Batch<K, V>, Ended>> {
         let budget = ready!(coop::poll_proceed(cx));
         self.poll_revoked(cx);
-        let batch = ready!(self.mailbox.take_all(Some(cx.waker())));
+        let batch = ready!(self.mailbox.take_batch(self.batch_limit, Some(cx.waker())));
         budget.made_progress();
         Poll::Ready(batch)
     }
@@ -118,7 +128,7 @@ impl<K, V> Subscription<K, V> {
         if self.store.is_revoked() {
             self.revoke();
         }
-        match self.mailbox.take_all(None) {
+        match self.mailbox.take_batch(self.batch_limit, None) {
             Poll::Ready(batch) => Some(batch),
             Poll::Pending => None,
         }

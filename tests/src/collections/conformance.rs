@@ -1,6 +1,6 @@
 //! What every kind of collection must do. `kinds` runs it on each.
 
-use std::{collections::BTreeSet, sync::mpsc};
+use std::{collections::BTreeSet, num::NonZeroUsize, sync::mpsc};
 
 use futures::{StreamExt, future::join_all};
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -60,6 +60,7 @@ impl<K: Key, V: Value> Rig<K, V> {
         self.starts_synced_and_empty().await;
         self.reads_reflect_delivered_events().await;
         self.a_late_subscriber_gets_the_existing_state_unless_it_declines().await;
+        self.each_change_can_be_a_batch_of_one().await;
         self.a_blocked_subscriber_is_unsynced_and_delays_nobody().await;
         self.can_be_indexed_derived_from_and_dumped().await;
         if !matches!(self.backend, Backend::Value(_)) {
@@ -96,6 +97,18 @@ impl<K: Key, V: Value> Rig<K, V> {
         self.backend.set("a", None).await;
         assert_eq!(self.next(&mut replayed, "a").await, "delete 1");
         assert_eq!(self.next(&mut declined, "a").await, "delete 1");
+    }
+
+    async fn each_change_can_be_a_batch_of_one(&self) {
+        let options = SubscribeOptions::default().batch_limit(NonZeroUsize::MIN);
+        let mut batches = self.store.subscribe_with(options);
+        for text in [Some("1"), Some("2"), None] {
+            self.settle("a", text).await;
+        }
+        for expected in ["add 1", "update 1 2", "delete 2"] {
+            let batch = batches.try_batch().unwrap().unwrap();
+            assert_eq!(Vec::from_iter(batch.map(|(_, event)| self.describe(&event))), [expected]);
+        }
     }
 
     async fn a_blocked_subscriber_is_unsynced_and_delays_nobody(&self) {

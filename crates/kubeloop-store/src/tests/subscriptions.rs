@@ -227,3 +227,18 @@ fn a_discarded_backlog_is_dropped_with_the_store_unlocked() {
     (0..4).for_each(|_| writer.insert(0, Probe(store.downgrade(), locked.clone())));
     assert_eq!(*locked.lock(), [false; 3]);
 }
+
+#[test]
+fn a_batch_limit_splits_the_backlog_and_keeps_sync_in_its_place() {
+    let one_each = [(1, false), (1, false), (1, true), (1, true), (1, true)];
+    for (limit, expected) in [(1, &one_each[..]), (2, &[(2, false), (2, true), (1, true)])] {
+        let (writer, store, _) = numbers(3);
+        let options = SubscribeOptions::default().batch_limit(limit.try_into().unwrap());
+        let mut batches = store.subscribe_with(options);
+        writer.mark_synced();
+        (0..2).for_each(|_| writer.insert(7, 7));
+        drop(writer);
+        let batches = std::iter::from_fn(|| batches.try_batch().unwrap().ok());
+        assert_eq!(Vec::from_iter(batches.map(|it| (it.len(), it.is_synced()))), expected);
+    }
+}

@@ -1,5 +1,6 @@
 use std::{
     borrow::Borrow,
+    collections::BTreeMap,
     fmt,
     hash::Hash,
     sync::{Arc, Weak},
@@ -26,6 +27,7 @@ pub(crate) struct View<K, V> {
     /// Tells the writer when the last view is gone.
     in_use: Arc<DropGuard>,
     pub(crate) revocations: Vec<CancellationToken>,
+    metadata: BTreeMap<String, String>,
 }
 
 impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
@@ -34,7 +36,8 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         let shared = Arc::new(Shared::new(name));
         let unused = CancellationToken::new();
         let in_use = Arc::new(unused.clone().drop_guard());
-        let view = View { shared: shared.clone(), in_use, revocations: Vec::new() };
+        let (revocations, metadata) = Default::default();
+        let view = View { shared: shared.clone(), in_use, revocations, metadata };
         (Writer { shared, unused, ends_on_drop: true }, Self(Arc::new(view)))
     }
 
@@ -219,18 +222,41 @@ impl<K, V> Store<K, V> {
     /// cancelled. Other handles are not affected, and the view can still be read.
     #[must_use]
     pub fn until(&self, revoked: CancellationToken) -> Self {
-        let View { shared, in_use, revocations } = &*self.0;
-        let revocations = revocations.iter().cloned().chain([revoked]).collect();
-        Self(Arc::new(View { shared: shared.clone(), in_use: in_use.clone(), revocations }))
+        self.view(|view| view.revocations.push(revoked))
+    }
+
+    /// A view of the same store that carries a note of your own, such as the cluster that it is from.
+    /// Whatever is made from the view keeps its notes: clones, views, weak handles and subscriptions.
+    /// Other handles are not affected, so a shared store can be given notes too.
+    #[must_use]
+    pub fn with_metadata(&self, key: &str, value: &str) -> Self {
+        self.view(|view| _ = view.metadata.insert(key.into(), value.into()))
+    }
+
+    /// The notes given with [`with_metadata`](Self::with_metadata).
+    pub fn metadata(&self) -> &BTreeMap<String, String> {
+        &self.0.metadata
+    }
+
+    fn view(&self, edit: impl FnOnce(&mut View<K, V>)) -> Self {
+        let mut view = View {
+            shared: self.0.shared.clone(),
+            in_use: self.0.in_use.clone(),
+            revocations: self.0.revocations.clone(),
+            metadata: self.0.metadata.clone(),
+        };
+        edit(&mut view);
+        Self(Arc::new(view))
     }
 
     /// A handle that keeps neither the producer nor the contents alive.
     pub fn downgrade(&self) -> WeakStore<K, V> {
-        let View { shared, in_use, revocations } = &*self.0;
+        let View { shared, in_use, revocations, metadata } = &*self.0;
         WeakStore {
             shared: Arc::downgrade(shared),
             in_use: Arc::downgrade(in_use),
             revocations: revocations.clone(),
+            metadata: metadata.clone(),
             phase: shared.phase.subscribe(),
         }
     }
@@ -264,6 +290,7 @@ pub struct WeakStore<K, V> {
     shared: Weak<Shared<K, V>>,
     in_use: Weak<DropGuard>,
     revocations: Vec<CancellationToken>,
+    metadata: BTreeMap<String, String>,
     phase: watch::Receiver<Phase>,
 }
 
@@ -271,7 +298,8 @@ impl<K, V> WeakStore<K, V> {
     /// A full handle, unless the last one has been dropped.
     pub fn upgrade(&self) -> Option<Store<K, V>> {
         let (shared, in_use) = (self.shared.upgrade()?, self.in_use.upgrade()?);
-        Some(Store(Arc::new(View { shared, in_use, revocations: self.revocations.clone() })))
+        let (revocations, metadata) = (self.revocations.clone(), self.metadata.clone());
+        Some(Store(Arc::new(View { shared, in_use, revocations, metadata })))
     }
 
     /// Whether the producer has ended the store, or nothing is left of it.
@@ -292,6 +320,7 @@ impl<K, V> Clone for WeakStore<K, V> {
             shared: self.shared.clone(),
             in_use: self.in_use.clone(),
             revocations: self.revocations.clone(),
+            metadata: self.metadata.clone(),
             phase: self.phase.clone(),
         }
     }

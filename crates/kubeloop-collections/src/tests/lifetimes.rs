@@ -129,3 +129,20 @@ async fn a_source_that_itself_ended_by_lagging_is_not_read_again() {
     writer.end(lagged.clone());
     assert_eq!(collection("reader").join([&source]).ended().await, lagged);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_output_that_panics_when_compared_ends_the_collection() {
+    struct Incomparable;
+
+    impl PartialEq for Incomparable {
+        fn eq(&self, _: &Self) -> bool {
+            panic!("on purpose")
+        }
+    }
+
+    let source = set_of([(1, 1)]);
+    let output = collection("output").map(&source.store(), |_, _, _| Some(Incomparable));
+    output.synced().await.unwrap();
+    source.insert(1, 2);
+    assert_eq!((output.ended().await, source.store().subscriptions()), (Ended::Panicked, 0));
+}

@@ -20,4 +20,6 @@ pages! {
     queues: "docs/queues.md",
     sources: "docs/sources.md",
     testing: "docs/testing.md",
+    operators: "docs/operators.md",
+    readme: "README.md",
 }

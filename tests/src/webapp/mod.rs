@@ -4,6 +4,7 @@
 use std::{
     io::{Read, Write},
     net::{TcpListener, TcpStream},
+    process::Command,
 };
 
 use k8s_openapi::{
@@ -14,7 +15,7 @@ use kube_client::{
     Api, ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams},
 };
-use kubeloop_envtest::{ControlPlane, proxy::Select};
+use kubeloop_envtest::{ControlPlane, User, proxy::Select};
 use serde_json::{Value, json};
 
 use crate::support::{Env, Example, eventually, eventually_eq, eventually_some, own_plane};
@@ -22,15 +23,29 @@ use crate::support::{Env, Example, eventually, eventually_eq, eventually_some, o
 struct Rig {
     env: Env,
     apps: Api<DynamicObject>,
+    /// Has only the roles in `webapp.yaml`.
+    operator: User,
     plane: ControlPlane,
 }
 
 impl Rig {
     async fn new() -> Self {
-        let plane = own_plane().start().await.unwrap();
+        let enforced = "--enable-admission-plugins=OwnerReferencesPermissionEnforcement";
+        let plane = own_plane().api_server_arg(enforced).start().await.unwrap();
         let env = Env::on(&plane).await;
+        let manifest =
+            concat!(env!("CARGO_MANIFEST_DIR"), "/../crates/kubeloop/examples/webapp.yaml");
+        let mut kubectl = Command::new(plane.kubectl().unwrap());
+        kubectl.env_clear().env("KUBECONFIG", plane.kubeconfig());
+        let cache = tempfile::tempdir().unwrap();
+        kubectl.env("HOME", cache.path()).args(["create", "--validate=strict", "-f", manifest]);
+        let output = kubectl.output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        let operator = plane.add_user("system:serviceaccount:default:webapp", []).await.unwrap();
+
         let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("example.com", "v1", "WebApp"));
-        Self { apps: Api::namespaced_with(env.client.clone(), &env.namespace, &kind), env, plane }
+        let apps = Api::namespaced_with(env.client.clone(), &env.namespace, &kind);
+        Self { env, apps, operator, plane }
     }
 
     async fn install_crd(&self) {
@@ -77,7 +92,7 @@ impl Rig {
 async fn keeps_a_deployment_through_edits_outages_and_deletion() {
     let rig = Rig::new().await;
     rig.install_crd().await;
-    let proxy = rig.plane.proxy().unwrap();
+    let proxy = rig.operator.proxy().unwrap();
     let mut operator = Example::start("webapp", proxy.kubeconfig(), &[]);
 
     rig.apply("a", json!({"image": "one", "replicas": 2})).await;
@@ -128,7 +143,7 @@ async fn waits_for_its_crd_serves_probes_and_hands_over_its_lease() {
     let free = || TcpListener::bind("127.0.0.1:0").unwrap();
     let [probes, metrics] = [free(), free()].map(|it| it.local_addr().unwrap().to_string());
     let args = ["--leader-elect", "--probe-addr", &probes, "--metrics-addr", &metrics];
-    let mut first = Example::start("webapp", rig.plane.kubeconfig(), &args);
+    let mut first = Example::start("webapp", rig.operator.kubeconfig(), &args);
     let serves = async |addr: &str, path: &str, parts: &[&str]| {
         let has_all = |page: String| parts.iter().all(|part| page.contains(part));
         eventually(&format!("{parts:?} at {path}"), async || get(addr, path).is_ok_and(has_all))
@@ -142,7 +157,7 @@ async fn waits_for_its_crd_serves_probes_and_hands_over_its_lease() {
     let leases = Api::<Lease>::namespaced(rig.env.client.clone(), "default");
     let holder = async || leases.get("webapp").await.unwrap().spec?.holder_identity;
     let leader = holder().await.unwrap();
-    let mut second = Example::start("webapp", rig.plane.kubeconfig(), &["--leader-elect"]);
+    let mut second = Example::start("webapp", rig.operator.kubeconfig(), &["--leader-elect"]);
     rig.apply("a", json!({"image": "one", "replicas": 1})).await;
     rig.expect("a", json!(["one", 1, null, "True"])).await;
     serves(&metrics, "/metrics", &["controller_runtime_reconcile_total{controller=\"webapp\""])

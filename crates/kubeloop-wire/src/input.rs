@@ -26,7 +26,12 @@ impl Input {
         Self { body: None, chunk, idle_timeout: Duration::ZERO }
     }
 
-    /// The bytes that have arrived and are not yet consumed; empty only at the end of the body.
+    /// The bytes that have arrived and are not yet consumed.
+    pub(crate) fn arrived(&self) -> &[u8] {
+        &self.chunk
+    }
+
+    /// Like [`Self::arrived`], but waits for some: they are empty only at the end of the body.
     pub(crate) async fn fill(&mut self) -> Result<&[u8], Cause> {
         while self.chunk.is_empty()
             && let Some(body) = &mut self.body

@@ -5,21 +5,19 @@
 use super::{
     de::{Deserializer, Error},
     fields::{Corrupt, Fields, Wire, text},
-    table::{Message, Type},
+    table::{Form, Message, Type},
     value::{Lazy, Run, Value},
 };
 use kube_core::TypeMeta;
-use serde::de::{DeserializeSeed, MapAccess, SeqAccess};
+use serde::de::{DeserializeSeed, Expected, MapAccess, SeqAccess};
 
 pub(super) struct Map<'a> {
     source: Members<'a>,
-    /// The value that belongs to the key last returned.
-    value: Lazy<'a>,
-    /// The key last returned, for an error's path.
-    key: &'a [u8],
-    depth: u8,
+    key: Deserializer<'a>,
+    value: Deserializer<'a>,
 }
 
+#[repr(u8)]
 enum Members<'a> {
     Object(Object<'a>),
     Entries(Run<'a>),
@@ -44,65 +42,122 @@ struct Level<'a> {
 }
 
 impl<'a> Map<'a> {
-    /// Walks `value`, or returns `None` if it is not a map.
-    pub(super) fn new(value: Value<'a>, depth: u8) -> Option<Self> {
+    /// A map at `place` with no members yet. It is filled where it stands, being too large to move.
+    #[inline]
+    pub(super) fn empty(place: &Deserializer<'a>) -> Self {
+        let value = Deserializer::new(place.inner_depth());
+        Self { source: Members::Entries(Run::EMPTY), key: Deserializer::key(), value }
+    }
+
+    /// Walks the value at `place`.
+    pub(super) fn enter(
+        &mut self,
+        place: &mut Deserializer<'a>,
+        expected: &dyn Expected,
+    ) -> Result<(), Error> {
+        match (place.value, &mut self.source) {
+            (Lazy::One(Type::Message(id), Wire::Bytes(bytes)), source @ Members::Entries(_))
+                if id.form == Form::Object =>
+            {
+                let message = id.get();
+                *source = Members::object(message, bytes, message.object_type.as_deref());
+            }
+            (Lazy::Map(run), Members::Entries(entries)) => *entries = run,
+            _ => *self = Self::of(place.open()?, place, expected)?,
+        }
+        place.check_depth()
+    }
+
+    /// Walks `value`, which was opened at `place`.
+    pub(super) fn of(
+        value: Value<'a>,
+        place: &Deserializer<'a>,
+        expected: &dyn Expected,
+    ) -> Result<Self, Error> {
+        place.check_depth()?;
         let source = match value {
-            Value::Object(message, bytes, object_type) => Members::Object(Object {
-                object_type,
-                type_keys: 2,
-                current: Level { message, fields: Fields(bytes), seen: 0 },
-                parents: [None; 2],
-            }),
+            Value::Object(message, bytes, object_type) => {
+                Members::object(message, bytes, object_type)
+            }
             Value::Map(run) => Members::Entries(run),
             Value::Absent => Members::Entries(Run::EMPTY),
             Value::JsonMap(map) => Members::Json(Box::new((map.into_iter(), String::new()))),
-            _ => return None,
+            _ => return Err(Error::expected(expected)),
         };
-        Some(Self { source, value: Lazy::Absent, key: &[], depth })
+        Ok(Self { source, ..Self::empty(place) })
     }
 
-    pub(super) fn advance(&mut self) -> Result<Option<Deserializer<'a>>, Error> {
-        let key = match &mut self.source {
+    /// Moves to the next member, if there is one.
+    pub(super) fn advance(&mut self) -> Result<bool, Corrupt> {
+        match &mut self.source {
             Members::Object(object) => {
-                let Some((name, value)) = object.next()? else { return Ok(None) };
-                (self.key, self.value) = (name.as_bytes(), value);
-                Lazy::Name(name)
+                let Some(name) = object.next(&mut self.value.value)? else { return Ok(false) };
+                self.key.value = Lazy::Name(name);
+                Ok(true)
             }
+            _ => self.advance_in_map(),
+        }
+    }
+
+    #[inline(never)]
+    fn advance_in_map(&mut self) -> Result<bool, Corrupt> {
+        match &mut self.source {
+            Members::Object(_) => return Ok(false),
             Members::Entries(run) => {
-                let Some((_, entry)) = run.fields.next()? else { return Ok(None) };
-                let [key, value] = Fields(entry.bytes()?).first()?;
-                self.key = key.map_or(Ok(&[][..]), Wire::bytes)?;
-                self.value = Lazy::One(run.kind, value.unwrap_or_else(|| zero(run.kind)));
-                Lazy::One(Type::String, Wire::Bytes(self.key))
+                let Some((_, entry)) = run.fields.next()? else { return Ok(false) };
+                let (mut fields, mut key) = (Fields(entry.bytes()?), Wire::Bytes(&[]));
+                self.value.value = Lazy::One(run.kind, zero(run.kind));
+                while let Some((number, wire)) = fields.next()? {
+                    match number {
+                        1 => key = wire,
+                        2 => self.value.value = Lazy::One(run.kind, wire),
+                        _ => {}
+                    }
+                }
+                self.key.value = Lazy::One(Type::String, Wire::Bytes(key.bytes()?));
             }
             Members::Json(members) => {
-                let Some((key, value)) = members.0.next() else { return Ok(None) };
+                let Some((key, value)) = members.0.next() else { return Ok(false) };
                 members.1.clone_from(&key);
-                self.value = Lazy::Json(Box::new(value));
-                Lazy::Json(Box::new(key.into()))
+                self.key.set_json(key.into());
+                self.value.set_json(value);
             }
-        };
-        Ok(Some(Deserializer::key(key)))
+        }
+        Ok(true)
     }
 
     #[cold]
-    fn locate(&self, error: Error) -> Error {
-        Error(match &self.source {
-            Members::Json(members) => error.0.in_field(&members.1),
-            _ => error.0.in_field(&text(self.key)),
-        })
+    fn locate(&self, error: &mut Error) {
+        let key = match (&self.source, self.key.value) {
+            (Members::Json(members), _) => members.1.as_bytes(),
+            (_, Lazy::Name(name)) => name.as_bytes(),
+            (_, Lazy::One(_, Wire::Bytes(key))) => key,
+            _ => &[],
+        };
+        error.0 = error.0.clone().in_field(&text(key));
+    }
+}
+
+impl<'a> Members<'a> {
+    #[inline]
+    fn object(message: &'static Message, bytes: &'a [u8], kind: Option<&'a TypeMeta>) -> Self {
+        let current = Level { message, fields: Fields(bytes), seen: 0 };
+        Self::Object(Object { object_type: kind, type_keys: 2, current, parents: [None; 2] })
     }
 }
 
 impl<'a> Object<'a> {
+    /// Returns the next member's name, and puts its value in `value`.
     #[inline]
-    fn next(&mut self) -> Result<Option<(&'static str, Lazy<'a>)>, Corrupt> {
+    fn next(&mut self, value: &mut Lazy<'a>) -> Result<Option<&'static str>, Corrupt> {
         if let (Some(object_type), 1..) = (self.object_type, self.type_keys) {
             self.type_keys -= 1;
-            return Ok(Some(match self.type_keys {
-                0 => ("kind", Lazy::Name(&object_type.kind)),
-                _ => ("apiVersion", Lazy::Name(&object_type.api_version)),
-            }));
+            let (name, text) = match self.type_keys {
+                0 => ("kind", &object_type.kind),
+                _ => ("apiVersion", &object_type.api_version),
+            };
+            *value = Lazy::Name(text);
+            return Ok(Some(name));
         }
         loop {
             let level = &mut self.current;
@@ -111,7 +166,8 @@ impl<'a> Object<'a> {
                 let nulls = level.message.null_if_absent & !level.seen;
                 if let Some(field) = level.message.field(nulls.trailing_zeros()) {
                     level.seen |= 1 << nulls.trailing_zeros();
-                    return Ok(Some((field.name, Lazy::Absent)));
+                    *value = Lazy::Absent;
+                    return Ok(Some(field.name));
                 }
                 let [Some(parent), grandparent] = self.parents else { return Ok(None) };
                 (self.current, self.parents) = (parent, [grandparent, None]);
@@ -128,8 +184,8 @@ impl<'a> Object<'a> {
                 continue;
             }
             if !field.name.is_empty() {
-                let value = Lazy::of_field(field, (number, wire), before, &mut level.fields)?;
-                return Ok(Some((field.name, value)));
+                *value = Lazy::of_field(field, (number, wire), before, &mut level.fields)?;
+                return Ok(Some(field.name));
             }
             let (Type::Message(inlined), [parent, None]) = (field.kind, self.parents) else {
                 return Err(Corrupt);
@@ -143,30 +199,30 @@ impl<'a> Object<'a> {
 impl<'de> MapAccess<'de> for Map<'de> {
     type Error = Error;
 
+    #[inline]
     fn next_key_seed<K: DeserializeSeed<'de>>(
         &mut self,
         seed: K,
     ) -> Result<Option<K::Value>, Error> {
-        match self.advance()? {
-            Some(key) => Ok(Some(seed.deserialize(key)?)),
-            None => Ok(None),
-        }
+        if self.advance()? { seed.deserialize(&mut self.key).map(Some) } else { Ok(None) }
     }
 
+    #[inline]
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Error> {
-        let value = std::mem::replace(&mut self.value, Lazy::Absent);
-        match seed.deserialize(Deserializer::new(value, self.depth)) {
-            Err(error) => Err(self.locate(error)),
-            value => value,
+        // Not `map_err`, which would copy the value: a `PodSpec` is over a kilobyte.
+        let mut value = seed.deserialize(&mut self.value);
+        if let Err(error) = &mut value {
+            self.locate(error);
         }
+        value
     }
 }
 
 pub(super) struct Seq<'a> {
     source: Elements<'a>,
+    element: Deserializer<'a>,
     /// How many elements have been returned.
     index: usize,
-    depth: u8,
 }
 
 enum Elements<'a> {
@@ -175,35 +231,65 @@ enum Elements<'a> {
     Json(std::vec::IntoIter<serde_json::Value>),
 }
 
+/// The methods are those of [`Map`].
 impl<'a> Seq<'a> {
-    /// Walks `value`, or returns `None` if it is not a list.
-    pub(super) fn new(value: Value<'a>, depth: u8) -> Option<Self> {
+    #[inline]
+    pub(super) fn empty(place: &Deserializer<'a>) -> Self {
+        let source = Elements::Run(Run::EMPTY, Fields::default());
+        Self { source, element: Deserializer::new(place.inner_depth()), index: 0 }
+    }
+
+    pub(super) fn enter(
+        &mut self,
+        place: &mut Deserializer<'a>,
+        expected: &dyn Expected,
+    ) -> Result<(), Error> {
+        match (place.value, &mut self.source) {
+            (Lazy::List(run), Elements::Run(elements, _)) => *elements = run,
+            _ => *self = Self::of(place.open()?, place, expected)?,
+        }
+        place.check_depth()
+    }
+
+    pub(super) fn of(
+        value: Value<'a>,
+        place: &Deserializer<'a>,
+        expected: &dyn Expected,
+    ) -> Result<Self, Error> {
+        place.check_depth()?;
         let source = match value {
             Value::List(run) => Elements::Run(run, Fields::default()),
             Value::Absent => Elements::Run(Run::EMPTY, Fields::default()),
             Value::JsonList(list) => Elements::Json(list.into_iter()),
-            _ => return None,
+            _ => return Err(Error::expected(expected)),
         };
-        Some(Self { source, index: 0, depth })
+        Ok(Self { source, ..Self::empty(place) })
     }
 
-    pub(super) fn advance(&mut self) -> Result<Option<Deserializer<'a>>, Error> {
-        let element = match &mut self.source {
-            Elements::Json(list) => list.next().map(|json| Lazy::Json(Box::new(json))),
-            Elements::Run(run, packed) => loop {
-                if !packed.0.is_empty() {
-                    break Some(Lazy::One(run.kind, Wire::Varint(packed.varint()?)));
-                }
-                match (run.kind, run.fields.next()?) {
-                    (Type::Bool | Type::Int32 | Type::Int64, Some((_, Wire::Bytes(numbers)))) => {
-                        *packed = Fields(numbers);
+    pub(super) fn advance(&mut self) -> Result<bool, Corrupt> {
+        match &mut self.source {
+            Elements::Json(list) => {
+                let Some(json) = list.next() else { return Ok(false) };
+                self.element.set_json(json);
+            }
+            Elements::Run(run, packed) => {
+                let wire = loop {
+                    if !packed.0.is_empty() {
+                        break Wire::Varint(packed.varint()?);
                     }
-                    (kind, next) => break next.map(|(_, wire)| Lazy::One(kind, wire)),
-                }
-            },
-        };
+                    let Some((_, wire)) = run.fields.next()? else { return Ok(false) };
+                    match (run.kind, wire) {
+                        (Type::Bool | Type::Int32 | Type::Int64, Wire::Bytes(numbers)) => {
+                            *packed = Fields(numbers);
+                        }
+                        _ => break wire,
+                    }
+                };
+                self.element.value = Lazy::One(run.kind, wire);
+            }
+        }
         self.index += 1;
-        Ok(element.map(|element| Deserializer::new(element, self.depth)))
+        Ok(true)
     }
 
     #[cold]
@@ -215,12 +301,15 @@ impl<'a> Seq<'a> {
 impl<'de> SeqAccess<'de> for Seq<'de> {
     type Error = Error;
 
+    #[inline]
     fn next_element_seed<T: DeserializeSeed<'de>>(
         &mut self,
         seed: T,
     ) -> Result<Option<T::Value>, Error> {
-        let Some(element) = self.advance()? else { return Ok(None) };
-        match seed.deserialize(element) {
+        if !self.advance()? {
+            return Ok(None);
+        }
+        match seed.deserialize(&mut self.element) {
             Ok(value) => Ok(Some(value)),
             Err(error) => Err(self.locate(error)),
         }

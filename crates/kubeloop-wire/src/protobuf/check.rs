@@ -30,7 +30,7 @@ fn search(message: &'static Message, bytes: &[u8], levels: usize) -> Option<(&'s
     let mut fields = Fields(bytes);
     while let Ok(Some((number, value))) = fields.next() {
         let Some(field) = message.field(number) else { return Some((message.name, number)) };
-        let Wire::Bytes(mut bytes) = value else { continue };
+        let Wire::Bytes(mut bytes @ [_, ..]) = value else { continue };
         match field.kind {
             Type::Message(inner) => {
                 if field.shape == Shape::Map {

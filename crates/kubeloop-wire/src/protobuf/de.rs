@@ -2,11 +2,14 @@
 //!
 //! Each method calls only the visitor methods that its hint allows. That keeps the code generated
 //! for a large type, such as a Pod, small.
+//!
+//! Strings, numbers and nested messages are nearly all of an object, so they have short cuts. Every
+//! other value goes through [`Lazy::open`], which would give the same result for those too.
 
 use super::{
     access::{Map, Seq},
-    fields::Corrupt,
-    table::Message,
+    fields::{Corrupt, Wire},
+    table::{Message, Type},
     value::{Lazy, Value},
 };
 use crate::{DecodeError, MAX_DEPTH};
@@ -29,30 +32,78 @@ pub(crate) fn decode<'a, T: Deserialize<'a>>(
     object_type: Option<&'a TypeMeta>,
     bytes: &'a [u8],
 ) -> Result<T, DecodeError> {
-    T::deserialize(Deserializer::new(Lazy::Root(message, bytes, object_type), 0)).map_err(|e| e.0)
+    let mut root = Deserializer::new(0);
+    root.value = Lazy::Root(message, bytes, object_type);
+    T::deserialize(&mut root).map_err(|e| e.0)
 }
 
+/// The place of one value. A map or list refills it for each member, so values are never moved.
 pub(super) struct Deserializer<'a> {
-    value: Lazy<'a>,
+    pub(super) value: Lazy<'a>,
+    /// What [`Lazy::Json`] stands for.
+    json: Option<Box<serde_json::Value>>,
     /// How many maps and lists are around the value.
     depth: u8,
     is_key: bool,
 }
 
+enum Number {
+    Signed(i64),
+    Unsigned(u64),
+    Float(f64),
+}
+
 impl<'a> Deserializer<'a> {
     #[inline]
-    pub(super) fn new(value: Lazy<'a>, depth: u8) -> Self {
-        Self { value, depth, is_key: false }
+    pub(super) fn new(depth: u8) -> Self {
+        Self { value: Lazy::Absent, json: None, depth, is_key: false }
     }
 
     #[inline]
-    pub(super) fn key(value: Lazy<'a>) -> Self {
-        Self { value, depth: 0, is_key: true }
+    pub(super) fn key() -> Self {
+        Self { is_key: true, ..Self::new(0) }
+    }
+
+    #[cold]
+    pub(super) fn set_json(&mut self, json: serde_json::Value) {
+        self.value = if json.is_null() { Lazy::Null } else { Lazy::Json };
+        self.json = Some(Box::new(json));
+    }
+
+    /// The depth of this value's members.
+    #[inline]
+    pub(super) fn inner_depth(&self) -> u8 {
+        self.depth.saturating_add(1)
+    }
+
+    #[inline]
+    pub(super) fn check_depth(&self) -> Result<(), Error> {
+        if usize::from(self.depth) < MAX_DEPTH {
+            Ok(())
+        } else {
+            Err(Error(DecodeError::too_deep()))
+        }
+    }
+
+    pub(super) fn open(&mut self) -> Result<Value<'a>, Error> {
+        match self.value {
+            Lazy::Json => Ok(self.json.take().map_or(Value::Null, |json| Value::from(*json))),
+            value => value.open(),
+        }
+    }
+
+    #[inline]
+    fn plain_text(&self) -> Option<&'a str> {
+        match self.value {
+            Lazy::Name(name) => Some(name),
+            Lazy::One(Type::String, Wire::Bytes(bytes)) => str::from_utf8(bytes).ok(),
+            _ => None,
+        }
     }
 
     /// The value, where a number or a bool is wanted. JSON has those as text when they are keys.
-    fn scalar(self) -> Result<Value<'a>, Error> {
-        match self.value.open()? {
+    fn scalar(&mut self) -> Result<Value<'a>, Error> {
+        match self.open()? {
             Value::Text(text) if self.is_key => {
                 Ok(serde_json::from_str::<serde_json::Value>(&text)
                     .map_or(Value::Null, Value::from))
@@ -61,39 +112,55 @@ impl<'a> Deserializer<'a> {
         }
     }
 
-    /// The one-member map in which serde_json hands a `RawValue` its text.
-    fn raw_value(self) -> Result<Map<'a>, Error> {
-        let text = serde_json::Value::deserialize(self)?.to_string();
-        let map = serde_json::Map::from_iter([(RAW_VALUE.to_owned(), text.into())]);
-        map_of(Value::JsonMap(Box::new(map)), 0, &"JSON")
+    fn number(&mut self, expected: &dyn Expected) -> Result<Number, Error> {
+        if let Lazy::One(Type::Int32 | Type::Int64, Wire::Varint(small @ ..=0x7fff_ffff)) =
+            self.value
+        {
+            return Ok(Number::Unsigned(small));
+        }
+        match self.scalar()? {
+            Value::Signed(value) => Ok(Number::Signed(value)),
+            Value::Unsigned(value) => Ok(Number::Unsigned(value)),
+            Value::Float(value) => Ok(Number::Float(value)),
+            _ => Err(Error::expected(expected)),
+        }
     }
-}
 
-fn deeper(depth: u8) -> Result<u8, Error> {
-    if usize::from(depth) < MAX_DEPTH { Ok(depth + 1) } else { Err(Error(DecodeError::too_deep())) }
-}
+    fn boolean(&mut self, expected: &dyn Expected) -> Result<bool, Error> {
+        if let Lazy::One(Type::Bool, Wire::Varint(value)) = self.value {
+            return Ok(value != 0);
+        }
+        match self.scalar()? {
+            Value::Bool(value) => Ok(value),
+            _ => Err(Error::expected(expected)),
+        }
+    }
 
-fn map_of<'a>(value: Value<'a>, depth: u8, expected: &dyn Expected) -> Result<Map<'a>, Error> {
-    Map::new(value, deeper(depth)?).ok_or_else(|| Error::expected(expected))
-}
-
-fn seq_of<'a>(value: Value<'a>, depth: u8, expected: &dyn Expected) -> Result<Seq<'a>, Error> {
-    Seq::new(value, deeper(depth)?).ok_or_else(|| Error::expected(expected))
+    /// The one-member map in which serde_json hands a `RawValue` its text.
+    fn raw_value(&mut self) -> Result<Map<'a>, Error> {
+        let text = serde_json::Value::deserialize(self)?.to_string();
+        let members = serde_json::Map::from_iter([(RAW_VALUE.to_owned(), text.into())]);
+        Map::of(Value::JsonMap(Box::new(members)), &Self::new(0), &"JSON")
+    }
 }
 
 macro_rules! forward {
     ($target:ident: $($method:ident($($unused:ty),*))*) => {$(
+        #[inline]
         fn $method<V: Visitor<'de>>(self, $(_: $unused,)* visitor: V) -> Result<V::Value, Error> {
             self.$target(visitor)
         }
     )*};
 }
 
-impl<'de> de::Deserializer<'de> for Deserializer<'de> {
+impl<'de> de::Deserializer<'de> for &mut Deserializer<'de> {
     type Error = Error;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        match self.value.open()? {
+        if let Some(text) = self.plain_text() {
+            return visitor.visit_borrowed_str(text);
+        }
+        match self.open()? {
             Value::Null | Value::Absent => visitor.visit_unit(),
             Value::Bool(value) => visitor.visit_bool(value),
             Value::Signed(value) => visitor.visit_i64(value),
@@ -103,43 +170,38 @@ impl<'de> de::Deserializer<'de> for Deserializer<'de> {
             Value::Text(Cow::Owned(text)) => visitor.visit_string(text),
             Value::Time(time) => visitor.visit_str(time.as_str()),
             list @ (Value::List(_) | Value::JsonList(_)) => {
-                let seq = seq_of(list, self.depth, &visitor)?;
-                visitor.visit_seq(seq)
+                let mut seq = Seq::of(list, self, &visitor)?;
+                visitor.visit_seq(&mut seq)
             }
             map @ (Value::Map(_) | Value::Object(..) | Value::JsonMap(_)) => {
-                let map = map_of(map, self.depth, &visitor)?;
-                visitor.visit_map(map)
+                let mut map = Map::of(map, self, &visitor)?;
+                visitor.visit_map(&mut map)
             }
         }
     }
 
     fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        match self.scalar()? {
-            Value::Signed(value) => visitor.visit_i64(value),
-            Value::Unsigned(value) => visitor.visit_u64(value),
-            Value::Float(value) => visitor.visit_f64(value),
-            _ => Err(Error::expected(&visitor)),
+        match self.number(&visitor)? {
+            Number::Signed(value) => visitor.visit_i64(value),
+            Number::Unsigned(value) => visitor.visit_u64(value),
+            Number::Float(value) => visitor.visit_f64(value),
         }
     }
 
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        match self.scalar()? {
-            Value::Bool(value) => visitor.visit_bool(value),
-            _ => Err(Error::expected(&visitor)),
-        }
+        let value = self.boolean(&visitor)?;
+        visitor.visit_bool(value)
     }
 
+    #[inline]
     fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        if let Lazy::Name(name) = self.value {
-            return visitor.visit_str(name);
-        }
-        match self.value.open()? {
-            Value::Text(text) => visitor.visit_str(&text),
-            Value::Time(time) => visitor.visit_str(time.as_str()),
-            _ => Err(Error::expected(&visitor)),
+        match self.plain_text() {
+            Some(text) => visitor.visit_str(text),
+            None => visit_other_text(self, visitor),
         }
     }
 
+    #[inline]
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         if self.value.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
     }
@@ -150,20 +212,21 @@ impl<'de> de::Deserializer<'de> for Deserializer<'de> {
         visitor: V,
     ) -> Result<V::Value, Error> {
         if name == RAW_VALUE {
-            return visitor.visit_map(self.raw_value()?);
+            return visitor.visit_map(&mut self.raw_value()?);
         }
         visitor.visit_newtype_struct(self)
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        let seq = seq_of(self.value.open()?, self.depth, &visitor)?;
-        visitor.visit_seq(seq)
+        let mut seq = Seq::empty(self);
+        seq.enter(self, &visitor)?;
+        visitor.visit_seq(&mut seq)
     }
 
     fn deserialize_tuple<V: Visitor<'de>>(self, _: usize, visitor: V) -> Result<V::Value, Error> {
-        let mut seq = seq_of(self.value.open()?, self.depth, &visitor)?;
+        let mut seq = Seq::of(self.open()?, self, &visitor)?;
         let tuple = visitor.visit_seq(&mut seq)?;
-        seq.advance()?.map_or(Ok(tuple), |_| Err(Error::expected(&"fewer elements")))
+        if seq.advance()? { Err(Error::expected(&"fewer elements")) } else { Ok(tuple) }
     }
 
     fn deserialize_tuple_struct<V: Visitor<'de>>(
@@ -176,8 +239,9 @@ impl<'de> de::Deserializer<'de> for Deserializer<'de> {
     }
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        let map = map_of(self.value.open()?, self.depth, &visitor)?;
-        visitor.visit_map(map)
+        let mut map = Map::empty(self);
+        map.enter(self, &visitor)?;
+        visitor.visit_map(&mut map)
     }
 
     fn deserialize_enum<V: Visitor<'de>>(
@@ -186,12 +250,12 @@ impl<'de> de::Deserializer<'de> for Deserializer<'de> {
         _: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Error> {
-        match self.value.open()? {
+        match self.open()? {
             Value::Text(text) => visitor.visit_enum(StrDeserializer::new(&text)),
             other => {
-                let mut map = map_of(other, self.depth, &visitor)?;
+                let mut map = Map::of(other, self, &visitor)?;
                 let variant = visitor.visit_enum(MapAccessDeserializer::new(&mut map))?;
-                map.advance()?.map_or(Ok(variant), |_| Err(Error::expected(&"only one member")))
+                if map.advance()? { Err(Error::expected(&"only one member")) } else { Ok(variant) }
             }
         }
     }
@@ -213,6 +277,20 @@ impl<'de> de::Deserializer<'de> for Deserializer<'de> {
     }
 }
 
+#[inline(never)]
+fn visit_other_text<'de, V: Visitor<'de>>(
+    place: &mut Deserializer<'de>,
+    visitor: V,
+) -> Result<V::Value, Error> {
+    let value = place.open()?;
+    let text = match &value {
+        Value::Text(text) => text,
+        Value::Time(time) => time.as_str(),
+        _ => return Err(Error::expected(&visitor)),
+    };
+    visitor.visit_str(text)
+}
+
 /// Takes nothing from the input into its message, and words it as the JSON decoder does.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
@@ -224,12 +302,13 @@ impl Error {
         Self(DecodeError::new(&problem.to_string()))
     }
 
-    fn expected(expected: &dyn Expected) -> Self {
+    pub(super) fn expected(expected: &dyn Expected) -> Self {
         Self::new(format_args!("expected {expected}"))
     }
 }
 
 impl From<Corrupt> for Error {
+    #[cold]
     fn from(_: Corrupt) -> Self {
         Self::new(format_args!("the protobuf is corrupt"))
     }

@@ -43,6 +43,7 @@ impl<'a> Wire<'a> {
         }
     }
 
+    #[inline]
     pub(super) fn is_zero(self) -> bool {
         matches!(self, Self::Varint(0) | Self::Fixed64(0) | Self::Bytes([]))
     }
@@ -54,41 +55,49 @@ pub(super) struct Fields<'a>(pub(super) &'a [u8]);
 
 impl<'a> Fields<'a> {
     /// The next field's number and value.
-    #[inline]
+    #[inline(always)]
     pub(super) fn next(&mut self) -> Result<Option<(u32, Wire<'a>)>, Corrupt> {
         if self.0.is_empty() {
             return Ok(None);
         }
         let tag = u32::try_from(self.varint()?).map_err(|_| Corrupt)?;
-        let value = match tag & 7 {
-            _ if tag >> 3 == 0 => return Err(Corrupt),
-            0 => Wire::Varint(self.varint()?),
-            1 => Wire::Fixed64(u64::from_le_bytes(self.take(8)?.try_into().map_err(|_| Corrupt)?)),
-            2 => {
-                let length = self.varint()?;
-                Wire::Bytes(self.take(length)?)
-            }
-            5 => self.take(4).map(|_| Wire::Fixed32)?,
-            _ => return Err(Corrupt),
+        if tag >> 3 == 0 {
+            return Err(Corrupt);
+        }
+        let value = if tag & 7 == 2 {
+            let length = self.varint()?;
+            Wire::Bytes(self.take(length)?)
+        } else if tag & 7 == 0 {
+            Wire::Varint(self.varint()?)
+        } else if tag & 7 == 1 {
+            Wire::Fixed64(u64::from_le_bytes(self.take(8)?.try_into().map_err(|_| Corrupt)?))
+        } else if tag & 7 == 5 {
+            self.take(4).map(|_| Wire::Fixed32)?
+        } else {
+            return Err(Corrupt);
         };
         Ok(Some((tag >> 3, value)))
     }
 
-    #[inline]
+    /// Passes over the further occurrences of the field just read, and counts them with it.
+    pub(super) fn skip_run(&mut self, number: u32) -> Result<u32, Corrupt> {
+        let (mut ahead, mut count) = (*self, 1);
+        while ahead.next()?.is_some_and(|(next, _)| next == number) {
+            *self = ahead;
+            count += 1;
+        }
+        Ok(count)
+    }
+
+    #[inline(always)]
     pub(super) fn varint(&mut self) -> Result<u64, Corrupt> {
-        if let [byte @ ..0x80, rest @ ..] = self.0 {
-            self.0 = rest;
-            return Ok(u64::from(*byte));
-        }
-        let mut value = 0;
-        for (index, byte) in self.0.iter().take(10).enumerate() {
-            value |= u64::from(byte & 0x7f) << (7 * index);
-            if *byte < 0x80 {
-                self.0 = &self.0[index + 1..];
-                return Ok(value);
-            }
-        }
-        Err(Corrupt)
+        let (value, length) = match *self.0 {
+            [byte @ ..0x80, ..] => (u64::from(byte), 1),
+            [low, high @ ..0x80, ..] => (u64::from(low & 0x7f) | u64::from(high) << 7, 2),
+            _ => long_varint(self.0),
+        };
+        self.0 = self.0.get(length..).ok_or(Corrupt)?;
+        Ok(value)
     }
 
     #[inline]
@@ -103,7 +112,7 @@ impl<'a> Fields<'a> {
     }
 
     /// The values of the fields numbered 1 to `N`, of a message that repeats none of them.
-    #[inline]
+    #[inline(always)]
     pub(super) fn first<const N: usize>(mut self) -> Result<[Option<Wire<'a>>; N], Corrupt> {
         let mut values = [None; N];
         while let Some((number, value)) = self.next()? {
@@ -113,6 +122,19 @@ impl<'a> Fields<'a> {
         }
         Ok(values)
     }
+}
+
+/// The value and its length, which is beyond `bytes` if there is no valid one.
+#[inline(never)]
+fn long_varint(bytes: &[u8]) -> (u64, usize) {
+    let mut value = 0;
+    for (index, byte) in bytes.iter().take(10).enumerate() {
+        value |= u64::from(byte & 0x7f) << (7 * index);
+        if *byte < 0x80 {
+            return (value, index + 1);
+        }
+    }
+    (0, usize::MAX)
 }
 
 /// A string as the server's JSON has it: Go replaces each invalid byte, Rust each invalid sequence.

@@ -41,7 +41,10 @@ impl Reader {
     }
 
     async fn byte(&mut self) -> Result<u8, Cause> {
-        let byte = self.input.more().await?[0];
+        let byte = match self.input.arrived() {
+            [byte, ..] => *byte,
+            [] => self.input.more().await?[0],
+        };
         self.input.consume(1);
         self.position += 1;
         Ok(byte)
@@ -56,6 +59,13 @@ impl Reader {
     }
 
     async fn varint(&mut self) -> Result<u64, Cause> {
+        let mut arrived = Fields(self.input.arrived());
+        if let Ok(value) = arrived.varint() {
+            let length = self.input.arrived().len() - arrived.0.len();
+            self.input.consume(length);
+            self.position += length as u64;
+            return Ok(value);
+        }
         let mut bytes = [0; 10];
         for byte in &mut bytes {
             *byte = self.byte().await?;

@@ -88,15 +88,21 @@ pub(crate) enum Type {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct MessageId(u16);
+pub(crate) struct MessageId {
+    index: u16,
+    /// The message's own, repeated so that the commonest question needs no look-up.
+    pub(super) form: Form,
+}
 
 impl MessageId {
+    #[inline]
     pub(crate) fn get(self) -> &'static Message {
-        &TABLE.messages[usize::from(self.0)]
+        &TABLE.messages[usize::from(self.index)]
     }
 }
 
 impl Message {
+    #[inline]
     pub(super) fn field(&self, number: u32) -> Option<&Field> {
         self.fields.get(number as usize)?.as_ref()
     }
@@ -115,9 +121,11 @@ impl Table {
     fn parse(text: &'static str) -> Option<Self> {
         let lines = text.lines().filter(|line| !line.starts_with('#'));
         let (kinds, messages): (Vec<_>, Vec<_>) = lines.partition(|line| line.starts_with("kind "));
-        let ids = (0..)
-            .zip(&messages)
-            .map(|(id, line)| Some((line.split(' ').nth(1)?.rsplit_once('.')?, MessageId(id))));
+        let ids = (0..).zip(&messages).map(|(index, line)| {
+            let mut words = line.split(' ');
+            let form = parse_form(words.next()?)?;
+            Some((words.next()?.rsplit_once('.')?, MessageId { index, form }))
+        });
         let ids: Ids = ids.collect::<Option<_>>()?;
         let id = |name: &'static str| ids.get(&name.rsplit_once('.')?).copied();
         let messages = messages.iter().map(|line| parse_message(line, &ids));
@@ -125,7 +133,7 @@ impl Table {
         for line in kinds {
             let mut words = line.split(' ').skip(1);
             let found = TypeMeta { api_version: words.next()?.into(), kind: words.next()?.into() };
-            messages[usize::from(id(words.next()?)?.0)].object_type = Some(Box::new(found));
+            messages[usize::from(id(words.next()?)?.index)].object_type = Some(Box::new(found));
         }
         Some(Self {
             messages,
@@ -135,9 +143,8 @@ impl Table {
     }
 }
 
-fn parse_message(line: &'static str, ids: &Ids) -> Option<Message> {
-    let mut words = line.split(' ');
-    let form = match words.next()? {
+fn parse_form(word: &str) -> Option<Form> {
+    Some(match word {
         "object" => Form::Object,
         "time" => Form::Time,
         "micro-time" => Form::MicroTime,
@@ -145,7 +152,12 @@ fn parse_message(line: &'static str, ids: &Ids) -> Option<Message> {
         "json" => Form::Json,
         "choice" => Form::Choice,
         _ => return None,
-    };
+    })
+}
+
+fn parse_message(line: &'static str, ids: &Ids) -> Option<Message> {
+    let mut words = line.split(' ');
+    let form = parse_form(words.next()?)?;
     let name = words.next()?;
     let package = name.rsplit_once('.')?.0;
     let (mut fields, mut null_if_absent) = (Vec::new(), 0);

@@ -13,6 +13,8 @@ use serde_json::Value as Json;
 use std::borrow::Cow;
 
 /// A value that nothing has been spent on yet, since the Rust type may ignore it.
+#[derive(Clone, Copy)]
+#[repr(u8)]
 pub(super) enum Lazy<'a> {
     /// A field that is not on the wire and that JSON has as `null`.
     Absent,
@@ -22,8 +24,10 @@ pub(super) enum Lazy<'a> {
     Map(Run<'a>),
     /// A whole object, and its `apiVersion` and `kind`.
     Root(&'static Message, &'a [u8], Option<&'a TypeMeta>),
-    /// A part of some JSON text that was embedded in the protobuf.
-    Json(Box<Json>),
+    /// A part of some JSON text that was embedded in the protobuf. Its place holds it.
+    Json,
+    /// Such a part that is `null`.
+    Null,
 }
 
 /// The consecutive occurrences of one repeated field.
@@ -64,11 +68,7 @@ impl<'a> Lazy<'a> {
         if field.shape == Shape::One {
             return Ok(Self::One(field.kind, first));
         }
-        let (mut ahead, mut count) = (*fields, 1);
-        while ahead.next()?.is_some_and(|(next, _)| next == number) {
-            *fields = ahead;
-            count += 1;
-        }
+        let count = fields.skip_run(number)?;
         let run = Run { kind: field.kind, fields: Fields(fields.since(before)), count };
         Ok(if field.shape == Shape::List { Self::List(run) } else { Self::Map(run) })
     }
@@ -77,9 +77,8 @@ impl<'a> Lazy<'a> {
     #[inline]
     pub(super) fn is_null(&self) -> bool {
         match self {
-            Self::Absent => true,
-            Self::Json(json) => json.is_null(),
-            Self::One(Type::Message(id), Wire::Bytes(bytes)) => match id.get().form {
+            Self::Absent | Self::Null => true,
+            Self::One(Type::Message(id), Wire::Bytes(bytes)) => match id.form {
                 Form::Object | Form::IntOrString => false,
                 Form::Time | Form::MicroTime | Form::Choice => bytes.is_empty(),
                 Form::Json => matches!(embedded_json(bytes), Ok(b"null")),
@@ -95,7 +94,7 @@ impl<'a> Lazy<'a> {
             Self::List(run) => Value::List(run),
             Self::Map(run) => Value::Map(run),
             Self::Root(message, bytes, object_type) => Value::Object(message, bytes, object_type),
-            Self::Json(json) => Value::from(*json),
+            Self::Json | Self::Null => Value::Null,
             Self::One(Type::String, wire) => Value::Text(wire.text()?),
             Self::One(Type::Bytes, wire) => Value::Text(STANDARD.encode(wire.bytes()?).into()),
             Self::One(Type::Bool, wire) => Value::Bool(wire.integer()? != 0),
@@ -187,24 +186,23 @@ impl Timestamp {
     fn new(seconds: i64, micros: Option<i64>) -> Result<Self, Corrupt> {
         const EPOCH: civil::DateTime = civil::datetime(1970, 1, 1, 0, 0, 0, 0);
         let time = EPOCH.checked_add(SignedDuration::from_secs(seconds)).map_err(|_| Corrupt)?;
+        let year = u32::try_from(time.year()).map_err(|_| Corrupt)?;
+        let fraction = u32::try_from(micros.unwrap_or(0)).ok().filter(|it| *it < 1_000_000);
+        let fraction = fraction.ok_or(Corrupt)?;
         let mut text = *b"0000-00-00T00:00:00.000000Z";
-        for (place, mut value) in [
-            (0..4, i64::from(time.year())),
-            (5..7, time.month().into()),
-            (8..10, time.day().into()),
-            (11..13, time.hour().into()),
-            (14..16, time.minute().into()),
-            (17..19, time.second().into()),
-            (20..26, micros.unwrap_or(0)),
-        ] {
-            for digit in text[place].iter_mut().rev() {
-                *digit += u8::try_from(value % 10).map_err(|_| Corrupt)?;
-                value /= 10;
-            }
-            if value != 0 {
-                return Err(Corrupt);
-            }
+        let mut put = |at: usize, pair: u32| {
+            text[at] += (pair / 10) as u8;
+            text[at + 1] += (pair % 10) as u8;
+        };
+        put(0, year / 100);
+        put(2, year % 100);
+        let parts = [time.month(), time.day(), time.hour(), time.minute(), time.second()];
+        for (index, part) in parts.into_iter().enumerate() {
+            put(5 + 3 * index, part.cast_unsigned().into());
         }
+        put(20, fraction / 10_000);
+        put(22, fraction / 100 % 100);
+        put(24, fraction % 100);
         let length = if micros.is_some() { 27 } else { 20 };
         text[usize::from(length) - 1] = b'Z';
         Ok(Self { text, length })

@@ -31,7 +31,7 @@ pub struct Queue<K> {
 }
 
 pub(crate) struct Shared<K> {
-    state: Mutex<State<K>>,
+    state: OwnCacheLine<Mutex<State<K>>>,
     hasher: RandomState,
     pub(crate) limiter: Arc<dyn RateLimiter<K>>,
     /// Notified when the last claim is dropped after shutdown.
@@ -39,12 +39,16 @@ pub(crate) struct Shared<K> {
     name: Option<String>,
 }
 
+/// Keeps writes under the lock from evicting the fields that other cores read without it.
+#[repr(align(128))]
+struct OwnCacheLine<T>(T);
+
 impl<K> Shared<K> {
     /// The only way to the state: fires due timers first, and wakes whoever is needed afterwards.
     #[inline]
     pub(crate) fn update<R>(&self, change: impl FnOnce(&mut State<K>) -> R) -> R {
         let mut wakeups = Wakeups::new();
-        let mut state = self.state.lock();
+        let mut state = self.state.0.lock();
         state.fire_due_timers();
         let result = change(&mut state);
         state.rouse_waiters(&mut wakeups);
@@ -100,7 +104,7 @@ impl<K: Key> Queue<K> {
     ) -> Self {
         let shared = Arc::new_cyclic(|shared: &Weak<Shared<K>>| {
             let metrics = name.as_deref().and_then(|name| Metrics::new(name, shared.clone()));
-            let state = Mutex::new(State::new(ageing, metrics));
+            let state = OwnCacheLine(Mutex::new(State::new(ageing, metrics)));
             Shared { state, hasher: RandomState::default(), limiter, drained: Notify::new(), name }
         });
         Self { shared }

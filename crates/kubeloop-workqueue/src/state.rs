@@ -18,11 +18,16 @@ use crate::{
 /// A queue that has emptied gives back its memory if it has room for more keys than this.
 const KEPT_CAPACITY: usize = 4096;
 
+/// In a large index each removal waits for memory. Made together, the waits overlap.
+const REMOVAL_BATCH: usize = 32;
+
 pub(crate) struct State<K> {
     /// An entry exists exactly while it is wanted, held or delayed.
     entries: Slab<Entry<K>>,
     /// Repeats each entry's hash, so that growing the table reads no entry.
     index: HashTable<(u32, Slot)>,
+    /// What is still in `index` of entries that have gone. Their slots may be in use again.
+    removed: Vec<(u32, Slot)>,
     /// The entries that are wanted and not held.
     ready: Ready,
     timers: Timers,
@@ -53,6 +58,7 @@ impl<K> State<K> {
         Self {
             entries: Slab::new(),
             index: HashTable::new(),
+            removed: Vec::new(),
             ready: Ready::new(ageing),
             timers: Timers::default(),
             waiters: Waiters::default(),
@@ -159,14 +165,21 @@ impl<K> State<K> {
             return None;
         }
         let Entry { key, hash, .. } = self.entries.remove(slot as usize);
-        self.index
-            .find_entry(widen(hash), |&(_, other)| other == slot)
-            .expect("every entry is indexed")
-            .remove();
+        self.removed.push((hash, slot));
+        if self.removed.len() >= REMOVAL_BATCH || self.entries.len() < REMOVAL_BATCH {
+            self.unindex_removed();
+        }
         if self.entries.is_empty() && self.entries.capacity() > KEPT_CAPACITY {
             self.shrink();
         }
         Some(key)
+    }
+
+    fn unindex_removed(&mut self) {
+        for gone in self.removed.drain(..) {
+            let found = self.index.find_entry(widen(gone.0), |other| *other == gone);
+            found.expect("every entry is indexed").remove();
+        }
     }
 
     #[cold]
@@ -183,7 +196,7 @@ impl<K> State<K> {
     /// How many keys are remembered, and how many there is room for.
     #[cfg(test)]
     pub(crate) fn footprint(&self) -> (usize, usize) {
-        assert_eq!(self.entries.len(), self.index.len());
+        assert_eq!(self.entries.len() + self.removed.len(), self.index.len());
         (self.entries.len(), self.entries.capacity())
     }
 }
@@ -221,8 +234,9 @@ impl<K: Key> State<K> {
     }
 
     fn slot_for(&mut self, hash: u32, key: K) -> Slot {
-        let is_key =
-            |&(other, slot): &(u32, Slot)| other == hash && self.entries[slot as usize].key == key;
+        let is_key = |&(other, slot): &(u32, Slot)| {
+            other == hash && self.entries.get(slot as usize).is_some_and(|it| it.key == key)
+        };
         match self.index.entry(widen(hash), is_key, |&(hash, _)| widen(hash)) {
             hash_table::Entry::Occupied(found) => found.get().1,
             hash_table::Entry::Vacant(vacant) => {

@@ -267,3 +267,33 @@ fn nonsense_settings_are_refused() {
     );
     assert_eq!(Queue::<u8>::builder().name("").build().unwrap_err().setting(), "name");
 }
+
+#[test]
+fn keys_that_come_and_go_in_a_long_queue_stay_distinct_even_if_their_hashes_collide() {
+    #[derive(Clone, Debug, PartialEq, Eq)]
+    struct Colliding(u8);
+
+    impl std::hash::Hash for Colliding {
+        fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+            state.write_u8(self.0 % 16);
+        }
+    }
+
+    let (queue, mut model) = (Queue::new(), std::collections::VecDeque::new());
+    for step in 0..5000_u32 {
+        for key in [step * step % 199, step * 7 % 101].map(|n| n as u8) {
+            queue.add(Colliding(key));
+            if !model.contains(&key) {
+                model.push_back(key);
+            }
+        }
+        let key = queue.try_next().unwrap().key().0;
+        assert_eq!(Some(key), model.pop_front());
+        if step % 3 == 0 {
+            queue.add(Colliding(key));
+            model.push_back(key);
+        }
+        assert_eq!(queue.len(), model.len());
+    }
+    assert!(model.len() > 64, "the queue was too short for removals to be batched");
+}

@@ -3,6 +3,7 @@
 mod histories;
 mod objects;
 mod packing;
+mod protobuf;
 mod server;
 mod timing;
 

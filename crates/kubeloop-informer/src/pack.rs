@@ -46,6 +46,8 @@ impl<T: Object> Packer<T> {
         value: Arc<T>,
         access: Access,
     ) -> Entry<T> {
+        // Freed first, so that what is allocated next to stay does not land behind it in the heap.
+        let value = self.common.hot.would_keep(raw.bytes().len(), access).then_some(value);
         let (bytes, labels) =
             self.compressor.compress(raw.bytes(), raw.owner_uid(), summary.labels());
         let packed = Arc::new(Packed {
@@ -55,7 +57,9 @@ impl<T: Object> Packer<T> {
             common: self.common.clone(),
             slot: Slot::default(),
         });
-        self.common.hot.offer(&packed, value, access);
+        if let Some(value) = value {
+            self.common.hot.offer(&packed, value, access);
+        }
         Entry::from_record(packed)
     }
 }

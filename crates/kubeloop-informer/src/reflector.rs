@@ -6,6 +6,7 @@
 mod follow;
 mod mirror;
 mod relist;
+mod staged;
 
 use std::{
     sync::{Arc, atomic::AtomicUsize},

@@ -63,6 +63,9 @@ impl<K: Key, V: Send + Sync + 'static> Writer<K, V> {
 
         let mut data = RwLockUpgradableReadGuard::upgrade(data);
         let Data { entries, tables } = &mut *data;
+        if entries.is_empty() {
+            entries.reserve(changes.len());
+        }
         for (key, op) in changes.0 {
             let delta = match op {
                 Op::Insert { entry: new, quiet } => {

@@ -56,23 +56,30 @@ impl<T> HotSet<T> {
         Self { budget, used: AtomicUsize::new(0), ring }
     }
 
-    /// Keeps `value` in `entry`'s slot if there is room. Only a point access makes room.
+    /// Whether there is room for an object of this wire size. Only a point access makes room.
+    pub(super) fn would_keep(&self, size: usize, access: Access) -> bool {
+        (access == Access::Point && self.budget > 0) || self.has_room(size)
+    }
+
+    fn has_room(&self, size: usize) -> bool {
+        self.used.load(Relaxed).saturating_add(size + OVERHEAD) <= self.budget
+    }
+
+    /// Keeps `value` in `entry`'s slot, if it [would](Self::would_keep).
     pub(super) fn offer(&self, entry: &Arc<Packed<T>>, value: Arc<T>, access: Access) {
-        let weight = entry.weight();
-        let fits = || self.used.load(Relaxed).saturating_add(weight) <= self.budget;
-        let may_evict = access == Access::Point && self.budget > 0;
-        if !may_evict && !fits() {
+        let size = entry.bytes.original_len();
+        if !self.would_keep(size, access) {
             return;
         }
         // Freeing a decoded object takes a while, so these outlive the lock.
         let mut evicted = Vec::new();
         let mut ring = self.ring.lock();
-        if entry.slot.0.lock().0.is_some() || (!may_evict && !fits()) {
+        if entry.slot.0.lock().0.is_some() || !self.would_keep(size, access) {
             return;
         }
         // One second chance each, or readers could keep the hand turning for ever.
         let mut chances = ring.entries.len();
-        while !fits() {
+        while !self.has_room(size) {
             let Some(weak) = ring.entries.pop_front() else { break };
             let Some(other) = weak.upgrade() else { continue };
             let (value, recent) = &mut *other.slot.0.lock();
@@ -85,7 +92,7 @@ impl<T> HotSet<T> {
             }
         }
         *entry.slot.0.lock() = (Some(value), false);
-        self.used.fetch_add(weight, Relaxed);
+        self.used.fetch_add(entry.weight(), Relaxed);
         ring.entries.push_back(Arc::downgrade(entry));
         if ring.entries.len() >= ring.sweep_at {
             ring.entries.retain(|weak| weak.strong_count() > 0);

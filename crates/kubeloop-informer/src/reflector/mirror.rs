@@ -15,15 +15,15 @@ use kubeloop_store::{Access, Changes, Entry, Writer};
 use kubeloop_wire::RawObject;
 use tokio::{sync::watch, time::Instant};
 
-use super::Task;
+use super::{
+    Task,
+    staged::{Listed, Staged},
+};
 use crate::{
     Error, State, Status, Undecodable,
     admit::{Admitter, Verdict},
     watch::Plan,
 };
-
-/// A list on its way in. `None` stands for an object that is already stored at that version.
-pub(super) type Staged<T> = BTreeMap<ObjectKey, Option<Verdict<T>>>;
 
 pub(super) struct Mirror<'a, T> {
     writer: &'a Writer<ObjectKey, T>,
@@ -62,9 +62,11 @@ impl<'a, T: Object> Mirror<'a, T> {
         }
         match self.writer.entry(key) {
             // The stored key, so that a relist holds no second copy of it.
-            Some(old) if is_current(&old, raw) => staged.insert(summary(&old).key().clone(), None),
-            _ => staged.insert(key.clone(), Some(self.admitter.admit(raw, Access::Scan))),
-        };
+            Some(old) if is_current(&old, raw) => {
+                staged.set(summary(&old).key().clone(), Listed::Unchanged)
+            }
+            _ => staged.set(key.clone(), Listed::New(self.admitter.admit(raw, Access::Scan))),
+        }
     }
 
     /// Makes this watch's part of the store equal to a list, in one step.
@@ -77,7 +79,8 @@ impl<'a, T: Object> Mirror<'a, T> {
         self.replace(Staged::new(), None, 0);
     }
 
-    fn replace(&mut self, staged: Staged<T>, version: Option<ResourceVersion>, lists: u64) {
+    fn replace(&mut self, mut staged: Staged<T>, version: Option<ResourceVersion>, lists: u64) {
+        let listed = staged.settle();
         let mut changes = Changes::new();
         let is_newer = |a: &ResourceVersion, b: &Option<ResourceVersion>| {
             b.as_ref().is_none_or(|b| a.compare(b).is_some_and(|order| order.is_gt()))
@@ -87,19 +90,20 @@ impl<'a, T: Object> Mirror<'a, T> {
             latest.clone_from(&version);
         }
         for (key, _) in self.writer.entries() {
-            if self.plan.covers(&key) && !staged.contains_key(&key) {
+            if self.plan.covers(&key) && listed.binary_search_by(|it| it.0.cmp(&key)).is_err() {
                 changes.remove_missed(key);
                 latest.clone_from(&version);
             }
         }
         let mut undecodable = BTreeMap::new();
-        for (key, verdict) in staged {
-            if let Some(Verdict::Store(new)) = &verdict
+        for (key, listed) in listed.drain(..) {
+            let Listed::New(verdict) = listed else { continue };
+            if let Verdict::Store(new) = &verdict
                 && is_newer(summary(new).resource_version(), &latest)
             {
                 latest = Some(summary(new).resource_version().clone());
             }
-            if let Some(problem) = verdict.and_then(|it| self.record(&mut changes, &key, it)) {
+            if let Some(problem) = self.record(&mut changes, &key, verdict) {
                 undecodable.insert(key, problem);
             }
         }

@@ -9,7 +9,12 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::{Position, Reflector, follow::Open, is_busy, mirror::Staged};
+use super::{
+    Position, Reflector,
+    follow::Open,
+    is_busy,
+    staged::{Listed, Staged},
+};
 use crate::Error;
 
 /// How long a streaming list may go without an object before an ordinary list takes over.
@@ -68,7 +73,9 @@ impl<T: Object> Reflector<'_, T> {
                     progress = Instant::now();
                 }
                 WatchEvent::Modified(raw) => self.mirror.stage(&mut staged, &raw),
-                WatchEvent::Deleted(raw) => _ = staged.remove(raw.summary().key()),
+                WatchEvent::Deleted(raw) => {
+                    staged.set(raw.summary().key().clone(), Listed::Deleted)
+                }
                 WatchEvent::Bookmark { resource_version, initial_events_end: true, .. } => {
                     self.mirror.commit(staged, Some(resource_version));
                     return Ok(open);

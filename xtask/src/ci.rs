@@ -12,7 +12,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{consumer, deny, install, layers, package, programs, shell, workspace::Workspace};
+use crate::{consumer, deny, go, install, layers, package, programs, shell, workspace::Workspace};
 
 const EVERYTHING: &str = "--workspace --all-features";
 
@@ -32,7 +32,12 @@ pub(crate) fn run(args: &Args) -> Result<()> {
 
 fn run_steps(args: &Args, steps: &mut Steps) -> Result<()> {
     let cargo = |args: String| shell::run(&mut shell::cargo(&args));
-    let test = |targets: &str| shell::cargo(&format!("test {EVERYTHING} --no-fail-fast {targets}"));
+    // The benchmarks have no tests, and take long to compile; clippy checks them.
+    let test = |targets: &str| {
+        shell::cargo(&format!(
+            "test {EVERYTHING} --exclude kubeloop-bench --no-fail-fast {targets}"
+        ))
+    };
 
     steps.run("install", install::ensure)?;
     let etcds = etcds(args)?;
@@ -41,6 +46,7 @@ fn run_steps(args: &Args, steps: &mut Steps) -> Result<()> {
         let consumer = consumer::FILES.map(|file| format!("xtask/consumer/{file}")).join(" ");
         cargo(format!("fmt --all --check -- {consumer}"))
     })?;
+    steps.run("Go", go::check)?;
     let workspace = Workspace::load()?;
     steps.run("layers", || layers::check(&workspace))?;
     steps.run("cargo-deny", deny::run)?;
@@ -103,7 +109,7 @@ fn etcds(args: &Args) -> Result<Vec<(String, PathBuf)>> {
     Ok(etcds)
 }
 
-fn etcd_version(path: &Path) -> Result<String> {
+pub(crate) fn etcd_version(path: &Path) -> Result<String> {
     let output = shell::read(Command::new(path).arg("--version"))?;
     let version = output.lines().find_map(|line| line.strip_prefix("etcd Version: "));
     version.map(String::from).with_context(|| format!("{} is not etcd", path.display()))

@@ -1,9 +1,11 @@
 //! The repository's own commands, one module each. Run them with `cargo xtask`.
 
+mod bench;
 mod ci;
 mod consumer;
 mod deny;
 mod earliest;
+mod go;
 mod install;
 mod layers;
 mod package;
@@ -22,6 +24,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "cargo xtask", bin_name = "cargo xtask", about = "Develops and checks kubeloop")]
 enum Command {
+    /// Measures kubeloop beside kube-runtime and client-go
+    Bench(bench::Args),
     /// Runs every check and test
     Ci(ci::Args),
     /// Builds and tests an operator outside the checkout, from the packages and from git
@@ -33,6 +37,8 @@ enum Command {
     Deny,
     /// Checks the libraries against k8s-openapi's earliest Kubernetes version
     Earliest,
+    /// Checks the benchmarks' Go code
+    Go,
     /// Installs etcd, kube-apiserver and their companions, unless they can be found
     Install(install::Args),
     /// Checks that each crate depends only on what its floor allows
@@ -59,11 +65,13 @@ enum Command {
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Bench(args) => bench::run(args),
         Command::Ci(args) => ci::run(&args),
         Command::Consumer => consumer::run(),
         Command::Demo(args) => programs::run("demo", &args),
         Command::Deny => deny::run(),
         Command::Earliest => earliest::run(),
+        Command::Go => go::check(),
         Command::Install(args) => install::run(&args),
         Command::Layers => layers::run(),
         Command::Package => package::run(),

@@ -3,16 +3,11 @@
 use std::{fs, time::Duration};
 
 use anyhow::{Context, Result};
+use rustix::time::{ClockId, clock_gettime};
 
-/// The CPU time of all running threads, in user and system mode.
+/// The CPU time of all threads, in user and system mode.
 pub fn cpu() -> Result<Duration> {
-    let mut nanos = 0;
-    for thread in fs::read_dir("/proc/self/task").context("the benchmarks need Linux")? {
-        // A thread may end between the listing and the reading.
-        let Ok(line) = fs::read_to_string(thread?.path().join("schedstat")) else { continue };
-        nanos += line.split(' ').next().unwrap_or_default().parse::<u64>()?;
-    }
-    Ok(Duration::from_nanos(nanos))
+    Ok(clock_gettime(ClockId::ProcessCPUTime).try_into()?)
 }
 
 /// The resident set, in bytes.

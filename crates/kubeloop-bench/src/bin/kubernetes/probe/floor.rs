@@ -1,0 +1,43 @@
+//! The time that the server and the connection take, with nothing done with the Pods.
+
+use anyhow::{Result, bail, ensure};
+use http::{Request, header};
+use http_body_util::BodyExt;
+use kube_client::Client;
+use memchr::memmem;
+
+use super::{Figures, Stopwatch, connect, figures};
+use crate::protobuf;
+
+const STREAMING_LIST: &str = "/api/v1/pods?watch=true&sendInitialEvents=true\
+    &allowWatchBookmarks=true&resourceVersionMatch=NotOlderThan";
+/// The closing bookmark is shorter than this, and is the last thing sent.
+const TAIL: usize = 1024;
+
+pub(super) async fn run() -> Result<Figures> {
+    let client = connect::client().await?;
+    let mut bytes = 0;
+    let stopwatch = Stopwatch::start()?;
+    read(&client, protobuf::MEDIA_TYPE, |part| bytes += part.len()).await?;
+    let (wall, cpu) = stopwatch.read()?;
+    Ok(figures([("wall", wall), ("cpu", cpu), ("bytes", bytes as f64)]))
+}
+
+/// Passes a streaming list of Pods to `sink`, up to and including its closing bookmark.
+pub(crate) async fn read(client: &Client, accept: &str, mut sink: impl FnMut(&[u8])) -> Result<()> {
+    let request = Request::get(STREAMING_LIST).header(header::ACCEPT, accept);
+    let mut response = client.send(request.body(Vec::new().into())?).await?;
+    ensure!(response.status().is_success(), "a streaming list got {}", response.status());
+    let marker = memmem::Finder::new("k8s.io/initial-events-end");
+    let mut tail = Vec::new();
+    while let Some(frame) = response.frame().await {
+        let part = frame?.into_data().unwrap_or_default();
+        sink(&part);
+        tail.drain(..tail.len().saturating_sub(TAIL));
+        tail.extend_from_slice(&part[part.len().saturating_sub(TAIL)..]);
+        if marker.find(&tail).is_some() {
+            return Ok(());
+        }
+    }
+    bail!("the server gave no streaming list; it needs etcd 3.5.13 or later (set TEST_ASSET_ETCD)")
+}

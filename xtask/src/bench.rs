@@ -1,0 +1,58 @@
+//! Builds and runs the benchmarks.
+
+use std::{ffi::OsString, path::PathBuf, process::Command};
+
+use anyhow::{Context, Result};
+
+use crate::{ci, go, install, shell};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Prints JSON, with the figures of every round
+    #[arg(long)]
+    json: bool,
+    /// How many Pods the server holds [default: 20000]
+    #[arg(long, value_name = "N")]
+    pods: Option<OsString>,
+    /// How often each probe runs [default: 5]
+    #[arg(long, value_name = "N")]
+    rounds: Option<OsString>,
+    /// Runs only the probes whose name contains this
+    #[arg(long, value_name = "TEXT")]
+    only: Option<OsString>,
+}
+
+pub(crate) fn run(args: Args) -> Result<()> {
+    install::ensure()?;
+    let folder = install::tools()?.with_file_name("bench");
+    let client_go = go::build(&folder)?;
+
+    let mut command = shell::cargo(
+        "run --release --package kubeloop-bench --features kube-runtime --bin kubernetes -- run",
+    );
+    command.env("TEST_ASSET_ETCD", etcd()?);
+    command.arg("--data").arg(&folder).args(args.json.then_some("--json"));
+    for (name, value) in [
+        ("--client-go", client_go.map(Into::into)),
+        ("--pods", args.pods),
+        ("--rounds", args.rounds),
+        ("--only", args.only),
+    ] {
+        if let Some(value) = value {
+            command.arg(name).arg(value);
+        }
+    }
+    shell::run(&mut command)
+}
+
+/// An etcd on which the API server gives streaming lists.
+fn etcd() -> Result<PathBuf> {
+    let installed = std::path::absolute(install::find("etcd")?)?;
+    if !ci::etcd_version(&installed)?.starts_with("3.4.") {
+        return Ok(installed);
+    }
+    let folder = install::tools()?.join("etcd-3.5");
+    shell::run(Command::new("bash").arg(shell::root().join(".ci/install-etcd-3.5")).arg(&folder))
+        .context("streaming lists need etcd 3.5.13 or later; point TEST_ASSET_ETCD at one")?;
+    Ok(folder.join("etcd"))
+}

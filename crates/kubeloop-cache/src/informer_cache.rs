@@ -96,7 +96,13 @@ impl State {
 
 impl Slot {
     fn acquire(&mut self, pin: bool) -> Option<Acquired> {
-        let acquired = self.kind.upgrade(&self.monitor, &self.resource)?;
+        let status = self.monitor.watches()[0].status();
+        let resource = status.resource().unwrap_or(&self.resource);
+        if resource.is_namespaced() != self.resource.is_namespaced() {
+            // Its CRD came back with the other scope, which calls for other watches.
+            drop(self.monitor.stop());
+        }
+        let acquired = self.kind.upgrade(&self.monitor, resource)?;
         if pin && self.pin.as_ref().is_none_or(AbortOnDropHandle::is_finished) {
             self.pin = Some(AbortOnDropHandle::new(tokio::spawn(hold(acquired.clone()))));
         }

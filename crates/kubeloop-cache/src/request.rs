@@ -140,7 +140,7 @@ impl Acquired {
         Self { informer: self.informer.until(revoked), ..self }
     }
 
-    /// How the kind was served when the informer started.
+    /// How the kind is served.
     pub fn resource(&self) -> &ResourceInfo {
         &self.resource
     }

@@ -56,6 +56,9 @@ impl<T: Object> Builder<T> {
     }
 
     /// Like [`namespace`](Self::namespace), with selectors or a transform of its own.
+    ///
+    /// A cluster-scoped kind has just one watch, which takes the scope of
+    /// [`other_namespaces`](Self::other_namespaces) or else that of the first name in sorted order.
     pub fn namespace_with(mut self, namespace: &str, scope: Scope) -> Self {
         self.namespaces.insert(namespace.into(), scope);
         self

@@ -172,7 +172,9 @@ impl<T: Object> Reflector<'_, T> {
         if std::mem::replace(&mut self.absent, absent) && resolved.is_ok() {
             self.backoff.reset();
         }
-        Ok(self.resource.insert(resolved?).clone())
+        let resource = resolved?;
+        self.mirror.resolved(&resource);
+        Ok(self.resource.insert(resource).clone())
     }
 
     fn query(&self, resource: ResourceInfo) -> Query {

@@ -1,6 +1,6 @@
 use std::{collections::BTreeMap, sync::Arc};
 
-use kubeloop_core::{ObjectKey, ResourceVersion, Summary};
+use kubeloop_core::{ObjectKey, ResourceInfo, ResourceVersion, Summary};
 use kubeloop_wire::DecodeError;
 use tokio::time::Instant;
 
@@ -10,6 +10,7 @@ use crate::Error;
 #[derive(Clone, Debug, Default)]
 pub struct Status {
     pub(crate) state: State,
+    pub(crate) resource: Option<ResourceInfo>,
     pub(crate) synced: bool,
     pub(crate) failures: u32,
     pub(crate) lists: u64,
@@ -41,6 +42,11 @@ impl Status {
     /// What the watch is doing.
     pub fn state(&self) -> State {
         self.state
+    }
+
+    /// How the kind was served when discovery was last asked. A recreated CRD can change it.
+    pub fn resource(&self) -> Option<&ResourceInfo> {
+        self.resource.as_ref()
     }
 
     /// Whether its first list is in the store. This never reverts.

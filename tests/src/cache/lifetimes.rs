@@ -64,7 +64,7 @@ async fn a_read_keeps_its_informer_until_the_cache_is_stopped_or_dropped() {
 }
 
 #[tokio::test]
-async fn a_kind_is_found_once_installed_and_is_an_error_again_once_removed() {
+async fn a_kind_can_be_installed_removed_and_come_back_with_the_other_scope() {
     let ((env, _proxy, cache), widgets) = (start(false).await, WidgetKind::fresh());
     let kind = KindOf::<DynamicObject>::dynamic(widgets.gvk());
     let read = async || cache.of(&kind).get(&key(&env, "a")).await;
@@ -75,6 +75,14 @@ async fn a_kind_is_found_once_installed_and_is_an_error_again_once_removed() {
     eventually("the object", async || read().await.is_ok_and(|found| found.is_some())).await;
     widgets.uninstall(shared_plane()).await;
     eventually("an error", async || read().await.is_err_and(|error| error.is_not_served())).await;
+
+    let mut crd = widgets.crd();
+    crd.spec.scope = "Cluster".into();
+    shared_plane().install_crds([crd]).await.unwrap();
+    let object = DynamicObject::new("a", &widgets.resource());
+    let api = kube_client::Api::<DynamicObject>::all_with(env.client.clone(), &widgets.resource());
+    api.create(&Default::default(), &object).await.unwrap();
+    eventually("the object", async || read().await.is_ok_and(|found| found.is_some())).await;
 }
 
 #[tokio::test]

@@ -3,7 +3,6 @@
 //! A test starts with `let env = Env::new().await;`, which gives it a client and a namespace of its
 //! own on the shared control plane. Only a test that restarts or reconfigures the servers starts
 //! its own, with `own_plane().start()`.
-#![allow(dead_code, unused_imports, reason = "not every helper has a user yet")]
 
 mod env;
 mod example;
@@ -13,4 +12,4 @@ mod widget;
 pub(crate) use env::{Env, config_map, own_plane, shared_plane, unique};
 pub(crate) use example::Example;
 pub(crate) use wait::{PATIENCE, eventually, eventually_eq, eventually_some, within};
-pub(crate) use widget::{Widget, WidgetKind, WidgetSpec, WidgetStatus};
+pub(crate) use widget::{Widget, WidgetKind};

@@ -10,7 +10,7 @@ use std::{
     },
 };
 
-use kubeloop_core::{Object, ObjectKey, ResourceVersion, Summary};
+use kubeloop_core::{Object, ObjectKey, ResourceInfo, ResourceVersion, Summary};
 use kubeloop_store::{Access, Changes, Entry, Writer};
 use kubeloop_wire::RawObject;
 use tokio::{sync::watch, time::Instant};
@@ -89,7 +89,9 @@ impl<'a, T: Object> Mirror<'a, T> {
         if latest.as_ref().is_some_and(|latest| is_newer(latest, &version)) {
             latest.clone_from(&version);
         }
-        for (key, _) in self.writer.entries() {
+        // Before its first list a watch has stored nothing, and need not look through the others' objects.
+        let stored = if self.is_synced() { self.writer.entries() } else { Vec::new() };
+        for (key, _) in stored {
             if self.plan.covers(&key) && listed.binary_search_by(|it| it.0.cmp(&key)).is_err() {
                 changes.remove_missed(key);
                 latest.clone_from(&version);
@@ -209,6 +211,10 @@ impl<'a, T: Object> Mirror<'a, T> {
 
     pub(super) fn advance(&self, version: &ResourceVersion) {
         self.status.send_modify(|status| reach(status, version));
+    }
+
+    pub(super) fn resolved(&self, resource: &ResourceInfo) {
+        self.status.send_modify(|status| status.resource = Some(resource.clone()));
     }
 
     pub(super) fn opened(&self) {

@@ -14,7 +14,7 @@ pub(crate) struct Args {
     /// How many Pods the server holds [default: 20000]
     #[arg(long, value_name = "N")]
     pods: Option<OsString>,
-    /// How often each probe runs [default: 5]
+    /// How often each probe runs [default: 3]
     #[arg(long, value_name = "N")]
     rounds: Option<OsString>,
     /// Runs only the probes whose name contains this

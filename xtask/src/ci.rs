@@ -15,6 +15,8 @@ use anyhow::{Context, Result, ensure};
 use crate::{consumer, deny, go, install, layers, package, programs, shell, workspace::Workspace};
 
 const EVERYTHING: &str = "--workspace --all-features";
+/// The benchmarks have no tests and take long to compile, so they are only checked.
+pub(crate) const RUNNABLE: &str = "--workspace --all-features --exclude kubeloop-bench";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -32,12 +34,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
 
 fn run_steps(args: &Args, steps: &mut Steps) -> Result<()> {
     let cargo = |args: String| shell::run(&mut shell::cargo(&args));
-    // The benchmarks have no tests, and take long to compile; clippy checks them.
-    let test = |targets: &str| {
-        shell::cargo(&format!(
-            "test {EVERYTHING} --exclude kubeloop-bench --no-fail-fast {targets}"
-        ))
-    };
+    let test = |targets: &str| shell::cargo(&format!("test {RUNNABLE} --no-fail-fast {targets}"));
 
     steps.run("install", install::ensure)?;
     let etcds = etcds(args)?;

@@ -22,7 +22,7 @@ pub(crate) fn run(program: &str, args: &Args) -> Result<()> {
 pub(crate) fn command(program: &str) -> Result<Command> {
     install::ensure()?;
     // The same packages and features as in `ci`, so that the two share their dependencies' builds.
-    let targets = format!("--workspace --all-features --bin {program} --example webapp");
+    let targets = format!("{} --bin {program} --example webapp", crate::ci::RUNNABLE);
     let messages = format!("build {targets} --message-format json-render-diagnostics");
     let messages = shell::read(&mut shell::cargo(&messages))?;
     let executable = messages.lines().find_map(|line| {

@@ -18,7 +18,6 @@ use crate::{
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(300);
 const QUEUE_KEYS: u64 = 1_000_000;
-const UPDATES_PER_POD: u64 = 1;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -28,7 +27,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "PATH")]
     client_go: Option<PathBuf>,
     /// How often each probe runs
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// Runs only the probes whose name contains this
     #[arg(long, value_name = "TEXT", default_value = "")]
@@ -51,7 +50,7 @@ fn cases(pods: u64) -> Vec<Case> {
         cases.push(Case { name: name.into(), server, args: args.into() });
     };
     add("pods/floor", Server::Real, "floor");
-    let updates = format!("pods --updates {}", pods * UPDATES_PER_POD);
+    let updates = format!("pods --updates {pods}");
     for (name, server, args) in [
         ("pods", Server::Real, "pods --relist"),
         ("metadata", Server::Real, "metadata"),

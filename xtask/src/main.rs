@@ -5,6 +5,8 @@ mod ci;
 mod consumer;
 mod deny;
 mod earliest;
+#[cfg(test)]
+mod front_pages;
 mod go;
 mod install;
 mod layers;

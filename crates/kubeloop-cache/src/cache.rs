@@ -6,8 +6,8 @@ use kubeloop_informer::{Informer, Monitor};
 
 use crate::{Acquired, Error, Intent, Reader, Request, Selection};
 
-/// A source of informers. Implement it, with `#[async_trait]`, to put a cache of your own behind
-/// sources, clients and managers; read from one through [`CacheExt`].
+/// A source of informers. Implement it, with [`#[async_trait]`](macro@crate::async_trait), to put a
+/// cache of your own behind sources, clients and managers; read from one through [`CacheExt`].
 #[async_trait]
 pub trait Cache: Send + Sync + 'static {
     /// Finds or starts the informer that `request` names, without waiting for it to sync.

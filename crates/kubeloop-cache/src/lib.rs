@@ -10,18 +10,35 @@
 //!   is not served and a missing permission are each an [`Error`] of their own.
 //! - Reads may be behind the server. `kubeloop-client` adds reads that see your own writes.
 //!
+//! # Using it alone
+//!
+//! ```toml
+//! [dependencies]
+//! k8s-openapi = { version = "0.29", features = ["latest"] }
+//! kube = "5"
+//! kubeloop-cache = "0.1"
+//! kubeloop-core = "0.1"
+//! kubeloop-informer = "0.1" # For a `Scope`, or to name an `Informer`.
+//! kubeloop-store = "0.1" # To index or subscribe.
+//! tokio = { version = "1", features = ["macros", "rt"] }
+//! ```
+//!
 //! ```no_run
 //! use k8s_openapi::api::core::v1::ConfigMap;
 //! use kubeloop_cache::{CacheExt, Config, InformerCache, Selection};
 //! use kubeloop_core::ObjectKey;
 //!
-//! # async fn example(client: kube_client::Client) -> Result<(), Box<dyn std::error::Error>> {
-//! let config = Config::new().namespace("shop").namespace("billing");
-//! let cache = InformerCache::builder(client).defaults(config).build()?;
+//! #[tokio::main(flavor = "current_thread")]
+//! async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     let client = kube::Client::try_default().await?;
+//!     let config = Config::new().namespace("shop").namespace("billing");
+//!     let cache = InformerCache::builder(client).defaults(config).build()?;
 //!
-//! let prices = cache.get::<ConfigMap>(&ObjectKey::namespaced("shop", "prices")).await?;
-//! let web = cache.list::<ConfigMap>(&Selection::new().labels("app=web".parse()?)).await?;
-//! # Ok(()) }
+//!     let prices = cache.get::<ConfigMap>(&ObjectKey::namespaced("shop", "prices")).await?;
+//!     let web = cache.list::<ConfigMap>(&Selection::new().labels("app=web".parse()?)).await?;
+//!     println!("{} for the web; prices found: {}", web.len(), prices.is_some());
+//!     Ok(())
+//! }
 //! ```
 
 mod cache;
@@ -32,6 +49,8 @@ mod reader;
 mod request;
 mod selection;
 
+/// The attribute to put on an implementation of [`Cache`].
+pub use async_trait::async_trait;
 pub use cache::{Cache, CacheExt};
 pub use config::{Builder, Config};
 pub use error::Error;
@@ -39,3 +58,5 @@ pub use informer_cache::InformerCache;
 pub use reader::{Reader, SYNC_TIMEOUT};
 pub use request::{Acquired, Intent, Request};
 pub use selection::Selection;
+#[doc(no_inline)]
+pub use tokio_util::sync::CancellationToken;

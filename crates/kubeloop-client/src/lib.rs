@@ -9,6 +9,19 @@
 //! - [`Client::finalizer`], [`Client::modify_status`] with [`ConditionsExt`], and [`Recorder`] do
 //!   a reconciler's routine writes, and send nothing when nothing has changed.
 //!
+//! # Using it alone
+//!
+//! ```toml
+//! [dependencies]
+//! k8s-openapi = { version = "0.29", features = ["latest"] }
+//! kube = "5"
+//! kubeloop-cache = "0.1"
+//! kubeloop-client = "0.1"
+//! kubeloop-core = "0.1"
+//! serde_json = "1"
+//! tokio = { version = "1", features = ["macros", "rt"] }
+//! ```
+//!
 //! ```no_run
 //! use k8s_openapi::api::core::v1::ConfigMap;
 //! use kubeloop_cache::{CacheExt, InformerCache};
@@ -16,15 +29,19 @@
 //! use kubeloop_core::{KindOf, ObjectKey};
 //! use serde_json::json;
 //!
-//! # async fn example(kube: kube_client::Client) -> Result<(), Box<dyn std::error::Error>> {
-//! let cache = InformerCache::builder(kube.clone()).build()?;
-//! let _watch = cache.informer(&KindOf::<ConfigMap>::new()).await?;
-//! let client = Client::builder("shop", kube).cache(cache).build()?;
+//! #[tokio::main(flavor = "current_thread")]
+//! async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     let kube = kube::Client::try_default().await?;
+//!     let cache = InformerCache::builder(kube.clone()).build()?;
+//!     let _watch = cache.informer(&KindOf::<ConfigMap>::new()).await?;
+//!     let client = Client::builder("shop", kube).cache(cache).build()?;
 //!
-//! let key = ObjectKey::namespaced("shop", "prices");
-//! client.patch::<ConfigMap>(&key, Patch::merge(json!({ "data": { "tea": "3" } }))).await?;
-//! let prices = client.get::<ConfigMap>(&key).await?; // From the cache, and tea costs 3.
-//! # Ok(()) }
+//!     let key = ObjectKey::namespaced("shop", "prices");
+//!     client.patch::<ConfigMap>(&key, Patch::merge(json!({ "data": { "tea": "3" } }))).await?;
+//!     let prices = client.get::<ConfigMap>(&key).await?; // From the cache, and tea costs 3.
+//!     println!("{:?}", prices.and_then(|it| it.data.clone()));
+//!     Ok(())
+//! }
 //! ```
 
 mod builder;

@@ -13,22 +13,33 @@
 //! - A collection is never silently stale: when a store that it reads ends, it ends for the same
 //!   reason. Dropping its last handle stops it and releases what it read.
 //!
+//! # Using it alone
+//!
+//! ```toml
+//! [dependencies]
+//! k8s-openapi = { version = "0.29", features = ["latest"] } # It needs a Kubernetes version.
+//! kubeloop-collections = "0.1"
+//! kubeloop-store = "0.1" # To name a collection's type.
+//! tokio = { version = "1", features = ["macros", "rt"] }
+//! ```
+//!
 //! ```
 //! use kubeloop_collections::{StaticSet, collection};
 //!
-//! # #[tokio::main(flavor = "current_thread")] async fn main() {
-//! let routes = StaticSet::new("routes");
-//! routes.insert("/shop", "web");
-//! let backends = StaticSet::new("backends");
-//! backends.insert("web", "192.0.2.7");
+//! #[tokio::main(flavor = "current_thread")]
+//! async fn main() {
+//!     let routes = StaticSet::new("routes");
+//!     routes.insert("/shop", "web");
+//!     let backends = StaticSet::new("backends");
+//!     backends.insert("web", "192.0.2.7");
 //!
-//! let addresses = backends.store();
-//! let targets = collection("targets").map(&routes.store(), move |cx, _path, backend| {
-//!     cx.get(&addresses, backend).map(|ip| format!("http://{ip}"))
-//! });
-//! targets.synced().await.unwrap();
-//! assert_eq!(*targets.get("/shop").unwrap(), "http://192.0.2.7");
-//! # }
+//!     let addresses = backends.store();
+//!     let targets = collection("targets").map(&routes.store(), move |cx, _path, backend| {
+//!         cx.get(&addresses, backend).map(|ip| format!("http://{ip}"))
+//!     });
+//!     targets.synced().await.unwrap();
+//!     assert_eq!(*targets.get("/shop").unwrap(), "http://192.0.2.7");
+//! }
 //! ```
 
 mod builder;
@@ -53,6 +64,8 @@ pub use labeled::{Labeled, namespace_index};
 pub use registry::Registry;
 pub use statics::{StaticSet, StaticValue, Trigger};
 pub use status::Status;
+#[doc(no_inline)]
+pub use tokio_util::sync::CancellationToken;
 
 /// What a collection can be keyed by. Every type with these bounds is a `Key`.
 ///

@@ -5,15 +5,25 @@
 //! - [`LabelFilter`] and [`FieldFilter`] are checked when built, so text inside one stays text.
 //! - A [`Summary`] is what a cache knows about an object without decoding it.
 //!
+//! # Using it alone
+//!
+//! ```toml
+//! [dependencies]
+//! k8s-openapi = { version = "0.29", features = ["latest"] } # It needs a Kubernetes version.
+//! kubeloop-core = "0.1"
+//! ```
+//!
 //! ```
 //! use kubeloop_core::{LabelFilter, Labels, ObjectKey};
 //!
-//! let app = ObjectKey::namespaced("shop", "web");
-//! assert_eq!(app.sibling("web-tls").to_string(), "shop/web-tls");
+//! fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     let app = ObjectKey::namespaced("shop", "web");
+//!     assert_eq!(app.sibling("web-tls").to_string(), "shop/web-tls");
 //!
-//! let filter: LabelFilter = "tier in (web, api), !canary".parse()?;
-//! assert!(filter.matches(&Labels::from_iter([("tier", "web")])));
-//! # Ok::<(), kubeloop_core::InvalidSelector>(())
+//!     let filter: LabelFilter = "tier in (web, api), !canary".parse()?;
+//!     assert!(filter.matches(&Labels::from_iter([("tier", "web")])));
+//!     Ok(())
+//! }
 //! ```
 
 mod key;

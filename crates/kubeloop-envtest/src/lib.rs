@@ -10,18 +10,28 @@
 //! It needs Linux or macOS, a running (not paused) tokio clock, and the binaries that [`Builder`]
 //! describes.
 //!
+//! # Using it alone
+//!
+//! ```toml
+//! [dev-dependencies]
+//! k8s-openapi = { version = "0.29", features = ["latest"] }
+//! kube = "5"
+//! kubeloop-envtest = "0.1"
+//! tokio = { version = "1", features = ["macros", "rt"] }
+//! ```
+//!
 //! ```
 //! use k8s_openapi::api::core::v1::Namespace;
-//! use kube_client::Api;
+//! use kube::Api;
 //! use kubeloop_envtest::ControlPlane;
 //!
-//! # #[tokio::main(flavor = "current_thread")]
-//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! let plane = ControlPlane::start().await?;
-//! let namespaces = Api::<Namespace>::all(plane.client());
-//! assert!(namespaces.get_opt("default").await?.is_some());
-//! # Ok(())
-//! # }
+//! #[tokio::main(flavor = "current_thread")]
+//! async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     let plane = ControlPlane::start().await?;
+//!     let namespaces = Api::<Namespace>::all(plane.client());
+//!     assert!(namespaces.get_opt("default").await?.is_some());
+//!     Ok(())
+//! }
 //! ```
 
 mod api;

@@ -43,6 +43,8 @@ mod state;
 use std::{fmt, path::Path, sync::Arc, time::Duration};
 
 pub use fault::{Cut, Failure, Fault};
+/// The crate that has the types of methods, headers, status codes and whole messages.
+pub use http;
 use kube_client::{Client, Config};
 pub use request::{Request, Verb};
 pub use select::Select;

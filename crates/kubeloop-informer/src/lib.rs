@@ -9,21 +9,38 @@
 //!   gives up.
 //! - It runs until [`Informer::stop`], or until its last handle, store and subscription are dropped.
 //!
+//! # Using it alone
+//!
+//! ```toml
+//! [dependencies]
+//! futures = "0.3"
+//! k8s-openapi = { version = "0.29", features = ["latest"] }
+//! kube = "5"
+//! kubeloop-core = "0.1" # For keys, kinds and selectors.
+//! kubeloop-informer = "0.1"
+//! kubeloop-store = "0.1"
+//! tokio = { version = "1", features = ["macros", "rt"] }
+//! ```
+//!
 //! ```no_run
 //! use futures::StreamExt;
 //! use k8s_openapi::api::core::v1::Pod;
 //! use kubeloop_informer::Informer;
 //! use kubeloop_store::Notice;
 //!
-//! # async fn example(client: kube_client::Client) -> Result<(), Box<dyn std::error::Error>> {
-//! let pods = Informer::<Pod>::builder(client).namespace("shop").labels("app=web".parse()?).start()?;
-//! let mut notices = pods.store().subscribe();
-//! while let Some(notice) = notices.next().await {
-//!     if let Notice::Change(key, event) = notice {
-//!         println!("{key} exists: {}", event.after().is_some());
+//! #[tokio::main(flavor = "current_thread")]
+//! async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     let client = kube::Client::try_default().await?;
+//!     let pods =
+//!         Informer::<Pod>::builder(client).namespace("shop").labels("app=web".parse()?).start()?;
+//!     let mut notices = pods.store().subscribe();
+//!     while let Some(notice) = notices.next().await {
+//!         if let Notice::Change(key, event) = notice {
+//!             println!("{key} exists: {}", event.after().is_some());
+//!         }
 //!     }
+//!     Ok(())
 //! }
-//! # Ok(()) }
 //! ```
 
 mod admit;
@@ -48,3 +65,5 @@ pub use scope::{Scope, Transform};
 pub use settings::{Packing, Settings};
 pub use status::{State, Status, Undecodable};
 pub use watch::WatchHandle;
+#[doc(no_inline)]
+pub use tokio_util::sync::CancellationToken;

@@ -10,23 +10,34 @@
 //!
 //! A Lease does not fence: a request that a former leader has already sent can still arrive.
 //!
+//! # Using it alone
+//!
+//! ```toml
+//! [dependencies]
+//! kube = "5"
+//! kubeloop-leader = "0.1"
+//! tokio = { version = "1", features = ["macros", "rt", "time"] }
+//! ```
+//!
 //! ```no_run
 //! use kubeloop_leader::{CancellationToken, Elector};
 //! use std::time::Duration;
 //!
-//! # async fn example(client: kube_client::Client) -> Result<(), Box<dyn std::error::Error>> {
-//! let stop = CancellationToken::new(); // Cancel it on SIGTERM.
-//! let elector = Elector::builder(client, "billing").namespace("shop").build()?;
-//! elector
-//!     .run(stop, |stopping| async move {
-//!         let mut ticks = tokio::time::interval(Duration::from_secs(60));
-//!         while stopping.run_until_cancelled(ticks.tick()).await.is_some() {
-//!             println!("only one replica sends the invoices");
-//!         }
-//!     })
-//!     .await?;
-//! # Ok(())
-//! # }
+//! #[tokio::main(flavor = "current_thread")]
+//! async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     let client = kube::Client::try_default().await?;
+//!     let stop = CancellationToken::new(); // Cancel it on SIGTERM.
+//!     let elector = Elector::builder(client, "billing").namespace("shop").build()?;
+//!     elector
+//!         .run(stop, |stopping| async move {
+//!             let mut ticks = tokio::time::interval(Duration::from_secs(60));
+//!             while stopping.run_until_cancelled(ticks.tick()).await.is_some() {
+//!                 println!("only one replica sends the invoices");
+//!             }
+//!         })
+//!         .await?;
+//!     Ok(())
+//! }
 //! ```
 
 mod builder;

@@ -11,6 +11,18 @@
 //!   its deletion do not.
 //! - A change costs in proportion to that parent's Pods, and no Pod is held decoded.
 //!
+//! # Using it alone
+//!
+//! ```toml
+//! [dependencies]
+//! futures = "0.3"
+//! k8s-openapi = { version = "0.29", features = ["latest"] }
+//! kubeloop-core = "0.1"
+//! kubeloop-pod-updater = "0.1"
+//! kubeloop-store = "0.1"
+//! tokio = { version = "1", features = ["macros", "rt"] }
+//! ```
+//!
 //! ```
 //! use futures::StreamExt;
 //! use k8s_openapi::api::core::v1::{Namespace, Pod};
@@ -18,18 +30,19 @@
 //! use kubeloop_pod_updater::PodUpdater;
 //! use kubeloop_store::{Event, Notice, Store};
 //!
-//! # #[tokio::main(flavor = "current_thread")] async fn main() {
-//! // These stand for informers.
-//! let (pod_writer, pods) = Store::new("pods");
-//! let (namespace_writer, namespaces) = Store::new("namespaces");
-//! pod_writer.insert(ObjectKey::namespaced("shop", "web-0"), Pod::default());
+//! #[tokio::main(flavor = "current_thread")]
+//! async fn main() {
+//!     // These stand for informers.
+//!     let (pod_writer, pods) = Store::new("pods");
+//!     let (namespace_writer, namespaces) = Store::new("namespaces");
+//!     pod_writer.insert(ObjectKey::namespaced("shop", "web-0"), Pod::default());
 //!
-//! let mut notices = PodUpdater::new(&pods).namespaces(&namespaces).start().subscribe();
-//! assert!(matches!(notices.next().await, Some(Notice::Change(_, Event::Add { .. }))));
+//!     let mut notices = PodUpdater::new(&pods).namespaces(&namespaces).start().subscribe();
+//!     assert!(matches!(notices.next().await, Some(Notice::Change(_, Event::Add { .. }))));
 //!
-//! namespace_writer.insert(ObjectKey::cluster("shop"), Namespace::default());
-//! assert!(matches!(notices.next().await, Some(Notice::Change(_, Event::Update { .. }))));
-//! # }
+//!     namespace_writer.insert(ObjectKey::cluster("shop"), Namespace::default());
+//!     assert!(matches!(notices.next().await, Some(Notice::Change(_, Event::Update { .. }))));
+//! }
 //! ```
 
 mod children;

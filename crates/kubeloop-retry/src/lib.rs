@@ -5,24 +5,32 @@
 //!
 //! Neither ever gives up: to stop, drop the future or put a timeout round it.
 //!
+//! # Using it alone
+//!
+//! ```toml
+//! [dependencies]
+//! kubeloop-retry = "0.1"
+//! tokio = { version = "1", features = ["macros", "rt"] }
+//! ```
+//!
 //! ```
 //! use std::time::Duration;
 //!
-//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
-//! # async fn main() {
-//! let mut backoff = kubeloop_retry::Backoff::default();
-//! assert!(backoff.next_delay() >= Duration::from_millis(800));
-//! assert!(backoff.next_delay() >= Duration::from_millis(1600));
-//! backoff.reset(); // Once a connection has proved healthy.
+//! #[tokio::main(flavor = "current_thread")]
+//! async fn main() {
+//!     let mut backoff = kubeloop_retry::Backoff::default();
+//!     assert!(backoff.next_delay() >= Duration::from_millis(800));
+//!     assert!(backoff.next_delay() >= Duration::from_millis(1600));
+//!     backoff.reset(); // Once a connection has proved healthy.
 //!
-//! let mut answers = ["busy", "busy", "42"].into_iter();
-//! let answer = kubeloop_retry::poll(
-//!     Duration::from_secs(10),
-//!     || std::future::ready(answers.next().unwrap().parse::<u8>()),
-//!     |error| eprintln!("not yet: {error}"),
-//! );
-//! assert_eq!(answer.await, 42);
-//! # }
+//!     let mut answers = ["busy", "busy", "42"].into_iter();
+//!     let answer = kubeloop_retry::poll(
+//!         Duration::from_millis(10),
+//!         || std::future::ready(answers.next().unwrap().parse::<u8>()),
+//!         |error| eprintln!("not yet: {error}"),
+//!     );
+//!     assert_eq!(answer.await, 42);
+//! }
 //! ```
 
 mod backoff;

@@ -8,19 +8,36 @@
 //!   and reads never silently come from different caches. Indexes need no migration.
 //! - It starts and stops nothing: delegates belong to whoever made them.
 //!
+//! # Using it alone
+//!
+//! ```toml
+//! [dependencies]
+//! k8s-openapi = { version = "0.29", features = ["latest"] }
+//! kube = "5"
+//! kubeloop-cache = "0.1"
+//! kubeloop-core = "0.1"
+//! kubeloop-routed-cache = "0.1"
+//! tokio = { version = "1", features = ["macros", "rt"] }
+//! ```
+//!
 //! ```no_run
 //! use k8s_openapi::api::core::v1::Secret;
 //! use kubeloop_cache::{CacheExt, Config, InformerCache};
 //! use kubeloop_core::{KindOf, ObjectKey};
 //! use kubeloop_routed_cache::RoutedCache;
 //!
-//! # async fn example(client: kube_client::Client) -> Result<(), kubeloop_cache::Error> {
-//! let cache = RoutedCache::new(InformerCache::builder(client.clone()).build()?);
-//! let vault = InformerCache::builder(client).defaults(Config::new().namespace("vault")).build()?;
-//! cache.route(KindOf::<Secret>::new().gvk().clone(), vault);
+//! #[tokio::main(flavor = "current_thread")]
+//! async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     let client = kube::Client::try_default().await?;
+//!     let cache = RoutedCache::new(InformerCache::builder(client.clone()).build()?);
+//!     let vault =
+//!         InformerCache::builder(client).defaults(Config::new().namespace("vault")).build()?;
+//!     cache.route(KindOf::<Secret>::new().gvk().clone(), vault);
 //!
-//! let token = cache.get::<Secret>(&ObjectKey::namespaced("vault", "token")).await?;
-//! # Ok(()) }
+//!     let token = cache.get::<Secret>(&ObjectKey::namespaced("vault", "token")).await?;
+//!     println!("token found: {}", token.is_some());
+//!     Ok(())
+//! }
 //! ```
 
 mod routed;

@@ -12,26 +12,37 @@
 //! - Handles and subscriptions keep the producer alive; see [`Writer::unused`].
 //! - Readers get `Arc<V>`, but not always the same `Arc`: an [`Entry`] may be held packed.
 //!
+//! # Using it alone
+//!
+//! ```toml
+//! [dependencies]
+//! futures = "0.3"
+//! kubeloop-handler = "0.1" # For `Callbacks` and other handlers.
+//! kubeloop-store = "0.1"
+//! tokio = { version = "1", features = ["macros", "rt"] }
+//! ```
+//!
 //! ```
 //! use futures::StreamExt;
 //! use kubeloop_store::{Index, Notice, Store};
 //!
-//! # #[tokio::main(flavor = "current_thread")] async fn main() {
-//! let (writer, hosts) = Store::new("hosts");
-//! writer.insert("a", "10.0.1.7");
-//! writer.insert("b", "10.0.2.9");
-//! writer.mark_synced();
+//! #[tokio::main(flavor = "current_thread")]
+//! async fn main() {
+//!     let (writer, hosts) = Store::new("hosts");
+//!     writer.insert("a", "10.0.1.7");
+//!     writer.insert("b", "10.0.2.9");
+//!     writer.mark_synced();
 //!
-//! let by_subnet = Index::new("subnet", |ip: &&str| ip.rsplit_once('.').map(|ip| ip.0.to_owned()));
-//! assert_eq!(hosts.lookup(&by_subnet, "10.0.2")[0].0, "b");
+//!     let by_subnet = Index::new("subnet", |ip: &&str| ip.rsplit_once('.').map(|ip| ip.0.to_owned()));
+//!     assert_eq!(hosts.lookup(&by_subnet, "10.0.2")[0].0, "b");
 //!
-//! let mut changes = hosts.subscribe();
-//! let mut replayed = 0;
-//! while let Some(Notice::Change(..)) = changes.next().await {
-//!     replayed += 1;
+//!     let mut changes = hosts.subscribe();
+//!     let mut replayed = 0;
+//!     while let Some(Notice::Change(..)) = changes.next().await {
+//!         replayed += 1;
+//!     }
+//!     assert_eq!(replayed, 2); // The third notice was `Notice::Synced`.
 //! }
-//! assert_eq!(replayed, 2); // The third notice was `Notice::Synced`.
-//! # }
 //! ```
 
 mod entry;
@@ -54,6 +65,8 @@ pub use store::{Store, WeakStore};
 pub use subscriber::Subscriber;
 pub use subscription::{DEFAULT_BACKLOG_LIMIT, SubscribeOptions, Subscription};
 pub use writer::{Changes, Writer};
+#[doc(no_inline)]
+pub use tokio_util::sync::CancellationToken;
 
 /// What a store can be keyed or indexed by. Every type with these bounds is a `Key`.
 pub trait Key: Clone + Eq + std::hash::Hash + Send + Sync + 'static {}

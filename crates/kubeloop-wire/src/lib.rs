@@ -8,33 +8,46 @@
 //! - Memory is bounded by [`MAX_OBJECT_BYTES`], whatever the server sends.
 //! - No `Debug` output or decoding error shows the values in an object.
 //!
+//! # Using it alone
+//!
+//! ```toml
+//! [dependencies]
+//! k8s-openapi = { version = "0.29", features = ["latest"] }
+//! kube = "5"
+//! kubeloop-core = "0.1" # To name keys, summaries and versions.
+//! kubeloop-wire = "0.1"
+//! tokio = { version = "1", features = ["macros", "rt"] }
+//! ```
+//!
 //! ```no_run
 //! use k8s_openapi::api::core::v1::ConfigMap;
-//! use kube_core::GroupVersionKind;
+//! use kube::core::GroupVersionKind;
 //! use kubeloop_wire::{Discovery, ListOptions, Query, WatchEvent, WatchStart};
 //! use std::time::Duration;
 //!
-//! # async fn example(client: kube_client::Client) -> Result<(), Box<dyn std::error::Error>> {
-//! let kind = GroupVersionKind::gvk("", "v1", "ConfigMap");
-//! let resource = Discovery::new(client.clone()).resolve(&kind).await?;
-//! let query = Query::new(resource).namespace(Some("default")).labels("app=web");
+//! #[tokio::main(flavor = "current_thread")]
+//! async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     let client = kube::Client::try_default().await?;
+//!     let kind = GroupVersionKind::gvk("", "v1", "ConfigMap");
+//!     let resource = Discovery::new(client.clone()).resolve(&kind).await?;
+//!     let query = Query::new(resource).namespace(Some("default")).labels("app=web");
 //!
-//! let mut list = query.list(&client, ListOptions::default()).await?;
-//! while let Some(object) = list.next().await? {
-//!     let config: ConfigMap = object.decode()?;
-//!     println!("{} has {} keys", object.summary().key(), config.data.iter().flatten().count());
-//! }
-//!
-//! let version = list.resource_version().ok_or("this resource cannot be watched")?;
-//! let start = WatchStart::After(version.clone());
-//! let mut watch = query.watch(&client, start, Duration::from_secs(300)).await?;
-//! while let Some(event) = watch.next().await? {
-//!     if let WatchEvent::Deleted(object) = event {
-//!         println!("{} is gone", object.summary().key());
+//!     let mut list = query.list(&client, ListOptions::default()).await?;
+//!     while let Some(object) = list.next().await? {
+//!         let config: ConfigMap = object.decode()?;
+//!         println!("{} has {} keys", object.summary().key(), config.data.iter().flatten().count());
 //!     }
+//!
+//!     let version = list.resource_version().ok_or("this resource cannot be watched")?;
+//!     let start = WatchStart::After(version.clone());
+//!     let mut watch = query.watch(&client, start, Duration::from_secs(300)).await?;
+//!     while let Some(event) = watch.next().await? {
+//!         if let WatchEvent::Deleted(object) = event {
+//!             println!("{} is gone", object.summary().key());
+//!         }
+//!     }
+//!     Ok(())
 //! }
-//! # Ok(())
-//! # }
 //! ```
 
 mod decoder;
@@ -55,6 +68,8 @@ mod watch;
 pub use decoder::{DecodeError, Decoder, Format};
 pub use discovery::{Discovery, Served};
 pub use error::Error;
+/// The crate that has the types of methods, headers, status codes and whole messages.
+pub use http;
 pub use list::{List, ListOptions};
 pub use object::RawObject;
 pub use query::Query;

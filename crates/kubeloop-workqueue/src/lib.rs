@@ -9,27 +9,35 @@
 //!
 //! A [`limiter`] spaces out retries. A [`Source`] feeds a queue, and [`start`] runs one.
 //!
+//! # Using it alone
+//!
+//! ```toml
+//! [dependencies]
+//! kubeloop-workqueue = "0.1"
+//! tokio = { version = "1", features = ["macros", "rt"] }
+//! ```
+//!
 //! ```
 //! use kubeloop_workqueue::Queue;
 //!
-//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
-//! # async fn main() {
-//! let queue = Queue::new();
-//! queue.add("web");
-//! queue.add("web"); // Merged with the first.
+//! #[tokio::main(flavor = "current_thread")]
+//! async fn main() {
+//!     let queue = Queue::new();
+//!     queue.add("web");
+//!     queue.add("web"); // Merged with the first.
 //!
-//! let mut runs = 0;
-//! while let Some(claim) = queue.next().await {
-//!     runs += 1;
-//!     if runs < 3 {
-//!         claim.retry(); // It failed: again in 5 ms, then in 10 ms.
-//!     } else {
-//!         claim.forget(); // It worked: reset the backoff.
-//!         queue.shutdown();
-//!     }
-//! } // Dropping the claim frees the key.
-//! assert_eq!(runs, 3);
-//! # }
+//!     let mut runs = 0;
+//!     while let Some(claim) = queue.next().await {
+//!         runs += 1;
+//!         if runs < 3 {
+//!             claim.retry(); // It failed: again in 5 ms, then in 10 ms.
+//!         } else {
+//!             claim.forget(); // It worked: reset the backoff.
+//!             queue.shutdown();
+//!         }
+//!     } // Dropping the claim frees the key.
+//!     assert_eq!(runs, 3);
+//! }
 //! ```
 //!
 //! With the `metrics` feature, a [named](Builder::name) queue reports controller-runtime's `workqueue_*` metrics.

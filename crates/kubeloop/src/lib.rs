@@ -1,6 +1,36 @@
 //! A Kubernetes controller runtime, built on `kube-client`.
 //!
-//! This crate holds no logic. Each module is a crate of its own that can be used alone.
+//! This crate holds no logic. Each module is a crate of its own that can be used alone, and its page
+//! states its guarantees. To write an operator, start with [`manager`] and [`client`].
+//!
+//! ```toml
+//! [dependencies]
+//! k8s-openapi = "0.29"
+//! kube = "5"
+//! kubeloop = "0.1"
+//! tokio = { version = "1", features = ["macros", "rt-multi-thread"] }
+//! ```
+//!
+//! ```no_run
+//! use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet};
+//! use kubeloop::prelude::*;
+//!
+//! #[tokio::main]
+//! async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     let manager = Manager::builder("auditor", kube::Client::try_default().await?).build()?;
+//!     manager.add(manager.controller::<Deployment>().owns::<ReplicaSet>().reconcile(
+//!         async |deployment, _cx| {
+//!             println!("{}, or one of its ReplicaSets, changed", deployment.name_any());
+//!             Ok(Action::done())
+//!         },
+//!     ))?;
+//!     Ok(manager.run().await?) // Until SIGTERM or SIGINT.
+//! }
+//! ```
+//!
+//! The default features are `latest`, which builds `k8s-openapi` for its newest Kubernetes version, and
+//! `rustls-tls` and `ring`, which are `kube-client`'s. Without them, choose a version with a feature of
+//! `k8s-openapi`, such as `v1_33`.
 
 #[cfg(doctest)]
 mod manual;
@@ -19,6 +49,8 @@ pub use {
 };
 
 /// What most programs need: `use kubeloop::prelude::*`.
+///
+/// Its `Client` and `Patch` are kubeloop's. Write `kube::Client` in full for the other one.
 pub mod prelude {
     pub use kube_core::{Resource, ResourceExt};
 

@@ -10,6 +10,7 @@ use std::{
 
 use kube_client::Config;
 use tokio::sync::Mutex;
+use tracing::{instrument::WithSubscriber, subscriber::NoSubscriber};
 
 use crate::{
     api::Api,
@@ -142,8 +143,10 @@ impl Server {
     }
 
     async fn ready(&self, api: &Api, last: &mut String) {
-        for path in self.spec.ready_paths {
-            while let Err(error) = api.get(path).await.and_then(|answer| answer.success()) {
+        // `kube` logs each failed request as an error, and these are expected to fail for a while.
+        let get = |path| api.get(path).with_subscriber(NoSubscriber::default());
+        for &path in self.spec.ready_paths {
+            while let Err(error) = get(path).await.and_then(|answer| answer.success()) {
                 // A failing /readyz also lists its dozens of passing checks.
                 let text = chain(&*error);
                 let failing: Vec<_> =

@@ -21,6 +21,7 @@ pages! {
     queues: "docs/queues.md",
     sources: "docs/sources.md",
     testing: "docs/testing.md",
+    coming_from: "docs/coming-from.md",
     operators: "docs/operators.md",
     readme: "README.md",
 }

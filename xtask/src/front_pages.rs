@@ -23,7 +23,10 @@ fn unlisted(manifest: &str, example: &str) -> Vec<String> {
 #[test]
 fn a_missing_dependency_is_named() {
     let example = "use kubeloop_core::KindOf; #[tokio::main] fn main() { kube::Api::all() }";
-    assert_eq!(unlisted("kube-client = \"5\"\nkubeloop-core = \"0.1\"", example), ["tokio", "kube"]);
+    assert_eq!(
+        unlisted("kube-client = \"5\"\nkubeloop-core = \"0.1\"", example),
+        ["tokio", "kube"]
+    );
 }
 
 #[test]

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use kubeloop_core::{GroupVersionKind, KindOf, Object, ObjectKey, ResourceInfo};
+use kubeloop_core::{GroupVersionKind, KindOf, Object, ObjectKey, ResourceInfo, TypedObject};
 use kubeloop_informer::{Informer, Monitor};
 
 use crate::{Acquired, Error, Intent, Reader, Request, Selection};
@@ -75,7 +75,7 @@ pub trait CacheExt: Cache {
     }
 
     /// See [`Reader::get`].
-    fn get<T: Object<DynamicType = ()>>(
+    fn get<T: TypedObject>(
         &self,
         key: &ObjectKey,
     ) -> impl Future<Output = Result<Option<Arc<T>>, Error>> + Send {
@@ -83,7 +83,7 @@ pub trait CacheExt: Cache {
     }
 
     /// See [`Reader::list`].
-    fn list<T: Object<DynamicType = ()>>(
+    fn list<T: TypedObject>(
         &self,
         selection: &Selection<T>,
     ) -> impl Future<Output = Result<Vec<Arc<T>>, Error>> + Send {

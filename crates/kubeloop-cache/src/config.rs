@@ -4,7 +4,9 @@ use std::{
 };
 
 use kube_client::Client;
-use kubeloop_core::{GroupVersionKind, KindOf, Object, ResourceInfo, is_namespace_name};
+use kubeloop_core::{
+    GroupVersionKind, KindOf, Object, ResourceInfo, TypedObject, is_namespace_name,
+};
 use kubeloop_informer::{Informer, InvalidConfig, Scope, Settings};
 use kubeloop_wire::Discovery;
 
@@ -96,7 +98,7 @@ impl Builder {
     }
 
     /// Configures the kind that `T` names, for every Rust type that it is read as.
-    pub fn kind<T: Object<DynamicType = ()>>(self, config: Config) -> Self {
+    pub fn kind<T: TypedObject>(self, config: Config) -> Self {
         self.kind_by_gvk(KindOf::<T>::new().gvk().clone(), config)
     }
 

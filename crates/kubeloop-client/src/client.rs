@@ -1,7 +1,7 @@
 use std::{collections::BTreeSet, fmt, sync::Arc, time::Duration};
 
 use kubeloop_cache::{Cache, Selection};
-use kubeloop_core::{KindOf, Object, ObjectKey};
+use kubeloop_core::{KindOf, Object, ObjectKey, TypedObject};
 use kubeloop_informer::Informer;
 use kubeloop_wire::Discovery;
 use serde::Serialize;
@@ -124,15 +124,12 @@ impl Client {
     }
 
     /// One object, or `None`; see [`Objects::get`].
-    pub async fn get<T: Object<DynamicType = ()>>(
-        &self,
-        key: &ObjectKey,
-    ) -> Result<Option<Arc<T>>, Error> {
+    pub async fn get<T: TypedObject>(&self, key: &ObjectKey) -> Result<Option<Arc<T>>, Error> {
         self.of(&KindOf::<T>::new()).get(key).await
     }
 
     /// The selected objects; see [`Objects::list`].
-    pub async fn list<T: Object<DynamicType = ()>>(
+    pub async fn list<T: TypedObject>(
         &self,
         selection: &Selection<T>,
     ) -> Result<Vec<Arc<T>>, Error> {
@@ -140,40 +137,27 @@ impl Client {
     }
 
     /// Creates an object; see [`Objects::create`].
-    pub async fn create<T: Object<DynamicType = ()> + Serialize>(
-        &self,
-        object: &T,
-    ) -> Result<T, Error> {
+    pub async fn create<T: TypedObject + Serialize>(&self, object: &T) -> Result<T, Error> {
         self.of(&KindOf::<T>::new()).create(object).await
     }
 
     /// Replaces an object; see [`Objects::update`].
-    pub async fn update<T: Object<DynamicType = ()> + Serialize>(
-        &self,
-        object: &T,
-    ) -> Result<T, Error> {
+    pub async fn update<T: TypedObject + Serialize>(&self, object: &T) -> Result<T, Error> {
         self.of(&KindOf::<T>::new()).update(object).await
     }
 
     /// Replaces an object's status; see [`Objects::update_status`].
-    pub async fn update_status<T: Object<DynamicType = ()> + Serialize>(
-        &self,
-        object: &T,
-    ) -> Result<T, Error> {
+    pub async fn update_status<T: TypedObject + Serialize>(&self, object: &T) -> Result<T, Error> {
         self.of(&KindOf::<T>::new()).update_status(object).await
     }
 
     /// Patches an object; see [`Objects::patch`].
-    pub async fn patch<T: Object<DynamicType = ()>>(
-        &self,
-        key: &ObjectKey,
-        patch: Patch,
-    ) -> Result<T, Error> {
+    pub async fn patch<T: TypedObject>(&self, key: &ObjectKey, patch: Patch) -> Result<T, Error> {
         self.of(&KindOf::<T>::new()).patch(key, patch).await
     }
 
     /// Patches an object's status; see [`Objects::patch_status`].
-    pub async fn patch_status<T: Object<DynamicType = ()>>(
+    pub async fn patch_status<T: TypedObject>(
         &self,
         key: &ObjectKey,
         patch: Patch,
@@ -182,31 +166,22 @@ impl Client {
     }
 
     /// Applies an object on the server; see [`Objects::apply`].
-    pub async fn apply<T: Object<DynamicType = ()> + Serialize>(
-        &self,
-        object: &T,
-    ) -> Result<Written<T>, Error> {
+    pub async fn apply<T: TypedObject + Serialize>(&self, object: &T) -> Result<Written<T>, Error> {
         self.of(&KindOf::<T>::new()).apply(object).await
     }
 
     /// Applies an object's status on the server; see [`Objects::apply_status`].
-    pub async fn apply_status<T: Object<DynamicType = ()> + Serialize>(
-        &self,
-        object: &T,
-    ) -> Result<T, Error> {
+    pub async fn apply_status<T: TypedObject + Serialize>(&self, object: &T) -> Result<T, Error> {
         self.of(&KindOf::<T>::new()).apply_status(object).await
     }
 
     /// Deletes an object, if it exists; see [`Objects::delete`].
-    pub async fn delete<T: Object<DynamicType = ()>>(
-        &self,
-        key: &ObjectKey,
-    ) -> Result<Deleted, Error> {
+    pub async fn delete<T: TypedObject>(&self, key: &ObjectKey) -> Result<Deleted, Error> {
         self.of(&KindOf::<T>::new()).delete(key).await
     }
 
     /// Deletes an object, with preconditions or other options; see [`Objects::delete_with`].
-    pub async fn delete_with<T: Object<DynamicType = ()>>(
+    pub async fn delete_with<T: TypedObject>(
         &self,
         key: &ObjectKey,
         params: &DeleteParams,
@@ -215,7 +190,7 @@ impl Client {
     }
 
     /// Writes what `edit` changes, if anything; see [`Objects::modify`].
-    pub async fn modify<T: Object<DynamicType = ()> + Serialize + Clone, R: Edited>(
+    pub async fn modify<T: TypedObject + Serialize + Clone, R: Edited>(
         &self,
         object: &Arc<T>,
         edit: impl FnMut(&mut T) -> R,
@@ -224,7 +199,7 @@ impl Client {
     }
 
     /// Writes what `edit` changes in the status, if anything; see [`Objects::modify_status`].
-    pub async fn modify_status<T: Object<DynamicType = ()> + Serialize + Clone, R: Edited>(
+    pub async fn modify_status<T: TypedObject + Serialize + Clone, R: Edited>(
         &self,
         object: &Arc<T>,
         edit: impl FnMut(&mut T) -> R,
@@ -233,7 +208,7 @@ impl Client {
     }
 
     /// Makes an object exist with `edit` done to it; see [`Objects::create_or_update`].
-    pub async fn create_or_update<T: Object<DynamicType = ()> + Serialize + Clone, R: Edited>(
+    pub async fn create_or_update<T: TypedObject + Serialize + Clone, R: Edited>(
         &self,
         initial: T,
         edit: impl FnMut(&mut T) -> R,
@@ -242,7 +217,7 @@ impl Client {
     }
 
     /// Keeps a finalizer on an object until you have cleaned up after it; see [`Objects::finalizer`].
-    pub async fn finalizer<T: Object<DynamicType = ()>>(
+    pub async fn finalizer<T: TypedObject>(
         &self,
         object: &Arc<T>,
         name: &str,

@@ -1,6 +1,6 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube_core::{Resource, ResourceExt};
-use kubeloop_core::ObjectKey;
+use kubeloop_core::{ObjectKey, TypedObject};
 
 use crate::Error;
 
@@ -16,7 +16,7 @@ pub trait ControlledExt: Resource + Sized {
     /// If the object has another controller; if the owner did not come from the server, and so has
     /// no UID; or if the owner has a namespace and the object is not in it, for which the garbage
     /// collector would delete the object or never collect it.
-    fn set_controller<O: Resource<DynamicType = ()>>(&mut self, owner: &O) -> Result<(), Error> {
+    fn set_controller<O: TypedObject>(&mut self, owner: &O) -> Result<(), Error> {
         self.set_dynamic_controller(owner, &())
     }
 

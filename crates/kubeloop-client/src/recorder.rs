@@ -6,8 +6,7 @@ use std::{fmt, sync::Arc, time::Duration};
 pub use event::NewEvent;
 use futures::future::join_all;
 use http::Method;
-use kube_core::Resource;
-use kubeloop_core::{GroupVersionKind, ResourceInfo};
+use kubeloop_core::{GroupVersionKind, ResourceInfo, TypedObject};
 use kubeloop_wire::path;
 use parking_lot::Mutex;
 use series::{Delivery, Series, Table};
@@ -76,22 +75,12 @@ impl Recorder {
     }
 
     /// Records something that went as it should. `reason` is one CamelCase word.
-    pub fn normal(
-        &self,
-        object: &impl Resource<DynamicType = ()>,
-        reason: &str,
-        note: impl AsRef<str>,
-    ) {
+    pub fn normal(&self, object: &impl TypedObject, reason: &str, note: impl AsRef<str>) {
         self.record(NewEvent::normal(object.object_ref(&()), reason).note(note));
     }
 
     /// Records something that went wrong. `reason` is one CamelCase word.
-    pub fn warning(
-        &self,
-        object: &impl Resource<DynamicType = ()>,
-        reason: &str,
-        note: impl AsRef<str>,
-    ) {
+    pub fn warning(&self, object: &impl TypedObject, reason: &str, note: impl AsRef<str>) {
         self.record(NewEvent::warning(object.object_ref(&()), reason).note(note));
     }
 

@@ -33,6 +33,8 @@ impl ObjectKey {
     }
 
     /// The key of `object`. The name is empty if the object has none yet.
+    ///
+    /// For one in an `Arc`, write `ObjectKey::of(&*object)`.
     pub fn of(object: &impl Resource) -> Self {
         let meta = object.meta();
         Self::new(meta.namespace.as_deref(), meta.name.as_deref().unwrap_or_default())

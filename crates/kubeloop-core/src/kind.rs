@@ -14,7 +14,22 @@ use serde::de::DeserializeOwned;
 )]
 pub trait Object: Resource + DeserializeOwned + Send + Sync + 'static {}
 
+#[diagnostic::do_not_recommend]
 impl<T: Resource + DeserializeOwned + Send + Sync + 'static> Object for T {}
+
+/// An [`Object`] whose Rust type names its kind, unlike `DynamicObject`. Every such type implements it.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not the type of one Kubernetes kind",
+    note = "it must implement `kube::Resource` and `serde::Deserialize`; for a custom resource use \
+            the type that `#[derive(CustomResource)]` generates, not its spec",
+    note = "to pass the object inside an `Arc`, write `&*object`",
+    note = "`DynamicObject` needs its kind: give `KindOf::dynamic(gvk)` to `controller_for`, \
+            `builder_for`, `watch` or `of`"
+)]
+pub trait TypedObject: Object<DynamicType = ()> {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Object<DynamicType = ()>> TypedObject for T {}
 
 /// A kind, and the type `T` that its objects are decoded into.
 pub struct KindOf<T> {
@@ -26,7 +41,7 @@ impl<T: Object> KindOf<T> {
     /// The kind that `T` itself names.
     pub fn new() -> Self
     where
-        T: Resource<DynamicType = ()>,
+        T: TypedObject,
     {
         Self::dynamic(GroupVersionKind::gvk(&T::group(&()), &T::version(&()), &T::kind(&())))
     }
@@ -49,7 +64,7 @@ impl<T> KindOf<T> {
     }
 }
 
-impl<T: Object<DynamicType = ()>> Default for KindOf<T> {
+impl<T: TypedObject> Default for KindOf<T> {
     fn default() -> Self {
         Self::new()
     }

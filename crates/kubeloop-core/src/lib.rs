@@ -35,7 +35,7 @@ mod summary;
 mod version;
 
 pub use key::ObjectKey;
-pub use kind::{KindOf, Object, ResourceInfo, describe_kind};
+pub use kind::{KindOf, Object, ResourceInfo, TypedObject, describe_kind};
 pub use kube_core::GroupVersionKind;
 pub use labels::Labels;
 pub use names::is_namespace_name;

@@ -2,7 +2,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use futures::{TryStreamExt, stream::FuturesUnordered};
 use kube_client::Client;
-use kubeloop_core::{GroupVersionKind, KindOf, Object, ObjectKey, describe_kind};
+use kubeloop_core::{GroupVersionKind, KindOf, Object, ObjectKey, TypedObject, describe_kind};
 use kubeloop_store::Store;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -28,7 +28,7 @@ impl<T: Object> Informer<T> {
     /// Configures an informer for the kind that `T` names.
     pub fn builder(client: Client) -> Builder<T>
     where
-        T: Object<DynamicType = ()>,
+        T: TypedObject,
     {
         Self::builder_for(client, KindOf::new())
     }

@@ -64,6 +64,6 @@ pub use monitor::Monitor;
 pub use scope::{Scope, Transform};
 pub use settings::{Packing, Settings};
 pub use status::{State, Status, Undecodable};
-pub use watch::WatchHandle;
 #[doc(no_inline)]
 pub use tokio_util::sync::CancellationToken;
+pub use watch::WatchHandle;

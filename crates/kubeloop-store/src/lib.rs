@@ -64,9 +64,9 @@ pub use notice::{Batch, Ended, EntryChange, Notice};
 pub use store::{Store, WeakStore};
 pub use subscriber::Subscriber;
 pub use subscription::{DEFAULT_BACKLOG_LIMIT, SubscribeOptions, Subscription};
-pub use writer::{Changes, Writer};
 #[doc(no_inline)]
 pub use tokio_util::sync::CancellationToken;
+pub use writer::{Changes, Writer};
 
 /// What a store can be keyed or indexed by. Every type with these bounds is a `Key`.
 pub trait Key: Clone + Eq + std::hash::Hash + Send + Sync + 'static {}

@@ -38,15 +38,41 @@ mod manual;
 pub use k8s_openapi;
 pub use kube_client;
 pub use kube_core;
-#[doc(inline)]
-pub use {
-    kubeloop_cache as cache, kubeloop_client as client, kubeloop_collections as collections,
-    kubeloop_controller as controller, kubeloop_core as core, kubeloop_handler as handler,
-    kubeloop_informer as informer, kubeloop_leader as leader, kubeloop_manager as manager,
-    kubeloop_pod_updater as pod_updater, kubeloop_retry as retry,
-    kubeloop_routed_cache as routed_cache, kubeloop_source as source, kubeloop_store as store,
-    kubeloop_wire as wire, kubeloop_workqueue as workqueue,
-};
+
+/// Makes each crate a module. Only rustdoc gets the crate itself, for the sake of its front page: the
+/// compiler would name it in errors by a path that does not exist, such as `kubeloop::kubeloop_core`.
+macro_rules! modules {
+    ($($module:ident: $krate:ident,)*) => {$(
+        #[cfg(doc)]
+        #[doc(inline)]
+        pub use $krate as $module;
+
+        #[cfg(not(doc))]
+        #[doc = concat!("The crate `", stringify!($krate), "`.")]
+        pub mod $module {
+            pub use $krate::*;
+        }
+    )*};
+}
+
+modules! {
+    cache: kubeloop_cache,
+    client: kubeloop_client,
+    collections: kubeloop_collections,
+    controller: kubeloop_controller,
+    core: kubeloop_core,
+    handler: kubeloop_handler,
+    informer: kubeloop_informer,
+    leader: kubeloop_leader,
+    manager: kubeloop_manager,
+    pod_updater: kubeloop_pod_updater,
+    retry: kubeloop_retry,
+    routed_cache: kubeloop_routed_cache,
+    source: kubeloop_source,
+    store: kubeloop_store,
+    wire: kubeloop_wire,
+    workqueue: kubeloop_workqueue,
+}
 
 /// What most programs need: `use kubeloop::prelude::*`.
 ///

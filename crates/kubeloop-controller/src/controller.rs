@@ -18,7 +18,7 @@ use crate::{
 ///
 /// Make one, adjust it, then either [`run`](Self::run) it as a future, or [`start`](Self::start) and
 /// [`stop`](Self::stop) it in the background. Nothing runs before that, and dropping it aborts everything.
-#[must_use = "a controller does nothing until it is run or started"]
+#[must_use = "a controller does nothing until it is run, started or added to a manager"]
 pub struct Controller<K: Key> {
     config: Config<K>,
     handle: Handle<K>,

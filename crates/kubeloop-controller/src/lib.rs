@@ -8,33 +8,43 @@
 //! - an [`Error`] or a panic affects only its key, which is retried with backoff;
 //! - a stop can be awaited, and leaves nothing running.
 //!
+//! # Using it alone
+//!
+//! ```toml
+//! [dependencies]
+//! kubeloop-controller = "0.1"
+//! kubeloop-store = "0.1"
+//! kubeloop-workqueue = "0.1" # For sources and rate limiters.
+//! tokio = { version = "1", features = ["macros", "rt", "sync"] }
+//! ```
+//!
 //! ```
 //! use kubeloop_controller::{Action, Controller};
 //! use kubeloop_store::Store;
 //!
-//! # #[tokio::main(flavor = "current_thread")]
-//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! let (writer, ports) = Store::new("ports");
-//! writer.insert("web", "8080");
-//! writer.mark_synced();
+//! #[tokio::main(flavor = "current_thread")]
+//! async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     let (writer, ports) = Store::new("ports");
+//!     writer.insert("web", "8080");
+//!     writer.mark_synced();
 //!
-//! let (opened, mut log) = tokio::sync::mpsc::unbounded_channel();
-//! let controller = Controller::for_store("firewall", ports, move |name, port, _cx| {
-//!     let opened = opened.clone();
-//!     async move {
-//!         let port = port.map(|port| port.parse::<u16>()).transpose()?; // `None` once deleted.
-//!         opened.send((name, port))?;
-//!         Ok(Action::done())
-//!     }
-//! });
+//!     let (opened, mut log) = tokio::sync::mpsc::unbounded_channel();
+//!     let controller = Controller::for_store("firewall", ports, move |name, port, _cx| {
+//!         let opened = opened.clone();
+//!         async move {
+//!             let port = port.map(|port| port.parse::<u16>()).transpose()?; // `None` once deleted.
+//!             opened.send((name, port))?;
+//!             Ok(Action::done())
+//!         }
+//!     });
 //!
-//! controller.start().await?;
-//! assert_eq!(log.recv().await, Some(("web", Some(8080))));
-//! writer.remove("web");
-//! assert_eq!(log.recv().await, Some(("web", None)));
-//! controller.stop().await;
-//! # Ok(())
-//! # }
+//!     controller.start().await?;
+//!     assert_eq!(log.recv().await, Some(("web", Some(8080))));
+//!     writer.remove("web");
+//!     assert_eq!(log.recv().await, Some(("web", None)));
+//!     controller.stop().await;
+//!     Ok(())
+//! }
 //! ```
 //!
 //! With the `metrics` feature, a controller reports controller-runtime's `controller_runtime_*` and
@@ -59,6 +69,9 @@ mod store_source;
 #[cfg(test)]
 mod tests;
 mod worker;
+
+#[doc(no_inline)]
+pub use tokio_util::sync::CancellationToken;
 
 pub use crate::{
     action::Action,

@@ -6,7 +6,7 @@ use std::{error::Error as StdError, fmt, sync::Arc};
 
 use kube_client::ResourceExt;
 use kubeloop_controller::{Action, Context, Controller, Error};
-use kubeloop_core::{KindOf, Object, ObjectKey};
+use kubeloop_core::{KindOf, Object, ObjectKey, TypedObject};
 use kubeloop_source::{Change, Enqueue, Held, IfMissing, Kind, Metadata, Owners, Predicate};
 use kubeloop_store::{Event, Store};
 use kubeloop_workqueue::Source;
@@ -82,12 +82,12 @@ impl<P: Object> ControllerBuilder<P> {
     }
 
     /// Reconciles an object when a `T` that it controls changes; see [`WatchBuilder::owned`].
-    pub fn owns<T: Object<DynamicType = ()>>(self) -> Self {
+    pub fn owns<T: TypedObject>(self) -> Self {
         self.watch(KindOf::<T>::new()).owned(Owners::Controller)
     }
 
     /// Reconciles an object when a `T` that it refers to changes; see [`WatchBuilder::referenced`].
-    pub fn references<T: Object<DynamicType = ()>>(
+    pub fn references<T: TypedObject>(
         self,
         keys: impl Fn(&P) -> Vec<ObjectKey> + Send + Sync + 'static,
     ) -> Self {
@@ -95,7 +95,7 @@ impl<P: Object> ControllerBuilder<P> {
     }
 
     /// Reconciles the objects that `keys` picks when a `T` changes; see [`WatchBuilder::mapped`].
-    pub fn watches<T: Object<DynamicType = ()>>(
+    pub fn watches<T: TypedObject>(
         self,
         keys: impl Fn(&T, &Store<ObjectKey, P>) -> Vec<ObjectKey> + Send + Sync + 'static,
     ) -> Self {
@@ -119,10 +119,32 @@ impl<P: Object> ControllerBuilder<P> {
     /// clean up with a finalizer or an owner reference.
     ///
     /// The object comes from the cache, once that has the writes made to it through the manager's client.
+    ///
+    /// An `async` closure works only if it captures nothing. To give it state, or to call a function
+    /// with an error type of your own, return an `async` block:
+    ///
+    /// ```
+    /// # use std::sync::Arc;
+    /// # use k8s_openapi::api::core::v1::Pod;
+    /// # use kubeloop_client::Client;
+    /// # use kubeloop_controller::Action;
+    /// # fn example(manager: kubeloop_manager::Manager) {
+    /// async fn reconcile(pod: Arc<Pod>, client: Client) -> std::io::Result<Action> {
+    ///     Ok(Action::done())
+    /// }
+    ///
+    /// let client = manager.client();
+    /// let controller = manager.controller::<Pod>().reconcile(move |pod, _cx| {
+    ///     let client = client.clone();
+    ///     async move { Ok(reconcile(pod, client).await?) }
+    /// });
+    /// # }
+    /// ```
     pub fn reconcile<F, Fut>(self, reconcile: F) -> Controller<ObjectKey>
     where
-        F: Fn(Arc<P>, Context) -> Fut + Send + Sync + 'static,
-        Fut: Future<Output = Result<Action, Error>> + Send,
+        // The compiler quotes these lines in its errors, hints and all.
+        F: Fn(Arc<P>, Context) -> Fut + Send + Sync + 'static, // `move |_, _| async move {}`
+        Fut: Future<Output = Result<Action, Error>> + Send,    // `Ok(yours.await?)` converts errors
     {
         let (client, mandate) = (self.manager.client(), self.manager.mandate());
         self.finish(|primary| {

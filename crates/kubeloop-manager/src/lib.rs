@@ -9,21 +9,37 @@
 //! - Work has returned before the Lease is released.
 //! - Nothing listens unless it was given an address, and no page shows an object's contents.
 //!
+//! # Using it alone
+//!
+//! Its settings take types from most of the other crates, which the `kubeloop` crate has all together.
+//!
+//! ```toml
+//! [dependencies]
+//! k8s-openapi = { version = "0.29", features = ["latest"] }
+//! kube = "5"
+//! kubeloop-controller = "0.1"
+//! kubeloop-manager = "0.1"
+//! tokio = { version = "1", features = ["macros", "rt"] }
+//! ```
+//!
 //! ```no_run
 //! use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet};
 //! use kubeloop_controller::Action;
 //! use kubeloop_manager::Manager;
 //!
-//! # async fn example(kube: kube_client::Client) -> Result<(), kubeloop_manager::Error> {
-//! let manager = Manager::builder("auditor", kube).leader_election("auditor").build()?;
-//! manager.add(manager.controller::<Deployment>().owns::<ReplicaSet>().reconcile(
-//!     async |deployment, _cx| {
-//!         println!("{:?}, or one of its ReplicaSets, changed", deployment.metadata.name);
-//!         Ok(Action::done())
-//!     },
-//! ))?;
-//! manager.run().await // Until SIGTERM or SIGINT.
-//! # }
+//! #[tokio::main(flavor = "current_thread")]
+//! async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     let kube = kube::Client::try_default().await?;
+//!     let manager = Manager::builder("auditor", kube).leader_election("auditor").build()?;
+//!     manager.add(manager.controller::<Deployment>().owns::<ReplicaSet>().reconcile(
+//!         async |deployment, _cx| {
+//!             println!("{:?}, or one of its ReplicaSets, changed", deployment.metadata.name);
+//!             Ok(Action::done())
+//!         },
+//!     ))?;
+//!     manager.run().await?; // Until SIGTERM or SIGINT.
+//!     Ok(())
+//! }
 //! ```
 
 mod builder;

@@ -7,7 +7,7 @@ use std::{
 use kubeloop_cache::{Cache, InformerCache};
 use kubeloop_client::Client;
 use kubeloop_controller as controller;
-use kubeloop_core::{GroupVersionKind, KindOf, Object};
+use kubeloop_core::{GroupVersionKind, KindOf, Object, TypedObject};
 use kubeloop_informer::Monitor;
 use kubeloop_leader::Leadership;
 use parking_lot::Mutex;
@@ -96,7 +96,7 @@ impl Manager {
     }
 
     /// Builds a controller for the kind that `P` names. `PartialObjectMeta<K>` watches only metadata.
-    pub fn controller<P: Object<DynamicType = ()>>(&self) -> ControllerBuilder<P> {
+    pub fn controller<P: TypedObject>(&self) -> ControllerBuilder<P> {
         self.controller_for(KindOf::new())
     }
 

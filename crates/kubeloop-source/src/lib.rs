@@ -16,6 +16,19 @@
 //! - An object is decoded only if a predicate or an enqueuer reads it, and then once.
 //! - A predicate or an enqueuer that panics affects that one change.
 //!
+//! # Using it alone
+//!
+//! ```toml
+//! [dependencies]
+//! k8s-openapi = { version = "0.29", features = ["latest"] }
+//! kube = "5"
+//! kubeloop-cache = "0.1"
+//! kubeloop-core = "0.1"
+//! kubeloop-source = "0.1"
+//! kubeloop-workqueue = "0.1"
+//! tokio = { version = "1", features = ["macros", "rt"] }
+//! ```
+//!
 //! ```no_run
 //! use k8s_openapi::api::apps::v1::Deployment;
 //! use kubeloop_cache::InformerCache;
@@ -23,17 +36,20 @@
 //! use kubeloop_source::{Enqueue, Kind, Predicate};
 //! use kubeloop_workqueue::Queue;
 //!
-//! # async fn example(client: kube_client::Client) -> Result<(), Box<dyn std::error::Error>> {
-//! let cache = InformerCache::builder(client).build()?;
-//! let edits = Kind::new(cache, KindOf::<Deployment>::new(), Enqueue::object())
-//!     .predicate(Predicate::generation_changed());
+//! #[tokio::main(flavor = "current_thread")]
+//! async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     let client = kube::Client::try_default().await?;
+//!     let cache = InformerCache::builder(client).build()?;
+//!     let edits = Kind::new(cache, KindOf::<Deployment>::new(), Enqueue::object())
+//!         .predicate(Predicate::generation_changed());
 //!
-//! let queue = Queue::new();
-//! let _running = kubeloop_workqueue::start(edits, &queue);
-//! while let Some(claim) = queue.next().await {
-//!     println!("{} needs a look", claim.key());
+//!     let queue = Queue::new();
+//!     let _running = kubeloop_workqueue::start(edits, &queue);
+//!     while let Some(claim) = queue.next().await {
+//!         println!("{} needs a look", claim.key());
+//!     }
+//!     Ok(())
 //! }
-//! # Ok(()) }
 //! ```
 
 mod change;

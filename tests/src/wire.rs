@@ -118,7 +118,7 @@ async fn a_streaming_list_marks_its_end_or_is_refused() {
     let mut outcomes = Vec::new();
     for (query, _) in every_form(&env) {
         let outcome = async {
-            let start = WatchStart::StreamingList { not_older_than: None };
+            let start = WatchStart::streaming_list(None);
             let mut watch = query.watch(&env.client, start, PATIENCE).await?;
             assert!(matches!(watch.next().await?, Some(WatchEvent::Added(_))));
             let end = watch.next().await?;

@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use kubeloop_core::{GroupVersionKind, KindOf, Object, ObjectKey, ResourceInfo, TypedObject};
@@ -23,8 +23,9 @@ pub trait Cache: Send + Sync + 'static {
     }
 
     /// Waits until the informers that are running now have all synced, and fails as soon as one
-    /// cannot. Nothing else waits for more than the one informer that it needs.
-    async fn synced(&self) -> Result<(), Error> {
+    /// cannot, or at the limit. Nothing else waits for more than the one informer that it needs.
+    async fn wait_synced(&self, limit: Duration) -> Result<(), Error> {
+        _ = limit;
         Ok(())
     }
 
@@ -49,8 +50,8 @@ impl<C: Cache + ?Sized> Cache for Arc<C> {
         (**self).remove(gvk).await;
     }
 
-    async fn synced(&self) -> Result<(), Error> {
-        (**self).synced().await
+    async fn wait_synced(&self, limit: Duration) -> Result<(), Error> {
+        (**self).wait_synced(limit).await
     }
 
     fn informers(&self, gvk: Option<&GroupVersionKind>) -> Vec<Monitor> {

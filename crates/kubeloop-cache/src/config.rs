@@ -7,7 +7,7 @@ use kube_client::Client;
 use kubeloop_core::{
     GroupVersionKind, KindOf, Object, ResourceInfo, TypedObject, is_namespace_name,
 };
-use kubeloop_informer::{Informer, InvalidConfig, Scope, Settings};
+use kubeloop_informer::{Informer, InvalidSetting, Scope, Settings};
 use kubeloop_wire::Discovery;
 
 use crate::{Error, InformerCache};
@@ -37,9 +37,10 @@ impl Config {
         Self::default()
     }
 
-    /// Sets selectors and a transform. A transform for one Rust type applies only to that type.
+    /// Sets whichever of the selectors and the transform `scope` has. A transform for one Rust type
+    /// applies only to that type.
     pub fn scope(self, scope: Scope) -> Self {
-        Self { scope, ..self }
+        Self { scope: scope.or(&self.scope), ..self }
     }
 
     /// Watches this namespace rather than all. Repeat it for more: each gets its own watch, so
@@ -66,10 +67,10 @@ impl Config {
         Self { settings: Some(settings), ..self }
     }
 
-    fn validate(&self) -> Result<(), InvalidConfig> {
+    fn validate(&self) -> Result<(), InvalidSetting> {
         let mut names = self.namespaces.iter().flat_map(|namespaces| namespaces.named.keys());
         match names.find(|name| !is_namespace_name(name)) {
-            Some(name) => Err(InvalidConfig::Namespace(name.clone())),
+            Some(name) => Err(InvalidSetting::Namespace(name.clone())),
             None => self.settings.iter().try_for_each(Settings::validate),
         }
     }

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use kubeloop_core::InvalidSelector;
-use kubeloop_informer::{InvalidConfig, SyncError, Undecodable};
+use kubeloop_informer::{InvalidSetting, SyncError, Undecodable};
 
 /// Why a cache could not answer. An object that is not there is `Ok(None)`, never an error.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -53,7 +53,7 @@ pub enum Error {
     Selector(#[from] InvalidSelector),
     /// A setting that cannot work.
     #[error(transparent)]
-    Config(#[from] InvalidConfig),
+    Setting(#[from] InvalidSetting),
     /// A cache answered with an informer for another type than was asked for.
     #[error("asked for an informer of `{expected}`, but the cache gave one of `{found}`")]
     #[non_exhaustive]

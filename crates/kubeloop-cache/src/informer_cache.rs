@@ -1,11 +1,11 @@
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use foldhash::HashMap;
 use futures::{TryStreamExt, future::join_all, stream::FuturesUnordered};
 use kube_client::Client;
 use kubeloop_core::{GroupVersionKind, ResourceInfo};
-use kubeloop_informer::{Monitor, Status};
+use kubeloop_informer::{Monitor, Status, WatchHandle};
 use kubeloop_wire::Discovery;
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
@@ -96,8 +96,8 @@ impl State {
 
 impl Slot {
     fn acquire(&mut self, pin: bool) -> Option<Acquired> {
-        let status = self.monitor.watches()[0].status();
-        let resource = status.resource().unwrap_or(&self.resource);
+        let status = self.monitor.watches().first().map(WatchHandle::status);
+        let resource = status.as_ref().and_then(Status::resource).unwrap_or(&self.resource);
         if resource.is_namespaced() != self.resource.is_namespaced() {
             // Its CRD came back with the other scope, which calls for other watches.
             drop(self.monitor.stop());
@@ -158,7 +158,7 @@ impl Cache for InformerCache {
         self.retire(&monitors).await;
     }
 
-    async fn synced(&self) -> Result<(), Error> {
+    async fn wait_synced(&self, limit: Duration) -> Result<(), Error> {
         let running: Vec<_> = {
             let mut state = self.0.state.lock();
             if state.stopped {
@@ -166,7 +166,12 @@ impl Cache for InformerCache {
             }
             state.slots.values_mut().flatten().filter_map(|slot| slot.acquire(false)).collect()
         };
-        running.iter().map(Acquired::synced).collect::<FuturesUnordered<_>>().try_collect().await
+        running
+            .iter()
+            .map(|it| it.wait_synced(limit))
+            .collect::<FuturesUnordered<_>>()
+            .try_collect()
+            .await
     }
 
     fn informers(&self, gvk: Option<&GroupVersionKind>) -> Vec<Monitor> {

@@ -5,7 +5,7 @@
 //!
 //! - A watch keeps its informer running only as long as it is held. A direct read keeps it running
 //!   until it is removed.
-//! - A read waits only for the watch that it needs, and for at most [`SYNC_TIMEOUT`].
+//! - A read waits only for the watch that it needs, and for at most two minutes.
 //! - `Ok(None)` means that the cache has no such object. A namespace outside the cache, a kind that
 //!   is not served and a missing permission are each an [`Error`] of their own.
 //! - Reads may be behind the server. `kubeloop-client` adds reads that see your own writes.
@@ -55,7 +55,7 @@ pub use cache::{Cache, CacheExt};
 pub use config::{Builder, Config};
 pub use error::Error;
 pub use informer_cache::InformerCache;
-pub use reader::{Reader, SYNC_TIMEOUT};
+pub use reader::Reader;
 pub use request::{Acquired, Intent, Request};
 pub use selection::Selection;
 #[doc(no_inline)]

@@ -1,12 +1,12 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use kubeloop_core::{KindOf, Object, ObjectKey};
-use kubeloop_informer::{Informer, InvalidConfig, SyncError, WatchHandle};
+use kubeloop_informer::{Informer, InvalidSetting, SyncError, WatchHandle};
 
 use crate::{Cache, Error, Intent, Request, Selection};
 
 /// How long a read waits for its informer's first list.
-pub const SYNC_TIMEOUT: Duration = Duration::from_secs(120);
+const SYNC_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Reads one kind from a cache. The first read starts the kind's informer and waits for it to sync.
 pub struct Reader<'a, C: ?Sized, T> {
@@ -33,7 +33,8 @@ impl<'a, C: Cache + ?Sized, T: Object> Reader<'a, C, T> {
         };
         self.ready(&informer, key.namespace()).await?;
         // In this order, an object that recovers in between is found rather than missed by both.
-        let watch = informer.watches().iter().find(|watch| watch.covers(key));
+        let all = informer.watches();
+        let watch = all.iter().find(|watch| watch.covers(key));
         let problem = watch.and_then(|watch| watch.status().undecodable().get(key).cloned());
         match (informer.store().get(key), problem) {
             (None, Some(problem)) => Err(Error::Undecodable(Box::new(problem))),
@@ -49,7 +50,7 @@ impl<'a, C: Cache + ?Sized, T: Object> Reader<'a, C, T> {
         let (informer, namespaced) = self.acquire().await?;
         let selection = if namespaced { selection } else { &selection.clone().all_namespaces() };
         if selection.selected_namespace() == Some("") {
-            return Err(InvalidConfig::Namespace(String::new()).into());
+            return Err(InvalidSetting::Namespace(String::new()).into());
         }
         self.ready(&informer, selection.selected_namespace()).await?;
         Ok(selection.select(&informer.store()))
@@ -62,7 +63,8 @@ impl<'a, C: Cache + ?Sized, T: Object> Reader<'a, C, T> {
 
     async fn ready(&self, informer: &Informer<T>, namespace: Option<&str>) -> Result<(), Error> {
         let needed = |watch: &WatchHandle| namespace.is_none_or(|it| watch.covers_namespace(it));
-        let Some(watch) = informer.watches().iter().find(|watch| needed(watch)) else {
+        let all = informer.watches();
+        let Some(watch) = all.iter().find(|watch| needed(watch)) else {
             let namespace = namespace.unwrap_or_default().to_owned();
             return Err(Error::OutsideNamespaces { kind: self.kind.to_string(), namespace });
         };

@@ -4,6 +4,7 @@ use std::{
     any::{Any, TypeId, type_name},
     fmt,
     sync::Arc,
+    time::Duration,
 };
 
 use futures::future::BoxFuture;
@@ -11,7 +12,7 @@ use kubeloop_core::{GroupVersionKind, KindOf, Object, ResourceInfo, describe_kin
 use kubeloop_informer::{Informer, Monitor, SyncError};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Error, SYNC_TIMEOUT, config::Builder};
+use crate::{Error, config::Builder};
 
 /// What an informer is wanted for, which decides whether it starts and how long it runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,7 +112,7 @@ pub struct Acquired {
 trait AnyInformer: Any + Send + Sync {
     fn monitor(&self) -> Monitor;
     fn until(&self, revoked: CancellationToken) -> Arc<dyn AnyInformer>;
-    fn synced(&self) -> BoxFuture<'_, Result<(), SyncError>>;
+    fn wait_synced(&self, limit: Duration) -> BoxFuture<'_, Result<(), SyncError>>;
 }
 
 impl<T: Object> AnyInformer for Informer<T> {
@@ -123,8 +124,8 @@ impl<T: Object> AnyInformer for Informer<T> {
         Arc::new(Informer::until(self, revoked))
     }
 
-    fn synced(&self) -> BoxFuture<'_, Result<(), SyncError>> {
-        Box::pin(self.wait_synced(SYNC_TIMEOUT))
+    fn wait_synced(&self, limit: Duration) -> BoxFuture<'_, Result<(), SyncError>> {
+        Box::pin(Informer::wait_synced(self, limit))
     }
 }
 
@@ -160,8 +161,8 @@ impl Acquired {
         self.informer.monitor()
     }
 
-    pub(crate) async fn synced(&self) -> Result<(), Error> {
-        Ok(self.informer.synced().await?)
+    pub(crate) async fn wait_synced(&self, limit: Duration) -> Result<(), Error> {
+        Ok(self.informer.wait_synced(limit).await?)
     }
 }
 

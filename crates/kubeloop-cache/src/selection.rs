@@ -61,6 +61,7 @@ impl<T: Object> Selection<T> {
     }
 
     /// Undoes [`namespace`](Self::namespace).
+    #[doc(hidden)]
     pub fn all_namespaces(self) -> Self {
         Self { namespace: None, ..self }
     }
@@ -99,21 +100,25 @@ impl<T: Object> Selection<T> {
     }
 
     /// The namespace, if one is set.
+    #[doc(hidden)]
     pub fn selected_namespace(&self) -> Option<&str> {
         self.namespace.as_deref()
     }
 
     /// The conditions on labels.
+    #[doc(hidden)]
     pub fn selected_labels(&self) -> &LabelFilter {
         &self.labels
     }
 
     /// The conditions on fields.
+    #[doc(hidden)]
     pub fn selected_fields(&self) -> &FieldFilter {
         &self.fields
     }
 
     /// The limit, if one is set.
+    #[doc(hidden)]
     pub fn selected_limit(&self) -> Option<usize> {
         self.limit
     }
@@ -162,18 +167,21 @@ impl<T: Object> Selection<T> {
     }
 
     /// Puts the conditions that the server can check into `query`: namespace, labels and fields.
+    #[doc(hidden)]
     pub fn narrow(&self, query: Query) -> Query {
         let (labels, fields) = (self.labels.to_string(), self.fields.to_string());
         query.namespace(self.selected_namespace()).labels(&labels).fields(&fields)
     }
 
     /// Whether `object` meets the [`index`](Self::index) conditions, which the server cannot check.
+    #[doc(hidden)]
     pub fn is_indexed(&self, object: &Arc<T>) -> bool {
         let entry = Entry::from(object.clone());
         self.index_terms.iter().all(|term| term.holds(&entry))
     }
 
     /// Whether `object` meets the [`fields`](Self::fields) conditions, as a cache reads them.
+    #[doc(hidden)]
     pub fn has_fields(&self, object: &Arc<T>) -> bool {
         let entry = Entry::from(object.clone());
         self.field_terms.iter().all(|(term, wanted)| term.holds(&entry) == *wanted)

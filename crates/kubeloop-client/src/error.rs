@@ -1,11 +1,11 @@
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use kube_core::Status;
 use kubeloop_core::{InvalidSelector, ObjectKey};
 use kubeloop_wire::DecodeError;
 
 /// Why a read or a write failed. Reading an object that is not there is `Ok(None)`, never an error.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The server refused, could not be reached or did not answer in time.
@@ -44,7 +44,7 @@ pub enum Error {
     },
     /// The object could not be turned into JSON.
     #[error("could not encode the object")]
-    Encode(#[source] serde_json::Error),
+    Encode(#[source] Arc<serde_json::Error>),
     /// The object that was to be changed has been deleted, even if another now has its name.
     #[error("{kind} {key:?} has been deleted")]
     #[non_exhaustive]
@@ -74,6 +74,7 @@ pub enum Error {
     },
     /// A call or a setting that cannot work. The message says what to change.
     #[error("{0}")]
+    #[non_exhaustive]
     Usage(String),
 }
 

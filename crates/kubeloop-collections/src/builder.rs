@@ -194,7 +194,7 @@ impl Builder {
         input: &Store<K, V>,
         index: &Index<V, I>,
     ) -> Store<I, Group<K, V>> {
-        let node = Grouping::new(Feed::new(input, self.options), index.clone());
+        let node = Grouping::new(Feed::new(input, self.options.clone()), index.clone());
         self.start("group_by", node)
     }
 
@@ -207,14 +207,14 @@ impl Builder {
     where
         F: Fn(&Fetch, &K, &Entry<V>) -> O::Result + Send + 'static,
     {
-        Derive::new(self.name.clone(), self.options, input, outputs, f)
+        Derive::new(self.name.clone(), self.options.clone(), input, outputs, f)
     }
 
     fn feeds<'a, K: Key, V: Value>(
         &self,
         members: impl IntoIterator<Item = &'a Store<K, V>>,
     ) -> Vec<Feed<K, V>> {
-        members.into_iter().map(|member| Feed::new(member, self.options)).collect()
+        members.into_iter().map(|member| Feed::new(member, self.options.clone())).collect()
     }
 
     fn start<K: Key, V: Value>(

@@ -62,7 +62,7 @@ where
     ) -> Self {
         Self {
             name,
-            feed: Feed::new(input, options),
+            feed: Feed::new(input, options.clone()),
             placeholder: false,
             function,
             fetch: Fetch::new(options),

@@ -26,7 +26,7 @@ pub(crate) enum Continuity {
 
 impl<K: Key, V: Value> Feed<K, V> {
     pub(crate) fn new(store: &Store<K, V>, options: SubscribeOptions) -> Self {
-        let subscription = store.subscribe_with(options);
+        let subscription = store.subscribe_with(options.clone());
         Self { subscription, options, batch: None, synced: false, lost: false }
     }
 
@@ -65,7 +65,7 @@ impl<K: Key, V: Value> Feed<K, V> {
                 {
                     let store = self.store().name();
                     tracing::warn!(store, %reason, "a collection is reading its source afresh");
-                    self.subscription = self.store().subscribe_with(self.options);
+                    self.subscription = self.store().subscribe_with(self.options.clone());
                     self.lost = true;
                     continue;
                 }

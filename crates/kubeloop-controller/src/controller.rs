@@ -5,7 +5,7 @@ use futures::{
     future::{OptionFuture, join},
 };
 use kubeloop_store::Store;
-use kubeloop_workqueue::{BoxError, Key, RateLimiter, Source, limiter};
+use kubeloop_workqueue::{Key, RateLimiter, Source, limiter};
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -16,7 +16,7 @@ use crate::{
 
 /// Sources that feed a queue, and workers that reconcile its keys.
 ///
-/// Make one, adjust it, then either [`run`](Self::run) it as a future, or [`start`](Self::start) and
+/// Make one, adjust it, then either [`run_until`](Self::run_until) it as a future, or [`start`](Self::start) and
 /// [`stop`](Self::stop) it in the background. Nothing runs before that, and dropping it aborts everything.
 #[must_use = "a controller does nothing until it is run, started or added to a manager"]
 pub struct Controller<K: Key> {
@@ -170,9 +170,10 @@ impl<K: Key> Controller<K> {
     /// Runs `hook` at each start, before the sources; to start a store's producer, say. Its error fails the start.
     pub fn on_start<Fut>(mut self, hook: impl Fn() -> Fut + Send + Sync + 'static) -> Self
     where
-        Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
+        Fut: Future<Output = Result<(), Error>> + Send + 'static,
     {
-        self.config.on_start = Some(Arc::new(move || hook().boxed()));
+        self.config.on_start =
+            Some(Arc::new(move || hook().map(|it| it.map_err(Error::into_boxed)).boxed()));
         self
     }
 
@@ -205,7 +206,7 @@ impl<K: Key> Controller<K> {
     /// If a setting is invalid, the controller is already running, or the start hook or a source fails
     /// before sync. Being stopped before sync is no error, and a source that fails after it only shows
     /// in [`Handle::sources`].
-    pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), RunError> {
+    pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<(), RunError> {
         self.validate()?;
         let lifecycle = &self.handle.shared.lifecycle;
         match lifecycle.begin() {

@@ -104,7 +104,7 @@ impl<K: Key> Handle<K> {
     /// Cancels every [`Context`](crate::Context), starts no further reconcile, and waits until the
     /// running ones have returned and the sources have stopped. Awaiting it in a reconcile would never end.
     ///
-    /// If the future of [`run`](crate::Controller::run) was dropped, this waits until the aborted
+    /// If the future of [`run_until`](crate::Controller::run_until) was dropped, this waits until the aborted
     /// reconciles are gone. If that future has yet to begin, it will return at once.
     pub async fn stop(&self) {
         if let Some(state) = self.shared.lifecycle.request_stop() {

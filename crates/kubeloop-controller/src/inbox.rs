@@ -77,7 +77,7 @@ impl<K: Key> Inbox<K> {
     pub(crate) fn close(&self) {
         *self.early.lock() = None;
         if let Some(queue) = self.queue() {
-            queue.shutdown();
+            queue.shut_down();
         }
     }
 }

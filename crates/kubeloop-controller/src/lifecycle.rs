@@ -32,7 +32,7 @@ pub enum Phase {
 pub enum RunError {
     /// A setting makes no sense.
     Invalid(InvalidSetting),
-    /// [`run`](crate::Controller::run) was called on a controller that had been started.
+    /// [`run_until`](crate::Controller::run_until) was called on a controller that had been started.
     #[non_exhaustive]
     AlreadyRunning {
         /// The controller's name.

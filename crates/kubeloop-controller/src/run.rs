@@ -91,7 +91,7 @@ impl<K: Key> Run<K> {
     async fn sync_sources(&self, queue: &Queue<K>) -> Result<(), RunError> {
         let sources = self.handle.shared.sources.start(queue);
         let mut waits: FuturesUnordered<_> =
-            sources.iter().map(|source| source.wait(self.config.sync_timeout)).collect();
+            sources.iter().map(|source| source.wait_synced(self.config.sync_timeout)).collect();
         while let Some(outcome) = waits.next().await {
             // A cancelled source was removed, and is no longer needed.
             if let Started::TimedOut(error) | Started::Failed(error) = outcome {

@@ -130,9 +130,9 @@ pub struct SourceHandle {
 }
 
 impl SourceHandle {
-    /// Waits for the controller to begin the source, and then as [`Running::wait`] does: a source
+    /// Waits for the controller to begin the source, and then as [`Running::wait_synced`] does: a source
     /// that has not synced within `limit` of that is stopped.
-    pub async fn wait(&self, limit: Duration) -> Started {
+    pub async fn wait_synced(&self, limit: Duration) -> Started {
         let running = self
             .running
             .clone()
@@ -141,7 +141,7 @@ impl SourceHandle {
             .ok()
             .and_then(|running| running.clone());
         match running {
-            Some(running) => running.wait(limit).await,
+            Some(running) => running.wait_synced(limit).await,
             None => Started::Cancelled,
         }
     }

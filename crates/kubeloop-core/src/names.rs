@@ -1,6 +1,7 @@
 //! The API server's rules for names.
 
 /// Whether a namespace can have this name: up to 63 lower-case letters, digits and inner hyphens.
+#[doc(hidden)]
 pub fn is_namespace_name(text: &str) -> bool {
     text.len() <= 63 && is_dns_word(text)
 }

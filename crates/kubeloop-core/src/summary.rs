@@ -39,6 +39,7 @@ impl Summary {
 
     /// Replaces the labels.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_labels(self, labels: Labels) -> Self {
         Self { labels, ..self }
     }

@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Informer, InvalidConfig, Scope, Settings, Status, Transform, WatchHandle,
+    Informer, InvalidSetting, Scope, Settings, Status, Transform, WatchHandle,
     admit::{Admitter, Hooks},
     informer::Shared,
     pack::HotSet,
@@ -69,14 +69,14 @@ impl<T: Object> Builder<T> {
         Self { others: Some(scope), ..self }
     }
 
-    /// Asks the server only for objects with these labels.
+    /// Asks the server only for objects with these labels. Repeating it narrows further.
     pub fn labels(self, labels: LabelFilter) -> Self {
-        self.scope(Scope::new().labels(labels))
+        Self { scope: self.scope.labels(labels), ..self }
     }
 
-    /// Asks the server only for objects with these fields.
+    /// Asks the server only for objects with these fields. Repeating it narrows further.
     pub fn fields(self, fields: FieldFilter) -> Self {
-        self.scope(Scope::new().fields(fields))
+        Self { scope: self.scope.fields(fields), ..self }
     }
 
     /// Changes each object before it is stored; see [`Transform`].
@@ -132,7 +132,7 @@ impl<T: Object> Builder<T> {
     ///
     /// # Panics
     /// Outside a tokio runtime.
-    pub fn start(self) -> Result<Informer<T>, InvalidConfig> {
+    pub fn start(self) -> Result<Informer<T>, InvalidSetting> {
         self.settings.validate()?;
         let hot = Arc::new(HotSet::new(self.settings.decoded_budget));
         let mut watches = Vec::new();
@@ -168,12 +168,13 @@ impl<T: Object> Builder<T> {
             optional: self.optional,
             settings: self.settings,
         };
-        let shared = Shared { gvk: context.gvk.clone(), watches, stop: Some(stop.clone()) };
+        let shared =
+            Shared { gvk: context.gvk.clone(), watches: watches.into(), stop: Some(stop.clone()) };
         tokio::spawn(reflector::run(context, tasks, writer, stop));
         Ok(Informer { store, shared: Arc::new(shared) })
     }
 
-    fn parts(&self) -> Result<Vec<(Part, Scope)>, InvalidConfig> {
+    fn parts(&self) -> Result<Vec<(Part, Scope)>, InvalidSetting> {
         let mut parts = Vec::new();
         if self.others.is_some() || self.namespaces.is_empty() {
             let part = Part::AllBut(self.namespaces.keys().cloned().collect());
@@ -181,16 +182,16 @@ impl<T: Object> Builder<T> {
         }
         for (namespace, scope) in &self.namespaces {
             if !kubeloop_core::is_namespace_name(namespace) {
-                return Err(InvalidConfig::Namespace(namespace.clone()));
+                return Err(InvalidSetting::Namespace(namespace.clone()));
             }
             parts.push((Part::Only(namespace.clone()), scope.clone().or(&self.scope)));
         }
         Ok(parts)
     }
 
-    fn node_filter(&self) -> Result<FieldFilter, InvalidConfig> {
+    fn node_filter(&self) -> Result<FieldFilter, InvalidSetting> {
         let (field, node) = match self.node.as_deref() {
-            Some("") => return Err(InvalidConfig::EmptyNode),
+            Some("") => return Err(InvalidSetting::EmptyNode),
             Some(node) if self.is_core("Pod") => ("spec.nodeName", node),
             Some(node) if self.is_core("Node") => ("metadata.name", node),
             _ => return Ok(FieldFilter::default()),

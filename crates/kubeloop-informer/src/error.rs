@@ -81,7 +81,7 @@ pub enum SyncError {
 /// A setting that cannot work.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
-pub enum InvalidConfig {
+pub enum InvalidSetting {
     /// Not a name that a namespace can have.
     #[error("{0:?} is not a namespace name: up to 63 lower-case letters, digits and inner hyphens")]
     Namespace(String),

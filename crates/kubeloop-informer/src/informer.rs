@@ -19,7 +19,7 @@ pub struct Informer<T> {
 pub(crate) struct Shared {
     pub(crate) gvk: GroupVersionKind,
     /// Never empty.
-    pub(crate) watches: Vec<WatchHandle>,
+    pub(crate) watches: Arc<[WatchHandle]>,
     /// `None` if someone else writes the store.
     pub(crate) stop: Option<CancellationToken>,
 }
@@ -46,7 +46,7 @@ impl<T: Object> Informer<T> {
         let (_, status) = watch::channel(Status { state: State::Watching, ..Status::default() });
         let watch =
             WatchHandle { plan: Arc::new(Plan { is_first: true, ..Plan::default() }), status };
-        let shared = Shared { gvk: kind.gvk().clone(), watches: vec![watch], stop: None };
+        let shared = Shared { gvk: kind.gvk().clone(), watches: [watch].into(), stop: None };
         Self { store, shared: Arc::new(shared) }
     }
 
@@ -55,7 +55,7 @@ impl<T: Object> Informer<T> {
     /// server's to check, and the store does not change.
     pub fn admit(&self, mut object: T) -> Option<T> {
         let key = ObjectKey::of(&object);
-        let plan = &self.watches().iter().find(|watch| watch.covers(&key))?.plan;
+        let plan = &self.shared.watches.iter().find(|watch| watch.covers(&key))?.plan;
         if let Some(transform) = &plan.transform {
             transform.apply(&mut object);
         }
@@ -79,9 +79,9 @@ impl<T> Informer<T> {
         &self.shared.gvk
     }
 
-    /// Its watches.
-    pub fn watches(&self) -> &[WatchHandle] {
-        &self.shared.watches
+    /// The watches that it has now.
+    pub fn watches(&self) -> Arc<[WatchHandle]> {
+        self.shared.watches.clone()
     }
 
     /// The status of its watch. Of several, this is the one in the worst state, with the undecodable
@@ -113,7 +113,7 @@ impl<T> Informer<T> {
         if self.store.is_synced() {
             return Ok(());
         }
-        let watches: Vec<_> = self.watches().iter().filter(|watch| needed(watch)).collect();
+        let watches: Vec<_> = self.shared.watches.iter().filter(|watch| needed(watch)).collect();
         let lists: FuturesUnordered<_> = watches.iter().copied().map(first_list).collect();
         tokio::select! {
             biased;

@@ -58,7 +58,7 @@ mod tests;
 mod watch;
 
 pub use builder::Builder;
-pub use error::{Error, InvalidConfig, SyncError};
+pub use error::{Error, InvalidSetting, SyncError};
 pub use informer::Informer;
 pub use monitor::Monitor;
 pub use scope::{Scope, Transform};

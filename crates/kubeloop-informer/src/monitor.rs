@@ -87,8 +87,8 @@ impl Monitor {
     }
 
     /// See [`Informer::watches`].
-    pub fn watches(&self) -> &[WatchHandle] {
-        &self.shared.watches
+    pub fn watches(&self) -> Arc<[WatchHandle]> {
+        self.shared.watches.clone()
     }
 
     /// See [`Informer::status`].

@@ -7,7 +7,7 @@ use std::{
 use kube_core::ObjectMeta;
 use kubeloop_core::{FieldFilter, LabelFilter, Object};
 
-use crate::InvalidConfig;
+use crate::InvalidSetting;
 
 /// Which objects a watch asks for, and what it keeps of them.
 ///
@@ -27,14 +27,14 @@ impl Scope {
         Self::default()
     }
 
-    /// Asks the server only for objects with these labels.
+    /// Asks the server only for objects with these labels. Repeating it narrows further.
     pub fn labels(self, labels: LabelFilter) -> Self {
-        Self { labels: Some(labels), ..self }
+        Self { labels: Some(self.labels.unwrap_or_default().and(labels)), ..self }
     }
 
-    /// Asks the server only for objects with these fields.
+    /// Asks the server only for objects with these fields. Repeating it narrows further.
     pub fn fields(self, fields: FieldFilter) -> Self {
-        Self { fields: Some(fields), ..self }
+        Self { fields: Some(self.fields.unwrap_or_default().and(fields)), ..self }
     }
 
     /// Changes each object before it is stored.
@@ -97,10 +97,10 @@ impl Transform {
         matches!(self.0, Repr::Identity)
     }
 
-    pub(crate) fn check<T: Object>(&self) -> Result<(), InvalidConfig> {
+    pub(crate) fn check<T: Object>(&self) -> Result<(), InvalidSetting> {
         match self.0 {
             Repr::Object { id, name, .. } if id != TypeId::of::<T>() => {
-                Err(InvalidConfig::TransformType { expected: name, found: type_name::<T>() })
+                Err(InvalidSetting::TransformType { expected: name, found: type_name::<T>() })
             }
             _ => Ok(()),
         }

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use kubeloop_retry::Backoff;
 
-use crate::InvalidConfig;
+use crate::InvalidSetting;
 
 /// How an informer fetches and holds its objects. The defaults suit most programs.
 #[derive(Clone, Debug)]
@@ -102,10 +102,10 @@ impl Settings {
     ///
     /// # Errors
     /// If a period is under one second.
-    pub fn validate(&self) -> Result<(), InvalidConfig> {
+    pub fn validate(&self) -> Result<(), InvalidSetting> {
         let periods = [("resync", self.resync), ("idle_timeout", Some(self.idle_timeout))];
         match periods.iter().find(|(_, period)| period.is_some_and(|it| it.as_secs() == 0)) {
-            Some((setting, _)) => Err(InvalidConfig::TooShort(setting)),
+            Some((setting, _)) => Err(InvalidSetting::TooShort(setting)),
             None => Ok(()),
         }
     }

@@ -126,4 +126,12 @@ impl Undecodable {
     pub fn summary(&self) -> &Summary {
         &self.summary
     }
+
+    /// Where the object does not fit its Rust type; `None` if the cause was a panic.
+    pub fn decode_error(&self) -> Option<&DecodeError> {
+        match &self.cause {
+            Cause::Decode(error) => Some(error),
+            Cause::Panicked => None,
+        }
+    }
 }

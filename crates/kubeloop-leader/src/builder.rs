@@ -5,7 +5,7 @@ use std::{fmt, time::Duration};
 use kube_client::Client;
 use kubeloop_core::is_namespace_name;
 
-use crate::{BuildError, Elector, Leadership, lease::LeaseApi, timing::Timing};
+use crate::{Elector, InvalidSetting, Leadership, lease::LeaseApi, timing::Timing};
 
 const MAX_IDENTITY_BYTES: usize = 1024;
 
@@ -74,18 +74,18 @@ impl Builder {
     ///
     /// A name is invalid, or the timings break `lease_duration > renew_deadline > 1.2 ×
     /// retry_period` or `lease_duration > 1 s + 1.2 × retry_period`.
-    pub fn build(self) -> Result<Elector, BuildError> {
+    pub fn build(self) -> Result<Elector, InvalidSetting> {
         let Self { client, name, namespace, identity, timing, release } = self;
         timing.check()?;
         if !is_lease_name(&name) {
             let rule = "up to 253 lower-case letters, digits, and inner hyphens and dots";
-            return Err(BuildError::new("name", format!("is {name:?}, and must be {rule}")));
+            return Err(InvalidSetting::new("name", format!("is {name:?}, and must be {rule}")));
         }
         let namespace = namespace.unwrap_or_else(|| client.default_namespace().to_owned());
         if !is_namespace_name(&namespace) {
             let rule = "up to 63 lower-case letters, digits and inner hyphens";
             let problem = format!("is {namespace:?}, and must be {rule}");
-            return Err(BuildError::new("namespace", problem));
+            return Err(InvalidSetting::new("namespace", problem));
         }
         let identity = identity.unwrap_or_else(|| {
             format!("{}_{}", gethostname::gethostname().to_string_lossy(), uuid::Uuid::new_v4())
@@ -93,7 +93,7 @@ impl Builder {
         if !(1..=MAX_IDENTITY_BYTES).contains(&identity.len()) {
             let length = identity.len();
             let problem = format!("has {length} bytes, and must have 1 to {MAX_IDENTITY_BYTES}");
-            return Err(BuildError::new("identity", problem));
+            return Err(InvalidSetting::new("identity", problem));
         }
         let api = LeaseApi::new(client, namespace, name, timing.request_deadline());
         Ok(Elector::new(api, Leadership::new(identity), timing, release))

@@ -21,7 +21,7 @@ impl Elector {
     /// Starts configuring an elector for the Lease called `name`, which it creates if need be.
     ///
     /// The client needs `get`, `create` and `update` on `leases` in `coordination.k8s.io`.
-    pub fn builder(client: Client, name: impl Into<String>) -> Builder {
+    pub fn builder(name: &str, client: Client) -> Builder {
         Builder::new(client, name.into())
     }
 

@@ -5,12 +5,12 @@ use std::{sync::Arc, time::Duration};
 /// A setting that an [`Elector`](crate::Elector) cannot work with.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("the leader election setting `{setting}` {problem}")]
-pub struct BuildError {
+pub struct InvalidSetting {
     setting: &'static str,
     problem: String,
 }
 
-impl BuildError {
+impl InvalidSetting {
     pub(crate) fn new(setting: &'static str, problem: impl Into<String>) -> Self {
         Self { setting, problem: problem.into() }
     }

@@ -27,7 +27,7 @@
 //! async fn main() -> Result<(), Box<dyn std::error::Error>> {
 //!     let client = kube::Client::try_default().await?;
 //!     let stop = CancellationToken::new(); // Cancel it on SIGTERM.
-//!     let elector = Elector::builder(client, "billing").namespace("shop").build()?;
+//!     let elector = Elector::builder("billing", client).namespace("shop").build()?;
 //!     elector
 //!         .run(stop, |stopping| async move {
 //!             let mut ticks = tokio::time::interval(Duration::from_secs(60));
@@ -54,7 +54,7 @@ mod timing;
 
 pub use builder::Builder;
 pub use elector::Elector;
-pub use error::{BuildError, LeaseError, Lost};
+pub use error::{InvalidSetting, LeaseError, Lost};
 pub use leadership::{Leadership, State};
 #[doc(no_inline)]
 pub use tokio_util::sync::CancellationToken;

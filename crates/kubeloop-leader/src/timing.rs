@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::BuildError;
+use crate::InvalidSetting;
 
 const SECOND: Duration = Duration::from_secs(1);
 const JITTER: f64 = 1.2;
@@ -21,7 +21,7 @@ impl Default for Timing {
 }
 
 impl Timing {
-    pub(crate) fn check(&self) -> Result<(), BuildError> {
+    pub(crate) fn check(&self) -> Result<(), InvalidSetting> {
         let Self { lease_duration: lease, renew_deadline: deadline, retry_period: retry } = *self;
         let stretched = retry.saturating_add(retry / 5);
         let (setting, problem) = if retry < Duration::from_millis(1) {
@@ -41,7 +41,7 @@ impl Timing {
         } else {
             return Ok(());
         };
-        Err(BuildError::new(setting, problem))
+        Err(InvalidSetting::new(setting, problem))
     }
 
     /// How long a replica leads after *sending* a write that succeeds.

@@ -143,7 +143,7 @@ impl Builder {
     pub fn build(self) -> Result<Manager, Error> {
         self.validate()?;
         let informers = self.cache.build()?;
-        let elector = self.lease.map(|lease| (self.elector)(Elector::builder(self.kube, lease)));
+        let elector = self.lease.map(|lease| (self.elector)(Elector::builder(&lease, self.kube)));
         let elector = elector.map(ElectorBuilder::build).transpose()?;
         let client = self.client.cache(informers.clone()).discovery(informers.discovery().clone());
         let client = client.build().map_err(|error| Error::Client(error.into()))?;

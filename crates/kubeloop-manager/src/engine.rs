@@ -183,7 +183,8 @@ impl Engine {
             let source = controller.handle.add_source(source);
             // A controller that is waiting for its turn begins the source along with its others.
             if source.status().is_some()
-                && let Started::TimedOut(error) | Started::Failed(error) = source.wait(limit).await
+                && let Started::TimedOut(error) | Started::Failed(error) =
+                    source.wait_synced(limit).await
             {
                 return Err(Error::Watch(error));
             }

@@ -17,10 +17,10 @@ pub enum Error {
     },
     /// A setting for leader election makes no sense.
     #[error(transparent)]
-    Election(#[from] kubeloop_leader::BuildError),
+    Election(#[from] kubeloop_leader::InvalidSetting),
     /// The manager's name, or a setting of its client's, makes no sense.
     #[error(transparent)]
-    Client(Arc<kubeloop_client::Error>),
+    Client(Box<kubeloop_client::Error>),
     /// The cache is misconfigured, or could not provide a watch.
     #[error(transparent)]
     Cache(#[from] kubeloop_cache::Error),

@@ -90,7 +90,7 @@ fn report(cache: &str, informer: &Monitor) {
     described("kubeloop_store_backlog", "Changes waiting for the slowest subscriber", &labels)
         .set(informer.backlog() as f64);
 
-    for watch in informer.watches() {
+    for watch in &*informer.watches() {
         let (status, mut labels) = (watch.status(), labels.clone());
         // Not `namespace`, which Prometheus's service discovery sets to the Pod's.
         labels.push(Label::new("watched_namespace", watch.namespace().unwrap_or("").to_owned()));

@@ -134,7 +134,9 @@ impl<K: Key> AnyController for Controller<K> {
                 .gate(move || gate.is_held())
                 .standby(async move { mandate.may_start().await });
         }
-        Box::pin(async move { controller.run(stop.cancelled()).await.map_err(Error::controller) })
+        Box::pin(
+            async move { controller.run_until(stop.cancelled()).await.map_err(Error::controller) },
+        )
     }
 }
 

@@ -1,4 +1,4 @@
-use std::{collections::HashMap, fmt, sync::Arc};
+use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use futures::{TryStreamExt, stream::FuturesUnordered};
@@ -99,12 +99,12 @@ impl Cache for RoutedCache {
         self.pick(gvk).remove(gvk).await;
     }
 
-    async fn synced(&self) -> Result<(), Error> {
+    async fn wait_synced(&self, limit: Duration) -> Result<(), Error> {
         // Unlike `try_join_all`, this reports a failure at once however many caches there are.
         let caches = self.all();
         caches
             .iter()
-            .map(|cache| cache.synced())
+            .map(|cache| cache.wait_synced(limit))
             .collect::<FuturesUnordered<_>>()
             .try_collect()
             .await

@@ -63,7 +63,7 @@ impl Cache for Fake {
         self.calls.lock().push("remove".into());
     }
 
-    async fn synced(&self) -> Result<(), Error> {
+    async fn wait_synced(&self, _: Duration) -> Result<(), Error> {
         sleep(self.delay).await;
         self.sync.clone()
     }
@@ -149,11 +149,11 @@ async fn the_sync_wait_is_concurrent_and_fails_at_the_first_failure() {
         );
     }
     let start = Instant::now();
-    cache.synced().await.unwrap();
+    cache.wait_synced(Duration::MAX).await.unwrap();
     assert_eq!(start.elapsed(), 5 * SECOND);
 
     cache.route(maps(), fake("broken", SECOND, Err(Error::Stopped)));
-    assert!(matches!(cache.synced().await, Err(Error::Stopped)));
+    assert!(matches!(cache.wait_synced(Duration::MAX).await, Err(Error::Stopped)));
     assert_eq!(start.elapsed(), 6 * SECOND);
 }
 

@@ -101,7 +101,8 @@ impl<T: Object, K: Key> Kind<T, K> {
         loop {
             let informer = self.cache.informer(self.kind()).await?;
             let store = informer.store();
-            let missing = observe(informer.watches(), |failures| {
+            let watches = informer.watches();
+            let missing = observe(&watches, |failures| {
                 match self.trouble(failures) {
                     Some(error) => feed.retrying(error),
                     None => return failures.first().cloned(),
@@ -147,7 +148,7 @@ impl<T: Object, K: Key> Kind<T, K> {
 
     /// Keeps the source's status equal to that of a synced informer, which does its own logging.
     async fn relay_health(&self, informer: &Informer<T>, feed: &Feed<K>) -> Infallible {
-        observe(informer.watches(), |failures| {
+        observe(&informer.watches(), |failures| {
             match self.trouble(failures) {
                 Some(error) => feed.retrying(error),
                 None => feed.recovered(),

@@ -73,7 +73,7 @@ impl<S: Key, T: Send + Sync + 'static, K: Key> Source<K> for StoreSource<S, T, K
         let mut follower = Follower::new(self.route.begin(&feed).await, self.by_key.as_deref());
         self.store.synced().await?;
         loop {
-            let mut changes = self.store.subscribe_with(self.options);
+            let mut changes = self.store.subscribe_with(self.options.clone());
             let reason = match follower.enter(&mut changes).await {
                 Ok(()) => {
                     feed.mark_synced();

@@ -84,7 +84,7 @@ fn assert_keys(found: Vec<(ObjectKey, i32)>, expected: &[(&str, i32)]) {
 async fn synced<K: Key>(source: impl Source<K>) -> (Queue<K>, Running) {
     let queue = Queue::new();
     let running = start(source, &queue);
-    let outcome = running.wait(LIMIT).await;
+    let outcome = running.wait_synced(LIMIT).await;
     assert!(matches!(outcome, Started::Synced), "{outcome:?}");
     (queue, running)
 }
@@ -191,7 +191,7 @@ impl Cache for Fake {
         }
     }
 
-    async fn synced(&self) -> Result<(), Error> {
+    async fn wait_synced(&self, _: Duration) -> Result<(), Error> {
         panic!("a source must wait for its own informer alone")
     }
 }

@@ -229,12 +229,12 @@ impl<K, V> Store<K, V> {
     /// Whatever is made from the view keeps its notes: clones, views, weak handles and subscriptions.
     /// Other handles are not affected, so a shared store can be given notes too.
     #[must_use]
-    pub fn with_metadata(&self, key: &str, value: &str) -> Self {
+    pub fn with_note(&self, key: &str, value: &str) -> Self {
         self.view(|view| _ = view.metadata.insert(key.into(), value.into()))
     }
 
-    /// The notes given with [`with_metadata`](Self::with_metadata).
-    pub fn metadata(&self) -> &BTreeMap<String, String> {
+    /// The notes given with [`with_note`](Self::with_note).
+    pub fn notes(&self) -> &BTreeMap<String, String> {
         &self.0.metadata
     }
 

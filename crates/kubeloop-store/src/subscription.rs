@@ -23,7 +23,7 @@ use crate::{
 pub const DEFAULT_BACKLOG_LIMIT: usize = 1_000_000;
 
 /// Settings for [`Store::subscribe_with`].
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct SubscribeOptions {
     replay: bool,

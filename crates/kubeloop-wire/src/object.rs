@@ -53,6 +53,7 @@ impl RawObject {
     }
 
     /// The UID of the owner that is the object's controller, or else of its first owner.
+    #[doc(hidden)]
     pub fn owner_uid(&self) -> Option<&str> {
         self.owner_uid.as_deref()
     }

@@ -51,6 +51,7 @@ pub enum WatchStart {
     /// With an `Added` for every object, in no order, and then a bookmark that marks their end.
     ///
     /// A server that cannot do this answers 422, or sends a 500 as the first event.
+    #[non_exhaustive]
     StreamingList {
         /// How recent the listed state must be; `None` asks for the current state.
         not_older_than: Option<ResourceVersion>,
@@ -58,6 +59,11 @@ pub enum WatchStart {
 }
 
 impl WatchStart {
+    /// A [streaming list](Self::StreamingList).
+    pub fn streaming_list(not_older_than: Option<ResourceVersion>) -> Self {
+        Self::StreamingList { not_older_than }
+    }
+
     pub(crate) fn parameters(self) -> Parameters {
         let mut parameters = vec![("watch", "true".into()), ("allowWatchBookmarks", "true".into())];
         let version = match self {
@@ -83,6 +89,7 @@ pub enum WatchEvent {
     /// The object was deleted or left the selection. It has its old content and a new version.
     Deleted(RawObject),
     /// Every change up to a version has been reported.
+    #[non_exhaustive]
     Bookmark {
         /// The version to resume from.
         resource_version: ResourceVersion,

@@ -33,7 +33,7 @@
 //!             claim.retry(); // It failed: again in 5 ms, then in 10 ms.
 //!         } else {
 //!             claim.forget(); // It worked: reset the backoff.
-//!             queue.shutdown();
+//!             queue.shut_down();
 //!         }
 //!     } // Dropping the claim frees the key.
 //!     assert_eq!(runs, 3);

@@ -180,11 +180,11 @@ impl<K: Key> Queue<K> {
 
     /// Refuses further adds and discards pending delays. Keys that are already queued are still
     /// handed out, as are those that were added again while held.
-    pub fn shutdown(&self) {
+    pub fn shut_down(&self) {
         self.shared.update(State::shut_down);
     }
 
-    /// Whether [`shutdown`](Self::shutdown) or [`drain`](Self::drain) has been called.
+    /// Whether [`shut_down`](Self::shut_down) or [`drain`](Self::drain) has been called.
     pub fn is_shut_down(&self) -> bool {
         self.shared.update(|state| state.is_shut_down())
     }
@@ -194,7 +194,7 @@ impl<K: Key> Queue<K> {
     /// It does not wait for queued keys, which nobody may be left to take. To finish those as well,
     /// wait for the workers to receive `None`.
     pub async fn drain(&self) {
-        self.shutdown();
+        self.shut_down();
         loop {
             let drained = self.shared.drained.notified();
             if self.shared.update(|state| state.held() == 0) {

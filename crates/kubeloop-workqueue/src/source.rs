@@ -38,7 +38,7 @@ use crate::{AddOptions, BoxError, Key, Queue, Trigger};
 /// # async fn main() {
 /// let queue = Queue::new();
 /// let running = kubeloop_workqueue::start(Hourly("backup"), &queue);
-/// assert!(matches!(running.wait(Duration::from_secs(120)).await, Started::Synced));
+/// assert!(matches!(running.wait_synced(Duration::from_secs(120)).await, Started::Synced));
 /// assert_eq!(*queue.next().await.unwrap().key(), "backup");
 /// running.stop().await;
 /// # }
@@ -59,7 +59,7 @@ pub trait Source<K>: Send + Sync + 'static {
         std::any::type_name::<Self>().to_owned()
     }
 
-    /// Whether [`Running::wait`] ignores its limit, as suits a source that awaits a CRD's installation.
+    /// Whether [`Running::wait_synced`] ignores its limit, as suits a source that awaits a CRD's installation.
     fn waits_without_limit(&self) -> bool {
         false
     }

@@ -18,7 +18,7 @@ use kubeloop_envtest::{
 
 use super::{key, names, put, value};
 use crate::support::{
-    Env, Widget, WidgetKind, eventually, eventually_eq, shared_plane, unique, within,
+    Env, PATIENCE, Widget, WidgetKind, eventually, eventually_eq, shared_plane, unique, within,
 };
 
 #[derive(Clone, Copy)]
@@ -165,7 +165,7 @@ async fn a_watch_runs_while_it_is_held_and_a_peek_starts_nothing_undelegated(rig
     assert!(matches!(peek, Err(Error::NotCached { .. })), "{peek:?}");
 
     let informer = rig.cache.informer(&KindOf::<ConfigMap>::new()).await.unwrap();
-    rig.cache.synced().await.unwrap();
+    rig.cache.wait_synced(PATIENCE).await.unwrap();
     assert!(informer.store().get(&key(&rig.second, "d")).is_some());
     eventually("a watch", async || rig.open_watches() > 0).await;
     drop(informer);
@@ -214,7 +214,7 @@ async fn each_failure_has_its_own_error(rig: Rig) {
     assert!(matches!(broken, Err(Error::Undecodable(_))), "{broken:?}");
 
     let _held = rig.cache.informer(&KindOf::<Secret>::new()).await.unwrap();
-    assert!(within("an error", rig.cache.synced()).await.unwrap_err().is_forbidden());
+    assert!(within("an error", rig.cache.wait_synced(PATIENCE)).await.unwrap_err().is_forbidden());
 }
 
 macro_rules! suite {

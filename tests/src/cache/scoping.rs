@@ -103,7 +103,7 @@ async fn one_forbidden_namespace_does_not_hold_up_another() {
 async fn configurations_that_cannot_work_are_refused() {
     let env = Env::new().await;
     let error = builder(&env).defaults(Config::new().namespace("../x")).build().unwrap_err();
-    assert!(matches!(error, Error::Config(_)) && error.to_string().contains("../x"), "{error}");
+    assert!(matches!(error, Error::Setting(_)) && error.to_string().contains("../x"), "{error}");
 
     let cache = builder(&env).kind::<Namespace>(Config::new().namespace("a")).build().unwrap();
     let read = cache.get::<Namespace>(&ObjectKey::cluster("a")).await;

@@ -60,7 +60,7 @@ async fn dynamic_and_metadata_only_kinds_and_the_status_are_written() {
     assert_eq!(widget.unwrap().data["status"], json!({ "a": 1, "b": 2, "c": 3 }));
 
     let slim = rig.client.get::<PartialObjectMeta<Widget>>(&key).await.unwrap().unwrap();
-    assert!(matches!(rig.client.update(&*slim).await, Err(Error::Usage(_))));
+    assert!(matches!(rig.client.update(&*slim).await, Err(Error::Usage { .. })));
     let slim = rig.client.modify(&slim, |it| _ = it.labels_mut().insert("a".into(), "b".into()));
     rig.client.apply(&**slim.await.unwrap()).await.unwrap();
     let full = rig.client.get::<Widget>(&key).await.unwrap().unwrap();
@@ -94,7 +94,7 @@ async fn create_or_update_writes_only_differences_and_survives_a_stale_cache() {
     assert_eq!(set("b", "1").await, (false, false));
     assert_eq!(rig.value("b").await.unwrap(), "theirs");
     let renamed = rig.client.create_or_update(rig.map("a", "0"), |it| it.metadata.name = None);
-    assert!(matches!(renamed.await, Err(Error::Usage(_))));
+    assert!(matches!(renamed.await, Err(Error::Usage { .. })));
 }
 
 #[tokio::test]

@@ -57,7 +57,7 @@ impl Backend {
 impl<K: Key, V: Value> Rig<K, V> {
     /// Runs every case. Each finds the collection empty and leaves it so.
     pub(super) async fn check(mut self) {
-        self.store = self.store.with_metadata("cluster", "east");
+        self.store = self.store.with_note("cluster", "east");
         self.starts_synced_and_empty().await;
         self.reads_reflect_delivered_events().await;
         self.a_late_subscriber_gets_the_existing_state_unless_it_declines().await;
@@ -75,7 +75,7 @@ impl<K: Key, V: Value> Rig<K, V> {
         within("the sync", self.store.synced()).await.unwrap();
         assert!(self.store.is_empty() && self.read("a").is_none());
         assert!(!self.store.name().is_empty());
-        assert_eq!(self.store.subscribe().store().metadata()["cluster"], "east");
+        assert_eq!(self.store.subscribe().store().notes()["cluster"], "east");
         assert_eq!(self.next(&mut self.store.subscribe(), "a").await, "synced");
     }
 

@@ -334,10 +334,11 @@ async fn an_object_that_is_too_large_or_too_deep_is_refused_and_the_store_keeps_
         let _no_more = proxy.inject(&resumes(), Fault::silence());
         proxy.force_relist(&Select::watches());
 
-        let refused = informer.watches()[0].wait_for(|status| !status.undecodable().is_empty());
+        let watches = informer.watches();
+        let refused = watches[0].wait_for(|status| !status.undecodable().is_empty());
         let status = within("a refusal", refused).await.unwrap();
         let (key, problem) = status.undecodable().first_key_value().unwrap();
-        let message = problem.to_string();
+        let message = problem.decode_error().unwrap().to_string();
         assert!(message.contains(word) && message.len() < 500, "{message}");
         assert_eq!(informer.store().get(key).unwrap().data["data"]["value"], "1");
     }

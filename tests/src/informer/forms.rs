@@ -100,6 +100,7 @@ async fn leaving_a_selector_is_a_delete_and_entering_it_an_add() {
     create_pod(&env, "a", "n1", "web").await;
     create_pod(&env, "b", "n1", "db").await;
     let by_server = builder::<Pod>(&env).labels("app in (web, api)".parse().unwrap());
+    let by_server = by_server.labels("!absent".parse().unwrap());
     let by_client = builder::<Pod>(&env).filter(|pod| pod.labels()["app"] != "db");
     let mut both = [by_server, by_client].map(|builder| Events::of(&builder.start().unwrap()));
     for events in &mut both {

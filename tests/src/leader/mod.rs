@@ -23,7 +23,7 @@ const NAME: &str = "election";
 
 /// Renews often, and outlasts every wait of the tests: only a release hands its Lease over.
 fn elector(env: &Env, client: Client, identity: &str) -> Builder {
-    Elector::builder(client, NAME)
+    Elector::builder(NAME, client)
         .namespace(&env.namespace)
         .identity(identity)
         .lease_duration(Duration::from_secs(900))

@@ -26,12 +26,14 @@ async fn a_missing_crd_times_out_one_source_and_is_awaited_by_another() {
     })
     .await;
 
-    let Started::TimedOut(error) = failing.wait(Duration::ZERO).await else { panic!("no timeout") };
+    let Started::TimedOut(error) = failing.wait_synced(Duration::ZERO).await else {
+        panic!("no timeout")
+    };
     assert_eq!(error.name(), format!("kind source: {}/v1 Widget", widgets.group));
     let cause = std::error::Error::source(&error).unwrap();
     assert!(cause.downcast_ref::<kubeloop_cache::Error>().unwrap().is_not_served(), "{error}");
 
-    let wait = within("the late CRD", waiting.wait(Duration::ZERO));
+    let wait = within("the late CRD", waiting.wait_synced(Duration::ZERO));
     let (outcome, ()) = tokio::join!(wait, widgets.install(shared_plane()));
     assert!(matches!(outcome, Started::Synced), "{outcome:?}");
     widgets.put(&env, "a", 1).await;
@@ -89,5 +91,5 @@ async fn an_optional_kind_that_only_discovery_knows_is_empty_but_a_forbidden_one
         running.status().last_error()?.downcast_ref::<kubeloop_informer::Error>()?.code()
     })
     .await;
-    assert!(!running.status().has_synced());
+    assert!(!running.status().is_synced());
 }

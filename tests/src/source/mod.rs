@@ -33,7 +33,7 @@ impl Fed {
     async fn by(source: impl Source<ObjectKey>) -> Self {
         let queue = Queue::new();
         let running = start(source, &queue);
-        let outcome = running.wait(PATIENCE).await;
+        let outcome = running.wait_synced(PATIENCE).await;
         assert!(matches!(outcome, Started::Synced), "{outcome:?}");
         Self { queue, running }
     }

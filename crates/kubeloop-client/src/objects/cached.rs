@@ -23,7 +23,8 @@ impl<T: Object> Objects<T> {
         informer: &Informer<T>,
         key: &ObjectKey,
     ) -> Answer<Option<Arc<T>>> {
-        let watch = informer.watches().iter().find(|watch| watch.covers(key));
+        let all = informer.watches();
+        let watch = all.iter().find(|watch| watch.covers(key));
         let Some(watch) = watch.filter(|watch| !watch.is_transformed()) else {
             return Answer::AskServer;
         };
@@ -80,7 +81,8 @@ impl<T: Object> Objects<T> {
     ) -> Answer<Vec<Arc<T>>> {
         let namespace = selection.selected_namespace();
         let needed = |watch: &&WatchHandle| namespace.is_none_or(|it| watch.covers_namespace(it));
-        let watches: Vec<_> = informer.watches().iter().filter(needed).collect();
+        let all = informer.watches();
+        let watches: Vec<_> = all.iter().filter(needed).collect();
         let covered = watches.iter().any(|it| namespace.is_some() || it.namespace().is_none());
         if !covered || !watches.iter().all(|watch| holds_all(watch, selection)) {
             return Answer::AskServer;
@@ -93,9 +95,9 @@ impl<T: Object> Objects<T> {
         let own = informer.monitor();
         let others: Vec<_> = self.informers().into_iter().filter(|other| *other != own).collect();
         let behind = |watch: &&WatchHandle| {
-            let theirs = others.iter().flat_map(|other| other.watches());
+            let theirs = others.iter().flat_map(|other| other.watches().to_vec());
             let overlapping = theirs.filter(|other| other.namespace() == watch.namespace());
-            let changes: Vec<_> = overlapping.map(WatchHandle::status).collect();
+            let changes: Vec<_> = overlapping.map(|it| it.status()).collect();
             let status = watch.status();
             status.state() == State::Absent
                 || status.applied_version().is_some_and(|applied| {

@@ -210,6 +210,12 @@ fn comparable(object: &impl Serialize) -> Result<Value, Error> {
     Ok(value)
 }
 
+impl<T> Clone for Written<T> {
+    fn clone(&self) -> Self {
+        Self { object: self.object.clone(), outcome: self.outcome }
+    }
+}
+
 impl<T> Written<T> {
     pub(super) fn created(object: Arc<T>) -> Self {
         Self { object, outcome: Outcome::Created }

@@ -8,6 +8,8 @@ use super::Objects;
 use crate::Error;
 
 /// Where an object stands with one finalizer, from [`Objects::finalizer`].
+///
+/// These three cases are all there will ever be, so no match needs a wildcard.
 #[must_use = "only a live object is to be reconciled, and a deleting one needs its clean-up"]
 pub enum Lifecycle<T> {
     /// The finalizer is stored, so it is safe to create what needs cleaning up. Go on with this

@@ -103,7 +103,8 @@ impl<T: Object> Objects<T> {
         informer: &Informer<T>,
         key: &ObjectKey,
     ) -> Result<Option<Arc<T>>, Error> {
-        let Some(watch) = informer.watches().iter().find(|watch| watch.covers(key)) else {
+        let all = informer.watches();
+        let Some(watch) = all.iter().find(|watch| watch.covers(key)) else {
             return Err(self.outside(key.namespace().unwrap_or(key.name()), None));
         };
         if let Answer::Known(found) = self.current(informer, watch, key).await {

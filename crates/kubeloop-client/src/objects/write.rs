@@ -215,5 +215,5 @@ impl<T: Object> Objects<T> {
 }
 
 pub(super) fn encode(object: &impl Serialize) -> Result<Value, Error> {
-    serde_json::to_value(object).map_err(Error::Encode)
+    serde_json::to_value(object).map_err(|error| Error::Encode(error.into()))
 }

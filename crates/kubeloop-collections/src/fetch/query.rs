@@ -138,12 +138,7 @@ impl<K: Key, V: Labeled> Query<'_, K, V> {
     where
         F: Fn(&V) -> Option<&BTreeMap<String, String>> + Copy + Send + Sync + 'static,
     {
-        let (selector, if_empty) = (stateless(selector), true);
-        self.and(|filter| Condition::Selects {
-            selector,
-            labels: filter.store_pairs(labels),
-            if_empty,
-        })
+        self.selecting(labels, selector, true)
     }
 
     /// Like [`selects`](Self::selects), but an empty or absent selector selects nothing, as a
@@ -156,7 +151,19 @@ impl<K: Key, V: Labeled> Query<'_, K, V> {
     where
         F: Fn(&V) -> Option<&BTreeMap<String, String>> + Copy + Send + Sync + 'static,
     {
-        let (selector, if_empty) = (stateless(selector), false);
+        self.selecting(labels, selector, false)
+    }
+
+    fn selecting<F>(
+        self,
+        labels: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
+        selector: F,
+        if_empty: bool,
+    ) -> Self
+    where
+        F: Fn(&V) -> Option<&BTreeMap<String, String>> + Copy + Send + Sync + 'static,
+    {
+        let selector = stateless(selector);
         self.and(|filter| Condition::Selects {
             selector,
             labels: filter.store_pairs(labels),

@@ -80,7 +80,7 @@ impl Tracker {
     pub(super) fn watch<K: Key, V: Value>(&mut self, store: &Store<K, V>) -> (usize, bool) {
         let known = self.watches.iter().find(|(_, (id, _))| *id == store.id()).map(|(at, _)| at);
         let at = known.unwrap_or_else(|| {
-            self.watches.insert((store.id(), Box::new(Watch::new(store, self.options))))
+            self.watches.insert((store.id(), Box::new(Watch::new(store, self.options.clone()))))
         });
         (at, self.watches[at].1.is_synced())
     }

@@ -60,7 +60,7 @@ async fn conflicts_are_retried_quietly_and_other_errors_are_logged_in_their_span
         error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == exists().kind())
     })
     .source(listing(0..4, secs(0)));
-    controller.run(settle()).await.unwrap();
+    controller.run_until(settle()).await.unwrap();
 
     assert_eq!(retried.take().len(), 4);
     let errors = output.errors();

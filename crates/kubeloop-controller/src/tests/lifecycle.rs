@@ -29,7 +29,7 @@ async fn early_requests_are_deduplicated_and_replayed_with_delays_counting_from_
     handle.enqueue_after(6, Duration::ZERO);
     sleep(secs(1)).await;
     assert_eq!((handle.phase(), alive_tasks()), (Phase::NotStarted, 0));
-    controller.run(settle()).await.unwrap();
+    controller.run_until(settle()).await.unwrap();
     assert_eq!(log.take(), [(5, 1000), (3, 1000), (4, 1000), (6, 1000), (2, 1005), (1, 1200)]);
 }
 
@@ -47,7 +47,7 @@ async fn start_awaits_every_source_and_repeating_it_does_nothing() {
     controller.start().await.unwrap();
     settle().await;
     assert_eq!(log.take(), [(3, 3000), (1, 3000), (2, 3000)]);
-    assert!(matches!(controller.run(settle()).await, Err(RunError::AlreadyRunning { .. })));
+    assert!(matches!(controller.run_until(settle()).await, Err(RunError::AlreadyRunning { .. })));
 }
 
 #[tokio::test(start_paused = true)]
@@ -77,7 +77,7 @@ async fn a_failed_or_interrupted_start_can_be_tried_again() {
 async fn stop_cancels_and_awaits_running_reconciles_and_starts_no_more() {
     let (controller, log) = lingering();
     let handle = controller.handle();
-    let run = tokio::spawn(controller.source(listing([1, 2], secs(0))).run(pending()));
+    let run = tokio::spawn(controller.source(listing([1, 2], secs(0))).run_until(pending()));
     handle.started().await.unwrap();
     sleep(secs(1)).await;
     let meanwhile = async {
@@ -121,7 +121,7 @@ async fn dropping_the_run_or_the_controller_aborts_everything() {
             sleep(secs(1)).await;
             drop(controller);
         } else {
-            tokio::time::timeout(secs(1), controller.run(pending())).await.unwrap_err();
+            tokio::time::timeout(secs(1), controller.run_until(pending())).await.unwrap_err();
         }
         handle.stop().await;
         assert_eq!((log.start.elapsed(), Arc::strong_count(&log.entries)), (secs(1), 1));
@@ -135,12 +135,12 @@ async fn a_stop_before_the_run_or_before_sync_is_a_clean_end() {
     let (controller, log) = logging();
     controller.handle().enqueue(1);
     controller.handle().stop().await;
-    controller.run(settle()).await.unwrap();
+    controller.run_until(settle()).await.unwrap();
     assert_eq!((log.take(), log.start.elapsed()), (vec![], secs(0)));
 
     let (controller, log) = logging();
     let handle = controller.handle();
-    controller.source(listing([1], secs(2))).run(sleep(secs(1))).await.unwrap();
+    controller.source(listing([1], secs(2))).run_until(sleep(secs(1))).await.unwrap();
     assert!(
         log.take().is_empty() && matches!(handle.started().await, Err(RunError::Stopped { .. }))
     );
@@ -150,7 +150,9 @@ async fn a_stop_before_the_run_or_before_sync_is_a_clean_end() {
 async fn a_standby_syncs_and_queues_but_works_only_after_the_signal() {
     let (controller, log) = logging();
     let handle = controller.handle();
-    tokio::spawn(controller.source(listing([1], secs(1))).standby(sleep(secs(600))).run(pending()));
+    tokio::spawn(
+        controller.source(listing([1], secs(1))).standby(sleep(secs(600))).run_until(pending()),
+    );
     sleep(secs(2)).await;
     assert_eq!((handle.phase(), handle.sources()[0].is_ready()), (Phase::Standby, true));
     settle().await;
@@ -200,6 +202,6 @@ async fn nonsense_settings_are_refused_by_name() {
     ] {
         assert_eq!(controller.validate().unwrap_err().setting(), setting);
         assert!(matches!(controller.start().await, Err(RunError::Invalid(_))));
-        assert!(matches!(controller.run(pending()).await, Err(RunError::Invalid(_))));
+        assert!(matches!(controller.run_until(pending()).await, Err(RunError::Invalid(_))));
     }
 }

@@ -116,7 +116,7 @@ async fn one_panicking_key_leaves_the_others_alone() {
         writer.push(key);
         async move { if key == 0 { panic!("oops") } else { DONE() } }
     });
-    controller.workers(1).source(listing(0..10, secs(0))).run(sleep(ms(50))).await.unwrap();
+    controller.workers(1).source(listing(0..10, secs(0))).run_until(sleep(ms(50))).await.unwrap();
     let expected: Vec<_> = (0..10).map(|key| (key, 0)).chain([(0, 5), (0, 15), (0, 35)]).collect();
     assert_eq!(log.take(), expected);
 }
@@ -124,7 +124,7 @@ async fn one_panicking_key_leaves_the_others_alone() {
 #[tokio::test(start_paused = true)]
 async fn without_recovery_a_panic_stops_the_controller() {
     let controller = Controller::from_fn("test", async |_, _| panic!("oops")).recover_panics(false);
-    let error = controller.source(listing([7], secs(0))).run(settle()).await.unwrap_err();
+    let error = controller.source(listing([7], secs(0))).run_until(settle()).await.unwrap_err();
     assert_eq!(error.to_string(), r#"controller "test" stopped: reconcile of 7: panicked: oops"#);
 }
 
@@ -133,7 +133,7 @@ async fn a_worker_that_panics_outside_the_reconcile_is_relaunched_with_its_key_k
     let (controller, log) = logging();
     let asked = AtomicBool::new(false);
     let controller = controller.gate(move || asked.swap(true, SeqCst) || panic!("oops"));
-    controller.source(listing([7], secs(0))).run(settle()).await.unwrap();
+    controller.source(listing([7], secs(0))).run_until(settle()).await.unwrap();
     assert_eq!(log.take(), [(7, 1000)]);
 }
 
@@ -188,7 +188,7 @@ async fn a_timeout_cancels_the_context_and_later_drops_the_run() {
         .workers(1)
         .timeout(secs(1))
         .source(listing(0..2, secs(0)))
-        .run(settle())
+        .run_until(settle())
         .await
         .unwrap();
     assert_eq!(

@@ -41,7 +41,7 @@ async fn handlers_run_in_order_and_pass_on_what_they_return() {
     it.register("b", |_| Ok(None)).detach();
     it.register("c", |_| Err(Error::ignored("skip"))).detach();
     it.register("d", |_| Ok(None)).detach();
-    it.controller.run(settle()).await.unwrap();
+    it.controller.run_until(settle()).await.unwrap();
     assert_eq!(it.log.values(), [("a", 1), ("b", 2), ("c", 2), ("d", 2)]);
 }
 
@@ -55,7 +55,7 @@ async fn failures_accumulate_and_retry_the_whole_chain_unless_all_are_terminal()
     .detach();
     it.register("b", |attempt| if attempt == 1 { panic!("oops") } else { Ok(None) }).detach();
     it.register("c", |_| Ok(None)).detach();
-    it.controller.run(settle()).await.unwrap();
+    it.controller.run_until(settle()).await.unwrap();
     assert_eq!(it.log.values(), [("a", 1), ("b", 1), ("c", 1)].repeat(3));
     let errors = output.errors();
     assert_eq!(errors.len(), 2, "{errors:#?}");

@@ -4,7 +4,7 @@ use super::*;
 async fn a_source_that_never_syncs_fails_the_start_by_name_after_two_minutes() {
     let (controller, log) = logging();
     let controller = controller.source(listing([1], secs(0))).source(listing([2], secs(121)));
-    let error = controller.run(pending()).await.unwrap_err();
+    let error = controller.run_until(pending()).await.unwrap_err();
     let message = r#"controller "test" could not start: timed out after 120s waiting for widgets to sync: not served"#;
     assert_eq!(error.to_string(), message);
     assert_eq!((log.start.elapsed(), log.take(), alive_tasks()), (secs(120), vec![], 0));
@@ -15,7 +15,9 @@ async fn a_patient_source_is_waited_for_while_its_trouble_shows() {
     let (controller, log) = logging();
     let handle = controller.handle();
     tokio::spawn(
-        controller.source(Listing { patient: true, ..listing([1], secs(600)) }).run(pending()),
+        controller
+            .source(Listing { patient: true, ..listing([1], secs(600)) })
+            .run_until(pending()),
     );
     sleep(secs(300)).await;
     assert_eq!(handle.sources()[0].to_string(), "widgets: retrying: not served");
@@ -34,7 +36,7 @@ async fn a_late_source_begins_at_once_holds_nothing_up_and_can_be_stopped() {
         scope.spawn(|| handle.add_source(source.clone())).join().unwrap()
     });
     let dropped = handle.add_source(listing([2], secs(0)));
-    assert!(matches!(late.wait(Duration::MAX).await, Started::Synced));
+    assert!(matches!(late.wait_synced(Duration::MAX).await, Started::Synced));
     let mut runs = log.take();
     runs.sort_unstable();
     assert_eq!(runs, [(1, 0), (2, 0)]);
@@ -58,7 +60,8 @@ async fn removing_a_stuck_source_lets_the_start_go_on() {
         sleep(secs(1)).await;
         stuck.stop().await
     };
-    let (outcome, result, ()) = tokio::join!(stuck.wait(secs(60)), controller.start(), remove);
+    let (outcome, result, ()) =
+        tokio::join!(stuck.wait_synced(secs(60)), controller.start(), remove);
     assert!(matches!((outcome, result), (Started::Cancelled, Ok(()))));
     settle().await;
     assert_eq!(log.take(), [(1, 1000)]);
@@ -71,7 +74,7 @@ async fn waiting_on_a_controller_that_is_gone_ends() {
     let before = handle.add_source(listing([1], secs(0)));
     drop(controller);
     for source in [before, handle.add_source(listing([2], secs(0)))] {
-        assert!(matches!(source.wait(Duration::MAX).await, Started::Cancelled));
+        assert!(matches!(source.wait_synced(Duration::MAX).await, Started::Cancelled));
     }
     assert!(matches!(handle.started().await, Err(RunError::Stopped { .. })));
 }
@@ -83,13 +86,13 @@ async fn a_source_that_shuts_the_queue_down_ends_the_run_with_an_error() {
     #[async_trait]
     impl Source<u32> for Rogue {
         async fn run(&self, feed: Feed<u32>) -> Result<(), BoxError> {
-            feed.queue().shutdown();
+            feed.queue().shut_down();
             Ok(())
         }
     }
 
     assert!(matches!(
-        logging().0.source(Rogue).run(settle()).await,
+        logging().0.source(Rogue).run_until(settle()).await,
         Err(RunError::QueueShutDown { .. })
     ));
 }

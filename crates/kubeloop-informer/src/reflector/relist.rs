@@ -61,7 +61,7 @@ impl<T: Object> Reflector<'_, T> {
     }
 
     async fn stream(&mut self, query: &Query) -> Result<Open, Error> {
-        let start = WatchStart::StreamingList { not_older_than: self.floor() };
+        let start = WatchStart::streaming_list(self.floor());
         let mut open = Open::new(query, &self.context.client, start).await?;
         let mut staged = Staged::new();
         let mut progress = Instant::now();

@@ -86,7 +86,8 @@ async fn one_namespace_can_be_awaited_while_another_is_refused() {
     let informer = builder(&server).namespace("a").namespace("b").start().unwrap();
     sleep(SECOND / 2).await;
     let refused = informer.watches().iter().position(|it| it.status().refusal().is_some()).unwrap();
-    let healthy = informer.watches()[1 - refused].namespace();
+    let watches = informer.watches();
+    let healthy = watches[1 - refused].namespace();
     informer.wait_synced_in(|watch| watch.namespace() == healthy, SECOND).await.unwrap();
     assert!(matches!(informer.wait_synced(SECOND).await, Err(SyncError::Refused(_))));
     assert_eq!((informer.store().is_synced(), informer.store().len()), (false, 1));

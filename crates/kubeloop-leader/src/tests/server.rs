@@ -57,7 +57,7 @@ impl Server {
     }
 
     pub(super) fn elector(&self, identity: &str) -> Builder {
-        Elector::builder(self.client(), "web").identity(identity)
+        Elector::builder("web", self.client()).identity(identity)
     }
 
     /// Faults for the next requests, one each.

@@ -32,7 +32,7 @@ async fn each_bad_setting_is_refused_by_name() {
 
 #[tokio::test]
 async fn names_follow_the_servers_rule_and_default_identities_differ() {
-    let build = |name: &str| Elector::builder(Server::new().client(), name).build();
+    let build = |name: &str| Elector::builder(name, Server::new().client()).build();
     for name in ["", "Web", "-a", "a-", "a..b", "..", "a/b", "a?b", "a b", &"a".repeat(254)] {
         assert_eq!(build(name).unwrap_err().setting(), "name", "{name:?}");
     }

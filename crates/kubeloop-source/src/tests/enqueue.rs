@@ -152,7 +152,7 @@ async fn a_failed_owner_lookup_is_retried_before_sync_and_none_outlives_the_sour
     assert!(running.status().to_string().ends_with("retrying: no discovery"));
 
     discovery.fail(Some(not_served().await));
-    assert!(matches!(running.wait(LIMIT).await, Started::Synced));
+    assert!(matches!(running.wait_synced(LIMIT).await, Started::Synced));
     running.stop().await;
     settle().await;
     assert_eq!(Arc::strong_count(&discovery), 1);

@@ -12,7 +12,7 @@ async fn it_asks_at_once_and_then_every_ten_seconds() {
     assert_eq!(running.status().to_string(), "kind source: v1 ConfigMap: retrying: down");
 
     cache.fail(None);
-    assert!(matches!(running.wait(LIMIT).await, Started::Synced));
+    assert!(matches!(running.wait_synced(LIMIT).await, Started::Synced));
     let times = Vec::from_iter(cache.requests.lock().iter().map(|at| (*at - begin).as_secs()));
     assert_eq!(times, [0, 10, 20, 30]);
     assert!(running.status().is_ready() && running.status().last_error().is_none());
@@ -31,7 +31,7 @@ async fn it_has_synced_only_when_every_initial_key_is_queued() {
     sleep(secs(60)).await;
     assert_eq!(running.status().state(), SourceState::Starting);
     cache.mark_synced();
-    assert!(matches!(running.wait(LIMIT).await, Started::Synced));
+    assert!(matches!(running.wait_synced(LIMIT).await, Started::Synced));
     assert_eq!(queue.len(), 1000);
 }
 
@@ -41,7 +41,9 @@ async fn a_timeout_names_the_kind_and_keeps_the_last_error() {
     cache.fail(Some(not_served().await));
     let running = start(cache.source(Enqueue::object()), &Queue::new());
     for _ in 0..2 {
-        let Started::TimedOut(error) = running.wait(LIMIT).await else { panic!("no timeout") };
+        let Started::TimedOut(error) = running.wait_synced(LIMIT).await else {
+            panic!("no timeout")
+        };
         assert!(error.to_string().contains("kind source: v1 ConfigMap"), "{error}");
         let cause = std::error::Error::source(&error).unwrap();
         assert!(cause.downcast_ref::<Error>().unwrap().is_not_served());
@@ -57,7 +59,7 @@ async fn a_source_that_waits_for_its_kind_is_unready_and_never_times_out() {
     cache.fail(Some(not_served().await));
     let queue = Queue::new();
     let running = start(cache.source(Enqueue::object()).if_missing(IfMissing::Wait), &queue);
-    let (outcome, ()) = tokio::join!(running.wait(LIMIT), async {
+    let (outcome, ()) = tokio::join!(running.wait_synced(LIMIT), async {
         sleep(secs(3600)).await;
         assert_eq!(running.status().state(), SourceState::Retrying);
         cache.fail(None);
@@ -93,7 +95,7 @@ async fn an_outage_does_not_make_an_optional_kind_empty() {
     let cache = Fake::with([]);
     cache.fail(Some(other("down")));
     let source = cache.source(Enqueue::object()).if_missing(IfMissing::Empty);
-    assert!(matches!(start(source, &Queue::new()).wait(LIMIT).await, Started::TimedOut(_)));
+    assert!(matches!(start(source, &Queue::new()).wait_synced(LIMIT).await, Started::TimedOut(_)));
 }
 
 #[tokio::test(start_paused = true)]

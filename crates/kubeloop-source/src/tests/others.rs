@@ -102,12 +102,12 @@ async fn a_store_source_syncs_with_its_store_and_fails_when_that_ends() {
     let queue = Queue::new();
     let running = start(StoreSource::keys(store, |name| [name.len()]), &queue);
     settle().await;
-    assert!(!running.status().has_synced());
+    assert!(!running.status().is_synced());
     writer.mark_synced();
     settle().await;
     writer.insert("http", 80);
     drop(writer);
     assert_eq!(drain(&queue).await, [(3, LOW), (4, 0)]);
-    assert!(running.status().has_synced());
+    assert!(running.status().is_synced());
     assert_eq!(running.status().state(), SourceState::Failed);
 }

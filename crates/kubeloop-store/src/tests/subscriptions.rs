@@ -246,14 +246,14 @@ fn a_batch_limit_splits_the_backlog_and_keeps_sync_in_its_place() {
 #[test]
 fn metadata_follows_a_view_and_leaves_other_handles_alone() {
     let ((_writer, store, _), revoke) = (numbers(1), CancellationToken::new());
-    let view = store.with_metadata("cluster", "west").until(revoke.clone());
-    let view = view.with_metadata("cluster", "east").with_metadata("tier", "1");
+    let view = store.with_note("cluster", "west").until(revoke.clone());
+    let view = view.with_note("cluster", "east").with_note("tier", "1");
     let weak = view.downgrade();
     let subscription = weak.clone().upgrade().unwrap().subscribe();
     drop(weak);
     let expected = [("cluster".into(), "east".into()), ("tier".into(), "1".into())];
-    assert_eq!(*subscription.store().metadata(), expected.into());
-    assert!(store.metadata().is_empty());
+    assert_eq!(*subscription.store().notes(), expected.into());
+    assert!(store.notes().is_empty());
     revoke.cancel();
     assert_eq!(view.end_reason(), Some(Ended::Revoked));
 }

@@ -120,7 +120,7 @@ async fn options_and_selectors_become_query_parameters() {
     let first = ListOptions::default().not_older_than(&"7".into()).limit(2);
     query.list(&client, first.clone()).await.unwrap();
     query.list(&client, first.continue_from("t+")).await.unwrap();
-    let start = WatchStart::StreamingList { not_older_than: None };
+    let start = WatchStart::streaming_list(None);
     query.labels("").watch(&client, start, Duration::ZERO).await.unwrap();
     assert_eq!(
         *seen.lock(),

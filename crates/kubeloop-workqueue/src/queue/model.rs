@@ -142,7 +142,7 @@ async fn check(seed: u64) {
             }
             12 if !workers.is_empty() => drop(workers.swap_remove(rng.usize(..workers.len()))),
             13 if step > 280 => {
-                queue.shutdown();
+                queue.shut_down();
                 model.shut_down = true;
                 model.timers.clear();
             }
@@ -186,7 +186,7 @@ async fn check(seed: u64) {
         }
     }
 
-    queue.shutdown();
+    queue.shut_down();
     claims.into_iter().for_each(|claim| model.release(*claim.key()));
     while let Some((key, _)) = model.take() {
         assert_eq!(queue.try_next().map(|claim| *claim.key()), Some(key), "seed {seed}");

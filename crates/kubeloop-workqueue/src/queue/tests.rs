@@ -171,7 +171,7 @@ async fn shutdown_hands_out_what_is_queued_and_discards_delays() {
     queue.add("held");
     queue.add("queued");
     queue.add_after("delayed", secs(1));
-    queue.shutdown();
+    queue.shut_down();
     queue.add("late");
     drop(claim);
     sleep(secs(2)).await;
@@ -230,7 +230,7 @@ async fn workers_racing_with_shutdown_all_return_share_no_key_and_lose_none() {
                     if turn == 50 {
                         let mut open = open.write();
                         *open = false;
-                        queue.shutdown();
+                        queue.shut_down();
                     }
                     let claim = tokio::select! {
                         claim = queue.next() => claim,

@@ -37,7 +37,7 @@ impl Running {
     /// Every wait, concurrent or later, gets the same outcome. Waiting is optional, and abandoning
     /// a wait changes nothing. The limit does not apply to a source that
     /// [waits without limit](Source::waits_without_limit).
-    pub async fn wait(&self, limit: Duration) -> Started {
+    pub async fn wait_synced(&self, limit: Duration) -> Started {
         let decided = || self.until(|progress| progress.outcome.clone());
         if !self.waits_without_limit
             && tokio::time::timeout(limit, decided()).await.is_err()

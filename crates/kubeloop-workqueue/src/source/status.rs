@@ -95,7 +95,7 @@ impl fmt::Display for SourceState {
 pub struct SourceStatus {
     name: Trigger,
     state: SourceState,
-    has_synced: bool,
+    is_synced: bool,
     last_error: Option<SharedError>,
 }
 
@@ -111,8 +111,8 @@ impl SourceStatus {
     }
 
     /// Whether the source has ever synced.
-    pub fn has_synced(&self) -> bool {
-        self.has_synced
+    pub fn is_synced(&self) -> bool {
+        self.is_synced
     }
 
     /// Whether the source has synced and is in no trouble: what a readiness probe wants to know.
@@ -144,12 +144,8 @@ pub(super) struct Progress {
 
 impl Progress {
     pub(super) fn new(name: Trigger) -> Self {
-        let status = SourceStatus {
-            name,
-            state: SourceState::Starting,
-            has_synced: false,
-            last_error: None,
-        };
+        let status =
+            SourceStatus { name, state: SourceState::Starting, is_synced: false, last_error: None };
         Self { status, outcome: None, gone: false }
     }
 
@@ -163,7 +159,7 @@ impl Progress {
 
     pub(super) fn recovered(&mut self) -> bool {
         self.enter(
-            if self.status.has_synced { SourceState::Synced } else { SourceState::Starting },
+            if self.status.is_synced { SourceState::Synced } else { SourceState::Starting },
             None,
             None,
         )
@@ -209,7 +205,7 @@ impl Progress {
         self.outcome = self.outcome.take().or(outcome);
         self.status.state = state;
         self.status.last_error = error;
-        self.status.has_synced = matches!(self.outcome, Some(Started::Synced));
+        self.status.is_synced = matches!(self.outcome, Some(Started::Synced));
         true
     }
 }

@@ -74,12 +74,12 @@ async fn status_follows_trouble_before_and_after_sync_while_the_outcome_stays() 
     ] {
         let status = running.status();
         assert_eq!(
-            (&*status.to_string(), status.has_synced(), status.is_ready()),
+            (&*status.to_string(), status.is_synced(), status.is_ready()),
             (text, synced, ready)
         );
         sleep(Duration::from_secs(2)).await;
     }
-    assert!(matches!(running.wait(Duration::ZERO).await, Started::Synced));
+    assert!(matches!(running.wait_synced(Duration::ZERO).await, Started::Synced));
     assert_eq!(queue.try_next().unwrap().trigger().unwrap().as_str(), "widgets");
 }
 
@@ -87,8 +87,9 @@ async fn status_follows_trouble_before_and_after_sync_while_the_outcome_stays() 
 async fn a_timeout_names_the_source_and_its_last_error_for_every_waiter() {
     let (source, begun) = (Arc::new(stuck()), Instant::now());
     let running = start(source.clone(), &Queue::new());
-    let (first, second) = tokio::join!(running.wait(LIMIT), running.wait(Duration::MAX));
-    for outcome in [first, second, running.wait(LIMIT).await] {
+    let (first, second) =
+        tokio::join!(running.wait_synced(LIMIT), running.wait_synced(Duration::MAX));
+    for outcome in [first, second, running.wait_synced(LIMIT).await] {
         let Started::TimedOut(error) = outcome else { panic!("{outcome:?}") };
         assert_eq!(
             error.to_string(),
@@ -104,9 +105,9 @@ async fn a_timeout_names_the_source_and_its_last_error_for_every_waiter() {
 #[tokio::test(start_paused = true)]
 async fn a_patient_source_outlasts_the_limit_and_stopping_it_is_not_success() {
     let running = start(Box::new(Scripted { patient: true, ..stuck() }), &Queue::new());
-    assert!(timeout(100 * LIMIT, running.wait(LIMIT)).await.is_err());
+    assert!(timeout(100 * LIMIT, running.wait_synced(LIMIT)).await.is_err());
     assert_eq!(running.status().state(), SourceState::Retrying);
-    let (outcome, ()) = tokio::join!(running.wait(LIMIT), running.stop());
+    let (outcome, ()) = tokio::join!(running.wait_synced(LIMIT), running.stop());
     assert!(matches!(outcome, Started::Cancelled));
     assert_eq!(running.status().to_string(), "widgets: stopped: not served");
 }
@@ -117,14 +118,14 @@ async fn errors_and_panics_fail_the_start_and_finishing_counts_as_synced() {
         (source(|_| async { Err("no".into()) }.boxed()), "widgets failed: no"),
         (source(|_| panic!("oops")), "widgets failed: panicked: oops"),
     ] {
-        let outcome = start(source, &Queue::new()).wait(LIMIT).await;
+        let outcome = start(source, &Queue::new()).wait_synced(LIMIT).await;
         assert!(
             matches!(&outcome, Started::Failed(error) if error.to_string() == message),
             "{outcome:?}"
         );
     }
     let running = start(source(|_| async { Ok(()) }.boxed()), &Queue::new());
-    assert!(matches!(running.wait(LIMIT).await, Started::Synced));
+    assert!(matches!(running.wait_synced(LIMIT).await, Started::Synced));
     running.stop().await;
     assert_eq!(running.status().state(), SourceState::Finished);
 }

@@ -49,7 +49,7 @@ pub(super) async fn run(args: Args) -> Result<Figures> {
     if !args.prefill {
         produce();
     }
-    queue.shutdown();
+    queue.shut_down();
     let done: usize = workers.join_all().await.into_iter().sum();
     let (wall, cpu) = stopwatch.read()?;
 

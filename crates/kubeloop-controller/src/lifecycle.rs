@@ -26,7 +26,7 @@ pub enum Phase {
     Stopped,
 }
 
-/// Why a controller could not start, or could not go on. The message includes the immediate cause.
+/// Why a controller could not start, or could not go on.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum RunError {
@@ -89,11 +89,11 @@ impl fmt::Display for RunError {
             Self::AlreadyRunning { controller } => {
                 write!(f, "controller {controller:?} is already running")
             }
-            Self::StartHook { controller, error } => {
-                write!(f, "the start hook of controller {controller:?} failed: {error}")
+            Self::StartHook { controller, .. } => {
+                write!(f, "the start hook of controller {controller:?} failed")
             }
-            Self::Source { controller, error } => {
-                write!(f, "controller {controller:?} could not start: {error}")
+            Self::Source { controller, .. } => {
+                write!(f, "controller {controller:?} could not start")
             }
             Self::Stopped { controller } => {
                 write!(f, "controller {controller:?} was stopped before it had started")
@@ -112,7 +112,7 @@ impl StdError for RunError {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
         match self {
             Self::StartHook { error, .. } => Some(&**error),
-            Self::Source { error, .. } => error.source(),
+            Self::Source { error, .. } => Some(error),
             _ => None,
         }
     }

@@ -49,7 +49,8 @@ impl<K: Key> Run<K> {
         match &result {
             Ok(()) => tracing::info!(%controller, "controller stopped"),
             Err(error) => {
-                tracing::error!(%controller, %error, "controller failed");
+                let cause: &dyn std::error::Error = error;
+                tracing::error!(%controller, error = cause, "controller failed");
                 state.fail(error.clone());
             }
         }

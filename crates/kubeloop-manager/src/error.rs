@@ -25,7 +25,7 @@ pub enum Error {
     #[error(transparent)]
     Cache(#[from] kubeloop_cache::Error),
     /// A server's port is in use, or its address is not this machine's.
-    #[error("could not listen on {addr}, the manager's `{setting}`: {error}")]
+    #[error("could not listen on {addr}, the manager's `{setting}`")]
     #[non_exhaustive]
     Listen {
         /// `probe_addr` or `metrics_addr`.
@@ -40,7 +40,7 @@ pub enum Error {
     #[error("`metrics_addr` cannot be served, because another metrics recorder is installed")]
     ForeignRecorder,
     /// The signal handlers could not be installed.
-    #[error("could not listen for signals: {0}")]
+    #[error("could not listen for signals")]
     Signals(#[source] Arc<io::Error>),
     /// A task, controller or check was given a name that it cannot have.
     #[error("the name {name:?} must {requirement}")]
@@ -79,7 +79,7 @@ pub enum Error {
     #[error(transparent)]
     Controller(Box<RunError>),
     /// A task returned an error, or panicked.
-    #[error("task {name:?} failed: {error}")]
+    #[error("task {name:?} failed")]
     #[non_exhaustive]
     Task {
         /// The task's name.

@@ -161,7 +161,11 @@ impl Supervisor {
     fn failed(&self, job: &Arc<Job>, error: Error) {
         // A controller has logged its own.
         if !matches!(error, Error::Controller(_)) {
-            tracing::error!(task = job.name, %error, "task failed");
+            tracing::error!(
+                task = job.name,
+                error = &error as &dyn std::error::Error,
+                "task failed"
+            );
         }
         if job.dynamic.is_none() {
             return self.fail(error);

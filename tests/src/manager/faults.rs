@@ -262,7 +262,8 @@ async fn a_kind_that_is_not_served_is_named_by_the_deadline() {
     let (rig, missing) = (Rig::new().await, WidgetKind::fresh());
     let manager = rig.builder().build().unwrap();
     three(&manager, &missing, IfMissing::Fail, &Seen::default());
-    let error = Running::new(&manager).ended().await.unwrap_err().to_string();
+    let error = Running::new(&manager).ended().await.unwrap_err();
+    let error = kubeloop::controller::Error::from(error).to_string();
     let kind = format!("{}/v1 Widget", missing.group);
     assert!(error.contains(&kind) && error.contains("timed out after 3s"), "{error}");
 }

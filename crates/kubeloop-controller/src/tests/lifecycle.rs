@@ -59,7 +59,10 @@ async fn a_failed_or_interrupted_start_can_be_tried_again() {
     let controller = controller.on_start(hook).source(listing([1], secs(2)));
 
     let error = controller.start().await.unwrap_err();
-    assert_eq!(error.to_string(), r#"the start hook of controller "test" failed: no cache"#);
+    assert_eq!(
+        Error::from(error).to_string(),
+        r#"the start hook of controller "test" failed: no cache"#
+    );
     assert!(matches!(controller.handle().error(), Some(RunError::StartHook { .. })));
 
     let (result, ()) = tokio::join!(controller.start(), async {

@@ -6,7 +6,7 @@ async fn a_source_that_never_syncs_fails_the_start_by_name_after_two_minutes() {
     let controller = controller.source(listing([1], secs(0))).source(listing([2], secs(121)));
     let error = controller.run_until(pending()).await.unwrap_err();
     let message = r#"controller "test" could not start: timed out after 120s waiting for widgets to sync: not served"#;
-    assert_eq!(error.to_string(), message);
+    assert_eq!(Error::from(error).to_string(), message);
     assert_eq!((log.start.elapsed(), log.take(), alive_tasks()), (secs(120), vec![], 0));
 }
 

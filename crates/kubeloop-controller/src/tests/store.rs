@@ -131,7 +131,7 @@ async fn a_store_that_ends_fails_the_start_before_sync_and_only_the_source_after
     let (writer, store) = Store::new("letters");
     drop(writer);
     let error = following(store).0.start().await.unwrap_err();
-    assert_eq!(std::error::Error::source(&error).unwrap().downcast_ref(), Some(&Ended::Stopped));
+    assert_eq!(Error::from(error).find(), Some(&Ended::Stopped));
 
     let (writer, store) = Store::new("letters");
     writer.insert(1, 'a');

@@ -30,7 +30,8 @@ async fn an_error_stops_only_its_controller_and_is_kept_until_the_next_start() {
     sleep(secs(121)).await;
     engine.stop("c").await;
     assert!(!engine.is_running("c") && !run.is_finished());
-    assert!(engine.error("c").unwrap().to_string().contains("widgets"));
+    let error = kubeloop_controller::Error::from(engine.error("c").unwrap());
+    assert!(error.to_string().contains("widgets"));
     assert!(matches!(engine.watches("c"), Err(Error::NotRunning { .. })));
 
     assert!(engine.start("c", Private, |_| stuck("c")).unwrap());

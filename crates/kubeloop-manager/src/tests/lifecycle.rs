@@ -48,7 +48,7 @@ async fn the_first_error_or_panic_stops_everything_and_is_returned() {
         sleep(secs(5)).await;
         manager.add(bad).unwrap();
         let error = run.await.unwrap().unwrap_err();
-        assert_eq!(error.to_string(), format!(r#"task "bad" failed: {reason}"#));
+        assert_eq!(with_causes(error), format!(r#"task "bad" failed: {reason}"#));
         assert_eq!(log.take(), ["0s good begins", "35s good ends"]);
     }
 }
@@ -58,7 +58,7 @@ async fn a_controller_that_cannot_sync_holds_up_no_other_and_fails_the_manager_b
     let (manager, log) = (builder().build().unwrap(), Log::new());
     manager.add(stuck("stuck")).unwrap();
     manager.add(log.controller("well", secs(0))).unwrap();
-    let error = run_for(&manager, 1000).await.unwrap().unwrap_err().to_string();
+    let error = with_causes(run_for(&manager, 1000).await.unwrap().unwrap_err());
     assert!(error.contains(r#""stuck""#) && error.contains("widgets"), "{error}");
     assert_eq!(log.take(), ["0s well begins", "120s well ends"]);
 }
@@ -68,7 +68,7 @@ async fn a_panic_while_a_controller_starts_is_its_failure() {
     let manager = builder().build().unwrap();
     manager.add(stuck("bad").on_start(async || panic!("oops"))).unwrap();
     let error = run_for(&manager, 1000).await.unwrap().unwrap_err();
-    assert_eq!(error.to_string(), r#"task "bad" failed: panicked: oops"#);
+    assert_eq!(with_causes(error), r#"task "bad" failed: panicked: oops"#);
 }
 
 #[tokio::test(start_paused = true)]
@@ -144,4 +144,8 @@ async fn bad_settings_are_refused_by_name() {
         let error = manager.add(task).unwrap_err().to_string();
         assert!(error.contains(expected), "{error}");
     }
+}
+
+fn with_causes(error: Error) -> String {
+    kubeloop_controller::Error::from(error).to_string()
 }

@@ -21,7 +21,7 @@ pub enum Started {
 
 /// A source timed out or failed.
 ///
-/// The message names the source and ends with its last error, which is also the [`source`](Error::source).
+/// The message names the source, whose last error is the [`source`](Error::source).
 #[derive(Clone, Debug)]
 pub struct SourceError {
     name: Trigger,
@@ -45,11 +45,10 @@ impl fmt::Display for SourceError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.limit {
             Some(limit) => {
-                write!(f, "timed out after {limit:?} waiting for {} to sync", self.name)?
+                write!(f, "timed out after {limit:?} waiting for {} to sync", self.name)
             }
-            None => write!(f, "{} failed", self.name)?,
+            None => write!(f, "{} failed", self.name),
         }
-        self.cause.iter().try_for_each(|cause| write!(f, ": {cause}"))
     }
 }
 

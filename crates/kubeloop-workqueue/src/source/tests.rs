@@ -92,7 +92,7 @@ async fn a_timeout_names_the_source_and_its_last_error_for_every_waiter() {
     for outcome in [first, second, running.wait_synced(LIMIT).await] {
         let Started::TimedOut(error) = outcome else { panic!("{outcome:?}") };
         assert_eq!(
-            error.to_string(),
+            with_cause(&error),
             "timed out after 120s waiting for widgets to sync: not served"
         );
         assert!(error.is_timeout() && error.source().unwrap().is::<io::Error>());
@@ -120,7 +120,7 @@ async fn errors_and_panics_fail_the_start_and_finishing_counts_as_synced() {
     ] {
         let outcome = start(source, &Queue::new()).wait_synced(LIMIT).await;
         assert!(
-            matches!(&outcome, Started::Failed(error) if error.to_string() == message),
+            matches!(&outcome, Started::Failed(error) if with_cause(error) == message),
             "{outcome:?}"
         );
     }
@@ -145,4 +145,8 @@ async fn stopping_or_dropping_releases_the_source_whether_or_not_it_has_run() {
         sleep(LIMIT).await;
         assert_eq!(Arc::strong_count(&source), 1);
     }
+}
+
+fn with_cause(error: &crate::SourceError) -> String {
+    format!("{error}: {}", error.source().unwrap())
 }

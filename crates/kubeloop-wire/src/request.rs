@@ -201,7 +201,11 @@ fn refusal(head: &Parts, body: &[u8]) -> Cause {
 /// The explanation comes after that, where the limit on a message's length would cut it off.
 fn hide_patched_object(status: &mut Status) {
     let causes = status.details.iter_mut().flat_map(|details| &mut details.causes);
-    for cause in causes.filter(|cause| cause.field == "patch") {
+    for (index, cause) in causes.filter(|cause| cause.field == "patch").enumerate() {
+        // The server sends one. Searching the message for each of thousands would take minutes.
+        if index == 8 {
+            status.message.clear();
+        }
         let Some(quoted) = cause.message.strip_prefix("Invalid value: \"") else { continue };
         let mut escaped = false;
         let end = quoted.find(|c| {

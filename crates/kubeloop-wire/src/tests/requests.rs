@@ -131,3 +131,19 @@ async fn options_and_selectors_become_query_parameters() {
         ]
     );
 }
+
+#[tokio::test]
+async fn a_refused_patch_quotes_no_object_however_many_causes_it_has() {
+    for count in [1, 50_000] {
+        let quote = r#"Invalid value: "{\"data\":\"hunter2\"}": not base64"#;
+        let causes = vec![serde_json::json!({"field": "patch", "message": quote}); count];
+        let message = format!("patch: {quote}; ").repeat(count);
+        let status = serde_json::json!({
+            "status": "Failure", "message": message, "details": {"causes": causes},
+        });
+        let client = answering(reply(422, &status.to_string()));
+        let error = send(&client, Request::default(), MINUTE).await.unwrap_err();
+        assert!(!format!("{error} {error:?}").contains("hunter2"));
+        assert!(count > 1 || error.to_string().contains("patch: Invalid value: not base64"));
+    }
+}

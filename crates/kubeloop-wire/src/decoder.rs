@@ -50,12 +50,14 @@ impl Format {
 #[derive(Clone, Debug)]
 pub struct Decoder(Arc<Inner>);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Inner {
     gvk: GroupVersionKind,
     object_type: TypeMeta,
     /// What the bytes are, if they are protobuf.
     message: Option<&'static Message>,
+    /// Set in the decoder of one object that was found to be malformed as it was cut out.
+    fault: Option<DecodeError>,
 }
 
 impl Decoder {
@@ -69,7 +71,12 @@ impl Decoder {
 
     fn new(gvk: &GroupVersionKind, message: Option<&'static Message>) -> Self {
         let object_type = TypeMeta { api_version: gvk.api_version(), kind: gvk.kind.clone() };
-        Self(Arc::new(Inner { gvk: gvk.clone(), object_type, message }))
+        Self(Arc::new(Inner { gvk: gvk.clone(), object_type, message, fault: None }))
+    }
+
+    /// A decoder like this one that only ever gives `fault`.
+    pub(crate) fn failing(&self, fault: DecodeError) -> Self {
+        Self(Arc::new(Inner { fault: Some(fault), ..Inner::clone(&self.0) }))
     }
 
     /// The format that this decoder reads.
@@ -95,6 +102,9 @@ impl Decoder {
     ///
     /// The object does not fit `T`, is corrupt, or is beyond [`MAX_OBJECT_BYTES`] or [`MAX_DEPTH`].
     pub fn decode<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T, DecodeError> {
+        if let Some(fault) = &self.0.fault {
+            return Err(fault.clone());
+        }
         // This is how an oversized object is represented.
         if bytes.is_empty() {
             return Err(DecodeError::too_large());

@@ -48,6 +48,8 @@ impl RawObject {
     }
 
     /// The key, UID, resourceVersion and labels, which are known even if decoding fails.
+    ///
+    /// If it is the metadata that cannot be decoded, there are no labels.
     pub fn summary(&self) -> &Summary {
         &self.summary
     }

@@ -132,11 +132,15 @@ impl Reader {
     }
 
     pub(super) fn raw_object(&self) -> Result<RawObject, Cause> {
-        RawObject::new(
-            &metadata::of_object(&self.metadata)?,
-            self.object_bytes(),
-            self.decoder.clone(),
-        )
+        let (meta, decoder) = match metadata::of_object(&self.metadata) {
+            Ok(meta) => (meta, self.decoder.clone()),
+            // Its summary has no labels, so it must not decode even as a type that ignores the fault.
+            Err(error) => match metadata::identity(&self.metadata) {
+                Some(identity) => (identity, self.decoder.failing(error)),
+                None => return Err(Cause::Undecodable(error)),
+            },
+        };
+        RawObject::new(&meta, self.object_bytes(), decoder)
     }
 }
 

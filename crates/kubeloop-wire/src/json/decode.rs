@@ -62,10 +62,15 @@ fn locate(error: DecodeError, read: &[u8]) -> DecodeError {
     }
 
     let mut levels = Vec::new();
+    // Levels past the limit are only counted: a value that the type ignores can have millions.
+    let mut deeper = 0_usize;
     let mut at = 0;
     while let Some(&byte) = read.get(at) {
         at += 1;
-        match (byte, levels.last_mut()) {
+        let is_full = levels.len() == crate::MAX_DEPTH;
+        match (byte, levels.last_mut().filter(|_| deeper == 0)) {
+            (b'{' | b'[', _) if is_full => deeper += 1,
+            (b'}' | b']', _) if deeper > 0 => deeper -= 1,
             // A bracket that was the last thing read is the offending value, not a way into it.
             (b'{', _) if at < read.len() => levels.push(Level::Map { key: None }),
             (b'[', _) if at < read.len() => levels.push(Level::List { index: 0 }),
@@ -85,7 +90,7 @@ fn locate(error: DecodeError, read: &[u8]) -> DecodeError {
             _ => {}
         }
     }
-    levels.iter().take(crate::MAX_DEPTH).rev().fold(error, |error, level| match level {
+    levels.iter().rev().fold(error, |error, level| match level {
         Level::Map { key: Some(key) } => error.in_field(&String::from_utf8_lossy(key)),
         Level::Map { key: None } => error,
         Level::List { index } => error.in_element(*index),

@@ -2,7 +2,7 @@
 
 use super::decode;
 use crate::{
-    WatchEvent,
+    DecodeError, WatchEvent,
     error::Cause,
     list::ListEnd,
     object::{Meta, Owner},
@@ -11,7 +11,29 @@ use crate::{
 use serde::Deserialize;
 use std::{borrow::Cow, collections::BTreeMap};
 
-pub(super) fn of_object(bytes: &[u8]) -> Result<Meta<'_>, Cause> {
+/// Only what says which version of which object this is, for when the rest is malformed.
+pub(super) fn identity(bytes: &[u8]) -> Option<Meta<'_>> {
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase", bound = "'de: 'a")]
+    struct Fields<'a> {
+        name: Option<Text<'a>>,
+        namespace: Option<Text<'a>>,
+        uid: Option<Text<'a>>,
+        resource_version: Option<Text<'a>>,
+    }
+
+    // Unlike `decode`, this passes over invalid UTF-8 in the values that it ignores.
+    let fields: Fields<'_> = serde_json::from_slice(bytes).ok()?;
+    Some(Meta {
+        name: text(fields.name),
+        namespace: text(fields.namespace),
+        uid: text(fields.uid),
+        resource_version: text(fields.resource_version),
+        ..Meta::default()
+    })
+}
+
+pub(super) fn of_object(bytes: &[u8]) -> Result<Meta<'_>, DecodeError> {
     #[derive(Default, Deserialize)]
     #[serde(default, rename_all = "camelCase", bound = "'de: 'a")]
     struct Fields<'a> {
@@ -30,7 +52,7 @@ pub(super) fn of_object(bytes: &[u8]) -> Result<Meta<'_>, Cause> {
         controller: Option<bool>,
     }
 
-    let fields: Fields<'_> = read(bytes)?;
+    let fields: Fields<'_> = decode(bytes).map_err(|error| error.in_field("metadata"))?;
     let labels = fields.labels.into_iter().flatten();
     let mut meta = Meta {
         name: text(fields.name),

@@ -124,6 +124,42 @@ async fn an_object_beyond_a_limit_hurts_only_itself() {
     objects[3].decode::<Value>().unwrap();
 }
 
+#[tokio::test]
+async fn malformed_metadata_hurts_only_its_object_unless_that_cannot_be_identified() {
+    let query = Query::new(config_maps()).keep_managed_fields(true);
+    let list = |member: &[u8]| {
+        let start = br#"{"items":[{"metadata":{"name":"a","uid":"u","resourceVersion":"7","#;
+        let body = [&start[..], member, br#"}},{"metadata":{"name":"b"}}]}"#].concat();
+        list_with(&query, chunked(JSON, &body, 64))
+    };
+    for (member, path) in [
+        (&br#""labels":{"x":1}"#[..], "metadata.labels.x"),
+        (br#""ownerReferences":"none""#, "metadata.ownerReferences"),
+        (b"\"managedFields\":[{\"manager\":\"\xff\"}]", "metadata.managedFields[0].manager"),
+    ] {
+        let objects = list(member).await.unwrap();
+        let summary = objects[0].summary();
+        assert_eq!((summary.key().name(), summary.uid()), ("a", "u"));
+        assert_eq!(summary.resource_version(), &"7".into());
+        assert_eq!(objects[0].decode::<Value>().unwrap_err().path(), path);
+        objects[1].decode::<Value>().unwrap();
+    }
+    assert!(list(br#""namespace":1"#).await.is_err());
+}
+
+#[test]
+fn an_error_after_deep_nesting_is_still_located() {
+    #[derive(Debug, Deserialize)]
+    struct Slim {
+        #[expect(dead_code, reason = "only decoded")]
+        n: Vec<u8>,
+    }
+    let deep = r#"[0,{"k":"#.repeat(1000) + "0" + &"}]".repeat(1000);
+    let text = format!(r#"{{"metadata":{{"name":"a"}},"ignored":{deep},"n":[1,-1]}}"#);
+    let object = RawObject::from_json(config_maps().gvk(), text.as_bytes()).unwrap();
+    assert_eq!(object.decode::<Slim>().unwrap_err().path(), "n[1]");
+}
+
 #[test]
 fn decode_errors_name_the_field_and_never_the_value() {
     #[derive(Debug, Deserialize)]

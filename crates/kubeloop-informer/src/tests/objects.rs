@@ -9,57 +9,77 @@ use kube_core::DynamicObject;
 
 use super::*;
 
+/// Packed and kept decoded, as any small kind is by default; packed and decoded at each read; unpacked.
+fn storage() -> [Settings; 3] {
+    let default = Settings::default;
+    [default(), default().decoded_budget(0), default().packing(Packing::Never)]
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_relist_announces_only_the_differences() {
-    let server = Server::default();
-    ["same", "edited", "deleted", "reused"].iter().for_each(|name| server.put(name, 1));
-    let (_informer, mut events) = synced(builder(&server)).await;
-    server.unseen(|server| {
-        server.put("edited", 2);
-        server.delete("deleted");
-        server.delete("reused");
-        server.put("reused", 3);
-        server.put("new", 4);
-    });
-    assert_eq!(after(MINUTE, &mut events).await, "?deleted=1 edited=2 +new=4 ?reused=1 +reused=3");
+    for settings in storage() {
+        let server = Server::default();
+        ["same", "edited", "deleted", "reused"].iter().for_each(|name| server.put(name, 1));
+        let (_informer, mut events) = synced(builder(&server).settings(settings)).await;
+        server.unseen(|server| {
+            server.put("edited", 2);
+            server.delete("deleted");
+            server.delete("reused");
+            server.put("reused", 3);
+            server.put("new", 4);
+        });
+        assert_eq!(
+            after(MINUTE, &mut events).await,
+            "?deleted=1 edited=2 +new=4 ?reused=1 +reused=3"
+        );
+    }
 }
 
 #[tokio::test(start_paused = true)]
 async fn an_undecodable_version_leaves_the_last_good_one_until_the_object_is_gone() {
-    let server = Server::default();
-    ["a", "b"].iter().for_each(|name| server.put(name, 1));
-    let (informer, mut events) = synced(builder(&server)).await;
-    server.put("a", -1);
-    server.unseen(|server| server.put("b", -1));
-    assert_eq!(after(MINUTE, &mut events).await, "");
-    assert_eq!((informer.store().len(), informer.status().undecodable().len()), (2, 2));
+    for settings in storage() {
+        let server = Server::default();
+        ["a", "b"].iter().for_each(|name| server.put(name, 1));
+        let (informer, mut events) = synced(builder(&server).settings(settings)).await;
+        server.put("a", -1);
+        server.unseen(|server| server.put("b", -1));
+        assert_eq!(after(MINUTE, &mut events).await, "");
+        assert_eq!((informer.store().len(), informer.status().undecodable().len()), (2, 2));
 
-    server.delete("a");
-    server.unseen(|server| {
-        server.delete("b");
-        server.put("b", -1);
-    });
-    assert_eq!(after(MINUTE, &mut events).await, "?a=1 ?b=1");
-    assert_eq!(Vec::from_iter(informer.status().undecodable().keys()), [&key("b")]);
+        server.delete("a");
+        server.unseen(|server| {
+            server.delete("b");
+            server.put("b", -1);
+        });
+        assert_eq!(after(MINUTE, &mut events).await, "?a=1 ?b=1");
+        assert_eq!(Vec::from_iter(informer.status().undecodable().keys()), [&key("b")]);
+    }
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_filter_turns_changes_into_adds_and_deletes() {
-    let server = Server::default();
-    let (_informer, mut events) = synced(builder(&server).filter(|thing| thing.size > 5)).await;
-    [1, 6, 7, 2, 3].into_iter().for_each(|size| server.put("a", size));
-    server.delete("a");
-    assert_eq!(after(SECOND, &mut events).await, "+a=6 a=7 -a=7");
+    for settings in storage() {
+        let server = Server::default();
+        let (_informer, mut events) =
+            synced(builder(&server).settings(settings).filter(|thing| thing.size > 5)).await;
+        [1, 6, 7, 2, 3].into_iter().for_each(|size| server.put("a", size));
+        server.delete("a");
+        assert_eq!(after(SECOND, &mut events).await, "+a=6 a=7 -a=7");
+    }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_version_that_is_no_update_is_stored_but_not_announced() {
-    let server = Server::default();
-    let builder = builder(&server).is_update(|old, new| old.size / 10 != new.size / 10);
-    let (informer, mut events) = synced(builder).await;
-    [1, 2, 11, 12].into_iter().for_each(|size| server.put("a", size));
-    assert_eq!(after(SECOND, &mut events).await, "+a=1 a=11");
-    assert_eq!(informer.store().get(&key("a")).unwrap().size, 12);
+    for settings in storage() {
+        let server = Server::default();
+        let builder = builder(&server)
+            .settings(settings)
+            .is_update(|old, new| old.size / 10 != new.size / 10);
+        let (informer, mut events) = synced(builder).await;
+        [1, 2, 11, 12].into_iter().for_each(|size| server.put("a", size));
+        assert_eq!(after(SECOND, &mut events).await, "+a=1 a=11");
+        assert_eq!(informer.store().get(&key("a")).unwrap().size, 12);
+    }
 }
 
 #[tokio::test(start_paused = true)]

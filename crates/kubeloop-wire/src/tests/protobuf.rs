@@ -259,6 +259,17 @@ async fn an_object_that_is_corrupt_or_beyond_a_limit_hurts_only_itself() {
     objects[5].decode::<Value>().unwrap();
 }
 
+/// The largest recursive type, on a thread with the stack of one of tokio's workers.
+#[tokio::test]
+async fn the_deepest_typed_object_fits_the_stack() {
+    use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+    let items = [nested_crd(MAX_DEPTH)];
+    let objects = cut("apiextensions.k8s.io", "CustomResourceDefinition", &items).await.unwrap();
+    let decode = move || objects[0].decode::<CustomResourceDefinition>().map(drop);
+    let thread = std::thread::Builder::new().stack_size(2 << 20).spawn(decode).unwrap();
+    thread.join().unwrap().unwrap();
+}
+
 #[tokio::test]
 async fn corrupt_protobuf_never_panics() {
     let pods = query("", "Pod").keep_managed_fields(true);

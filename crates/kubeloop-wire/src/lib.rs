@@ -5,7 +5,8 @@
 //! - Objects are cut out of a response as its bytes arrive, and are decoded one by one, so an
 //!   object that does not fit its Rust type hurts only itself.
 //! - A response that ends early is an error, never a short list or a clean close.
-//! - Memory is bounded by [`MAX_OBJECT_BYTES`], whatever the server sends.
+//! - A list or watch holds one object at a time, and no more of it than [`MAX_OBJECT_BYTES`] allows,
+//!   whatever the server sends. What those bytes decode to can be many times larger.
 //! - No `Debug` output or decoding error shows the values in an object.
 //!
 //! # Using it alone

@@ -10,7 +10,7 @@ mod tests;
 
 use std::collections::{BTreeMap, HashMap};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use history::History;
 use levels::Levels;
 use reads::Reads;
@@ -46,6 +46,13 @@ struct Replica {
     runs: Runs,
     reads: Reads,
     levels: Levels,
+}
+
+impl Replica {
+    /// How many managers it had made by then.
+    fn manager(&self, at: Time) -> usize {
+        self.managers.partition_point(|&began| began <= at)
+    }
 }
 
 /// A time in which a replica was paused, or else cut off.
@@ -105,7 +112,7 @@ impl Checker {
                 self.duplicates += u64::from(duplicate && !self.deletions.contains_key(&uid));
                 self.deleting(uid, at);
             }
-            Entry::Level(level) => verdict = levels.sample(level),
+            Entry::Level(level) => verdict = levels.sample(level, at),
         }
         self.judge(number, verdict.err());
     }
@@ -134,6 +141,17 @@ impl Checker {
             let verdict = history.and_then(|history| history.compare(contents));
             verdict.with_context(|| format!("{store:?} in replica {number}"))
         })
+    }
+
+    /// Fails until the journals show life after `since`: a retry, since retries that have stopped
+    /// leave no gap to check, and a fresh sample of each replica's size.
+    pub(crate) fn check_alive(&self, numbers: &[usize], since: Time) -> Result<()> {
+        let retried = self.replicas.iter().any(|replica| retries::any_since(replica, since));
+        ensure!(retried, "the Order that always fails is not being retried");
+        for &number in numbers {
+            ensure!(self.replicas[number].levels.sampled > since, "replica {number} is silent");
+        }
+        Ok(())
     }
 
     pub(crate) fn at_rest(&mut self, numbers: &[usize]) {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fs::File, io::Write, path::Path, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use kubeloop_envtest::{ControlPlane, Permission};
 use parking_lot::Mutex;
@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::{
     check::Checker,
-    faults,
+    clock, faults,
     fleet::Fleet,
     kinds::{self, GROUP, NAMESPACE},
     server::Server,
@@ -96,9 +96,11 @@ impl World {
     /// Returns the longest time that convergence took.
     async fn rounds(&self, mut rng: Rng, duration: Duration) -> Result<Duration> {
         self.settle().await?;
+        // From here, so that a slow start cannot use up the time for faults.
+        let end = Instant::now() + duration;
         let mut slowest = Duration::ZERO;
         loop {
-            let until = Instant::now() + ROUND.min(duration.saturating_sub(self.elapsed()));
+            let until = end.min(Instant::now() + ROUND);
             let (mut work, mut schedule) = (rng.fork(), rng.fork());
             let (faults, ()) = tokio::join!(
                 faults::run(self, &mut schedule, until),
@@ -111,7 +113,10 @@ impl World {
             let faults: u64 = self.faults.lock().values().sum();
             let elapsed = self.elapsed();
             println!("{:>5} s: {faults} faults so far; converged in {took:.1?}", elapsed.as_secs());
-            if elapsed >= duration || self.checker.lock().violations() > 0 {
+            let checker = self.checker.lock();
+            if Instant::now() >= end || checker.violations() > 0 {
+                let was_tested = faults > 0 && checker.changes > 0;
+                ensure!(was_tested || duration < ROUND, "no fault or no change took effect");
                 return Ok(slowest);
             }
         }
@@ -125,8 +130,16 @@ impl World {
             }
             sleep(POLL).await;
         }
-        self.checker.lock().at_rest(&self.fleet.numbers());
-        Ok(start.elapsed())
+        let (took, since, numbers) = (start.elapsed(), clock::now(), self.fleet.numbers());
+        let check_alive = || self.checker.lock().check_alive(&numbers, since);
+        while let Err(obstacle) = check_alive() {
+            if start.elapsed() > took + SETTLE_BOUND {
+                return Err(obstacle);
+            }
+            sleep(POLL).await;
+        }
+        self.checker.lock().at_rest(&numbers);
+        Ok(took)
     }
 
     async fn check_settled(&self) -> Result<()> {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use anyhow::{Result, ensure};
 
-use crate::journal::Level;
+use crate::{clock::Time, journal::Level};
 
 /// Two controllers' workers, the watches and the elector, each with a connection, and some to spare.
 const MAX_SOCKETS: usize = 64;
@@ -14,13 +14,15 @@ const MAX_HEAP_GROWTH_KIB: usize = 8 << 10;
 
 #[derive(Default)]
 pub(super) struct Levels {
+    /// When `latest` was taken.
+    pub(super) sampled: Time,
     latest: Level,
     at_rest: Vec<Level>,
 }
 
 impl Levels {
-    pub(super) fn sample(&mut self, level: Level) -> Result<()> {
-        self.latest = level;
+    pub(super) fn sample(&mut self, level: Level, at: Time) -> Result<()> {
+        (self.latest, self.sampled) = (level, at);
         ensure!(level.sockets <= MAX_SOCKETS, "{} sockets are open", level.sockets);
         Ok(())
     }

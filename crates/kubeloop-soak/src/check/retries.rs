@@ -13,6 +13,8 @@ use crate::{
 
 /// For a busy machine.
 const SLACK: Duration = Duration::from_secs(10);
+/// How long after a manager's start a request cannot be told from its predecessor's.
+const HANDOVER: Duration = Duration::from_secs(2);
 
 /// The time from a failure to the next attempt.
 pub(super) struct Gap {
@@ -34,9 +36,16 @@ impl Gap {
     }
 }
 
+/// Whether the key that always fails has run after `since`, and not for its manager's first time.
+pub(super) fn any_since(replica: &Replica, since: Time) -> bool {
+    let mut runs = replica.runs.finished.iter().rev().filter(|run| run.name == DOOMED);
+    let (Some(last), Some(before)) = (runs.next(), runs.next()) else { return false };
+    last.from > since && replica.manager(last.from) == replica.manager(before.from)
+}
+
 pub(super) fn gaps(replica: &Replica) -> Vec<Gap> {
     // Each manager starts its backoffs afresh.
-    let manager = |at: Time| replica.managers.partition_point(|&began| began <= at);
+    let manager = |at: Time| replica.manager(at);
     let mut gaps = Vec::new();
 
     let mut failed = HashMap::new();
@@ -52,6 +61,10 @@ pub(super) fn gaps(replica: &Replica) -> Vec<Gap> {
     let mut refused = HashMap::new();
     for exchange in &replica.exchanges {
         let Purpose::Sync { resource, streaming } = &exchange.purpose else { continue };
+        // It may be the last request of the manager before, which the proxy was slow to read.
+        if manager(exchange.at.saturating_sub(HANDOVER)) != manager(exchange.at) {
+            continue;
+        }
         let (failures, last) = refused.entry((manager(exchange.at), resource)).or_insert((0, None));
         if let Some(from) = last.take() {
             let (least, most) = (WATCH_BACKOFF.after(*failures), WATCH_BACKOFF.cap * 2);

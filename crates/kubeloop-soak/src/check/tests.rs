@@ -137,6 +137,33 @@ fn retries_must_keep_to_the_backoff() {
 }
 
 #[test]
+fn a_late_request_of_the_manager_before_starts_no_backoff() {
+    let lists = |times: [u64; 2]| {
+        let purpose = || Purpose::Sync { resource: "orders".into(), streaming: false };
+        let refused = |at| Exchange { purpose: purpose(), at: ms(at), status: Some(403) };
+        violations([(1_000, Entry::Manager)], times.map(refused).into())
+    };
+    assert_eq!(lists([1_001, 1_010]), 0);
+    assert_eq!(lists([5_001, 5_010]), 1);
+}
+
+#[test]
+fn rest_needs_a_fresh_retry_and_a_fresh_sample() {
+    let is_alive = |managers: &[u64], runs: &[u64], sampled| {
+        let managers = managers.iter().map(|&at| (at, Entry::Manager));
+        let runs = runs.iter().flat_map(|&at| run(DOOMED, at, at));
+        let journal = managers.chain(runs).chain([(sampled, Entry::Level(Level::default()))]);
+        let mut checker = Checker::default();
+        replay(&mut checker, journal, Vec::new());
+        checker.check_alive(&[0], ms(100)).is_ok()
+    };
+    assert!(is_alive(&[0], &[50, 150], 150));
+    assert!(!is_alive(&[0], &[50, 150], 50));
+    assert!(!is_alive(&[0], &[10, 50], 150));
+    assert!(!is_alive(&[0, 100], &[50, 150], 150));
+}
+
+#[test]
 fn growth_is_noticed() {
     let first = Level { heap_kib: 5_000, tasks: 30, sockets: 10 };
     let cases = [

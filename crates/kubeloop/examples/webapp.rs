@@ -16,7 +16,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::Condition,
 };
 use kube::{CustomResource, CustomResourceExt, core::PartialObjectMeta};
-use kubeloop::{controller::Error, prelude::*};
+use kubeloop::{client, controller::Error, prelude::*};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -79,7 +79,8 @@ async fn main() -> anyhow::Result<()> {
         manager
             .controller::<WebApp>()
             .if_missing(IfMissing::Wait)
-            .owns::<Deployment>()
+            // Unlike `owns`, this also hears when someone else's Deployment gives up the name.
+            .references::<Deployment>(|app| vec![ObjectKey::of(app)])
             .references::<SecretMeta>(|app| Vec::from_iter(secret_key(app)))
             .reconcile(move |app, _cx| reconcile(app, client.clone())),
     )?;
@@ -105,6 +106,8 @@ async fn reconcile(app: Arc<WebApp>, client: Client) -> Result<Action, Error> {
     };
 
     let secret = match secret_key(&app) {
+        // No Secret can have such a name, and the client refuses to ask for it.
+        Some(key) if key.name().starts_with('.') || key.name().contains('/') => Some(None),
         Some(key) => Some(client.get::<SecretMeta>(&key).await?),
         None => None,
     };
@@ -113,7 +116,9 @@ async fn reconcile(app: Arc<WebApp>, client: Client) -> Result<Action, Error> {
     let deployment = client.create_or_update(new_deployment(&app)?, |deployment| {
         let spec = &mut deployment.spec;
         spec.replicas = Some(replicas);
-        if let Some(container) = spec.template.spec.get_or_insert_default().containers.first_mut() {
+        let containers = &mut spec.template.spec.get_or_insert_default().containers;
+        let ours = containers.iter().position(|it| it.name == "app").unwrap_or(0);
+        if let Some(container) = containers.get_mut(ours) {
             container.image = Some(app.spec.image.clone());
         }
         let annotations = &mut spec.template.metadata.get_or_insert_default().annotations;
@@ -123,7 +128,11 @@ async fn reconcile(app: Arc<WebApp>, client: Client) -> Result<Action, Error> {
         };
         deployment.set_controller(&*app)
     });
-    if deployment.await?.was_created() {
+    let deployment = deployment.await.map_err(|error| {
+        let is_taken = matches!(error, client::Error::AlreadyControlled { .. });
+        if is_taken || error.is_invalid() { Error::terminal(error) } else { error.into() }
+    })?;
+    if deployment.was_created() {
         client.recorder().normal(&*app, "Created", format!("Created the Deployment {key}"));
     }
 

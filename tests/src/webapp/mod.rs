@@ -138,6 +138,53 @@ async fn keeps_a_deployment_through_edits_outages_and_deletion() {
 }
 
 #[tokio::test]
+async fn copes_with_odd_specs_and_the_deployments_of_others() {
+    let rig = Rig::new().await;
+    rig.install_crd().await;
+    let proxy = rig.operator.proxy().unwrap();
+    let mut operator = Example::start("webapp", proxy.kubeconfig(), &[]);
+    let deployments = rig.env.api::<Deployment>();
+    let put = async |name: &str, owners: Value, containers: Value| {
+        let labels = json!({"app": name});
+        let template = json!({"metadata": {"labels": labels}, "spec": {"containers": containers}});
+        let deployment = json!({
+            "metadata": {"name": name, "ownerReferences": owners},
+            "spec": {"selector": {"matchLabels": labels}, "template": template},
+        });
+        let deployment = serde_json::from_value(deployment).unwrap();
+        deployments.create(&Default::default(), &deployment).await.unwrap();
+    };
+    let theirs = json!({"name": "proxy", "image": "theirs"});
+    let rival =
+        json!({"apiVersion": "v1", "kind": "Pod", "name": "x", "uid": "1", "controller": true});
+    put("taken", json!([rival]), json!([theirs])).await;
+    put("sidecar", json!([]), json!([theirs, {"name": "app", "image": "old"}])).await;
+
+    let long = "a".repeat(253);
+    rig.apply("huge", json!({"image": "one", "replicas": 1_u64 << 32})).await;
+    rig.apply("refused", json!({"image": "", "replicas": 1})).await;
+    for name in ["taken", "sidecar", &long] {
+        rig.apply(name, json!({"image": "one", "replicas": 1})).await;
+    }
+    rig.apply("path", json!({"image": "one", "replicas": 1, "secretName": "a/b"})).await;
+    rig.expect(&long, json!(["one", 1, null, "True"])).await;
+    rig.expect("path", json!(["one", 1, null, "False"])).await;
+    rig.expect("sidecar", json!(["theirs", 1, null, "True"])).await;
+    let spec = json!(rig.deployment("sidecar").await.unwrap().spec);
+    assert_eq!(spec["template"]["spec"]["containers"][1]["image"], "one");
+
+    // It is not retried, so only the watch can tell the operator that the name is free.
+    rig.expect("taken", json!(["theirs", 1, null, null])).await;
+    deployments.delete("taken", &Default::default()).await.unwrap();
+    rig.expect("taken", json!(["one", 1, null, "True"])).await;
+
+    operator.terminate().await;
+    let refused = Select::writes().when(|it| it.status().is_some_and(|status| status == 422));
+    let attempts = proxy.requests(&refused).len();
+    assert!(attempts <= 2, "{attempts} attempts, for one creation and one new finalizer");
+}
+
+#[tokio::test]
 async fn waits_for_its_crd_serves_probes_and_hands_over_its_lease() {
     let rig = Rig::new().await;
     let free = || TcpListener::bind("127.0.0.1:0").unwrap();

@@ -1,5 +1,5 @@
 //! Starts a control plane and the `webapp` example, and checks what the operator does as a WebApp is
-//! created, edited, tampered with and deleted.
+//! created and edited, and its Deployment is deleted.
 
 use std::{process::Command, time::Duration};
 

@@ -95,7 +95,7 @@ fn install(search: &Search, store: &Path, source: &Source) -> Result<()> {
                     .map(|name| format!("{name}={CONDA_VERSION}"));
                 let binaries = [&REQUIRED[..], &[CONTROLLER_MANAGER]].concat();
                 conda
-                    .install(&[&packages[0], &packages[1], "etcd"], &binaries, folder)
+                    .install(&[&packages[0], &packages[1], "etcd=3.4"], &binaries, folder)
                     .context("conda failed; `cargo xtask install --archive` does without it")?;
                 Ok(format!("{CONDA_VERSION}-{}", search::platform()))
             }

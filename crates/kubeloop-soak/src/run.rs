@@ -35,7 +35,7 @@ pub(crate) struct World {
 /// Prints the report, and says whether there was no violation.
 pub(crate) async fn soak(seed: u64, duration: Duration) -> Result<bool> {
     let logs = tempfile::Builder::new().prefix("kubeloop-soak-").tempdir()?;
-    let world = World::start(logs.path()).await.context("could not set up")?;
+    let world = World::start(logs.path(), seed % 2 == 1).await.context("could not set up")?;
     let outcome = tokio::select! {
         outcome = world.rounds(Rng::with_seed(seed), duration) => outcome,
         outcome = world.tend() => outcome,
@@ -65,9 +65,11 @@ pub(crate) async fn soak(seed: u64, duration: Duration) -> Result<bool> {
 }
 
 impl World {
-    async fn start(logs: &Path) -> Result<Self> {
+    async fn start(logs: &Path, watch_cache: bool) -> Result<Self> {
         // etcd is killed, and must not lose what it has acknowledged.
-        let plane = ControlPlane::builder().etcd_arg("--unsafe-no-fsync=false").start().await?;
+        let plane = ControlPlane::builder().etcd_arg("--unsafe-no-fsync=false");
+        // The watch cache has a history of its own, which hides a compaction from watchers.
+        let plane = plane.api_server_arg(format!("--watch-cache={watch_cache}")).start().await?;
         plane.install_crds(kinds::crds()).await?;
         let permissions = [(GROUP, "*"), ("", "configmaps"), ("coordination.k8s.io", "leases")]
             .map(|(group, resource)| Permission::new(group, resource, &["*"]).namespace(NAMESPACE));

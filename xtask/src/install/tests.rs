@@ -173,7 +173,7 @@ fn conda_is_asked_once_and_only_the_four_binaries_are_kept() {
     assert!(machine.search.find(CONTROLLER_MANAGER).is_ok());
     let calls = fs::read_to_string(machine.home.path().join("conda.calls")).unwrap();
     assert_eq!(
-        calls.matches(" kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd\n").count(),
+        calls.matches(" kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4\n").count(),
         2
     );
 }

@@ -116,6 +116,37 @@ async fn every_form_of_deletion_is_seen_from_the_cache() {
 }
 
 #[tokio::test]
+async fn reads_agree_with_a_clean_up_that_someone_else_had_finished() {
+    let rig = Rig::new().await;
+    let (client, api) = (&rig.client, rig.env.api::<ConfigMap>());
+    let cases = [("gone", json!(null)), ("replaced", json!(null)), ("held", json!(["b.io/b"]))];
+    for (name, _) in &cases {
+        let held = json!({ "metadata": { "finalizers": ["a.io/a", "b.io/b"] } });
+        api.create(&Default::default(), &rig.object(name, held)).await.unwrap();
+        api.delete(name, &Default::default()).await.unwrap();
+    }
+    let _watch = rig.watch::<ConfigMap>().await;
+    let _hold = rig.hold();
+
+    for (name, others) in cases {
+        let read = async || client.get::<ConfigMap>(&rig.key(name)).await.unwrap();
+        let stale = read().await.unwrap();
+        let release =
+            kube_client::api::Patch::Merge(json!({ "metadata": { "finalizers": others } }));
+        api.patch(name, &Default::default(), &release).await.unwrap();
+        if name == "replaced" {
+            rig.env.put_config_map(name, "new").await;
+        }
+        let Ok(Lifecycle::Deleting(cleanup)) = client.finalizer(&stale, "a.io/a").await else {
+            panic!("the cache has not seen the deletion begin");
+        };
+        cleanup.finish().await.unwrap();
+        let on_the_server = api.get_opt(name).await.unwrap().and_then(|it| it.resource_version());
+        assert_eq!(read().await.and_then(|it| it.resource_version()), on_the_server, "{name}");
+    }
+}
+
+#[tokio::test]
 async fn a_namespace_released_through_its_metadata_is_seen_to_go() {
     let rig = Rig::new().await;
     let (client, key) = (&rig.client, ObjectKey::cluster(&unique("doomed")));

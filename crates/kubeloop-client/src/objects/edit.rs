@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     Error, Patch,
-    ledger::{Span, is_older},
+    ledger::{Effect, Span, is_older},
     patch::difference,
 };
 
@@ -142,6 +142,10 @@ impl<T: Object> Objects<T> {
             patch["metadata"]["resourceVersion"] = json!(current.meta().resource_version);
             match self.send_patch(given.key(), subresource, Patch::merge(patch)).await {
                 Err(error) if error.is_conflict() && attempt < ATTEMPTS => attempt += 1,
+                // A missing subresource is a 404 too, so only a read shows that the object is gone.
+                Err(error) if error.is_not_found() => {
+                    return Err(self.reread(&given).await.err().unwrap_or(error));
+                }
                 response => return Ok(Written::sent(Arc::new(self.object_in(&response?)?))),
             }
             current = self.reread(&given).await?;
@@ -160,12 +164,21 @@ impl<T: Object> Objects<T> {
             || cached.any(|cached| is_older(version, cached.resource_version()))
     }
 
+    /// The caller's answer rests on what this finds, even if nothing is then written. So it is noted
+    /// like a write, and later reads agree with it.
     async fn reread(&self, object: &Summary) -> Result<Arc<T>, Error> {
         let same = |found: &Arc<T>| {
             object.uid().is_empty() || found.meta().uid.as_deref() == Some(object.uid())
         };
         let gone = || Error::Gone { kind: self.kind.to_string(), key: object.key().clone() };
-        self.live().get(object.key()).await?.filter(same).ok_or_else(gone)
+        let flight = self.shared().ledger.begin(self.kind.gvk(), object.key(), self.informers());
+        let found = self.live().get(object.key()).await.map(|found| found.filter(same));
+        flight.end(match &found {
+            Ok(Some(found)) => Effect::Stored(Summary::of(&**found)),
+            Ok(None) => Effect::Deleted(vec![object.uid().to_owned()]),
+            Err(_) => Effect::None,
+        });
+        found?.ok_or_else(gone)
     }
 
     fn live(&self) -> Self {

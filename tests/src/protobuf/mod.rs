@@ -17,6 +17,14 @@ async fn every_built_in_kind_decodes_as_its_json_does() {
     let client = plane.client();
     let served = Discovery::new(client.clone()).served().await.unwrap();
     create_samples(&client, served.resources()).await;
+    let minor: u32 = client.apiserver_version().await.unwrap().minor.parse().unwrap();
+    // The documented exception: before 1.34, JSON has `null` for a template's unset timestamp.
+    let expected = |mut value: Value| {
+        if minor < 34 {
+            remove_unset_timestamps(&mut value);
+        }
+        value
+    };
 
     // The only kind that can be listed but not watched is ComponentStatus, which is not stored:
     // listing it makes the server probe a scheduler and a controller manager.
@@ -36,9 +44,10 @@ async fn every_built_in_kind_decodes_as_its_json_does() {
                 assert_eq!(text.decoder().format(), Format::Json, "{name}");
                 assert_eq!(binary.owner_uid(), text.owner_uid(), "{name}");
                 let value: Value = binary.decode().unwrap();
-                assert_same(&name, &value, &text.decode().unwrap());
+                assert_same(&name, &value, &expected(text.decode().unwrap()));
                 assert_eq!(value["kind"], kind);
-                assert_decodes_alike::<DynamicObject>(&binary, &text);
+                let dynamic = |raw: &RawObject| json!(raw.decode::<DynamicObject>().unwrap());
+                assert_same(&name, &dynamic(&binary), &expected(dynamic(&text)));
                 match kind {
                     "Pod" => assert_decodes_alike::<Pod>(&binary, &text),
                     "ConfigMap" => assert_decodes_alike::<ConfigMap>(&binary, &text),
@@ -47,6 +56,17 @@ async fn every_built_in_kind_decodes_as_its_json_does() {
                 }
             }
         }
+    }
+}
+
+fn remove_unset_timestamps(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|name, value| name != "creationTimestamp" || !value.is_null());
+            fields.values_mut().for_each(remove_unset_timestamps);
+        }
+        Value::Array(items) => items.iter_mut().for_each(remove_unset_timestamps),
+        _ => {}
     }
 }
 

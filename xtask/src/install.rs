@@ -2,7 +2,7 @@
 
 mod archive;
 pub(crate) mod conda;
-#[path = "../../crates/kubeloop-envtest/src/assets/search.rs"]
+// A link to the file that envtest compiles. Unlike a `#[path]`, a link survives `cargo package`.
 mod search;
 #[cfg(test)]
 mod tests;

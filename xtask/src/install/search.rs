@@ -1,0 +1,1 @@
+../../../crates/kubeloop-envtest/src/assets/search.rs

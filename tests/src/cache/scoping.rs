@@ -1,12 +1,14 @@
 //! Namespaces, selectors and transforms, set for all kinds, for one, and for one namespace.
 
+use std::sync::Arc;
+
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
 use kubeloop::{
     cache::{Builder, Config, Error, InformerCache},
-    informer::{Scope, Transform},
+    informer::{Packing, Scope, Settings, Transform},
     prelude::*,
 };
-use kubeloop_envtest::Permission;
+use kubeloop_envtest::{Permission, proxy::Select};
 
 use super::{key, names, put, value};
 use crate::support::{Env, shared_plane, unique, within};
@@ -82,6 +84,39 @@ async fn transforms_follow_the_same_order() {
     let read = async |env| value(&cache.get(&key(env, "web")).await.unwrap().unwrap());
     assert_eq!((read(&a).await, read(&b).await), (None, Some("1".into())));
     assert!(cache.get::<Secret>(&key(&a, "web")).await.unwrap().is_none());
+}
+
+#[tokio::test]
+async fn a_second_scope_keeps_what_it_does_not_set() {
+    let env = populated().await;
+    let emptied = Scope::new().transform(Transform::object::<ConfigMap>(|map| map.data = None));
+    let config = Config::new().namespace(&env.namespace).scope(app("web")).scope(emptied);
+    let cache = builder(&env).defaults(config).build().unwrap();
+    assert_eq!(held(&cache, &env).await, ["web"]);
+    assert_eq!(value(&cache.get(&key(&env, "web")).await.unwrap().unwrap()), None);
+}
+
+#[tokio::test]
+async fn packing_and_protobuf_can_be_turned_off_for_one_kind() {
+    let (env, proxy) = (populated().await, shared_plane().proxy().unwrap());
+    // With nothing kept decoded, each read of a packed object gives a new `Arc`.
+    let packed = Settings::default().decoded_budget(0);
+    let plain = packed.clone().packing(Packing::Never).protobuf(false);
+    let cache = InformerCache::builder(proxy.client())
+        .defaults(Config::new().namespace(&env.namespace).settings(packed))
+        .kind::<ConfigMap>(Config::new().settings(plain))
+        .build()
+        .unwrap();
+
+    let (own, other) = (key(&env, "web"), ObjectKey::cluster(&env.namespace));
+    let map = async || cache.get::<ConfigMap>(&own).await.unwrap().unwrap();
+    let namespace = async || cache.get::<Namespace>(&other).await.unwrap().unwrap();
+    assert!(Arc::ptr_eq(&map().await, &map().await));
+    assert!(!Arc::ptr_eq(&namespace().await, &namespace().await));
+    for (resource, protobuf) in [("configmaps", false), ("namespaces", true)] {
+        let list = proxy.requests(&Select::lists().resource(resource)).pop().unwrap();
+        assert_eq!(list.headers()["accept"].to_str().unwrap().contains("protobuf"), protobuf);
+    }
 }
 
 #[tokio::test]

@@ -2,6 +2,8 @@ use std::{fmt, sync::Arc};
 
 use kube_core::Resource;
 
+use crate::AsObject;
+
 /// Names one object of a known kind. It prints as `namespace/name`, or `name`, and is cheap to clone.
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ObjectKey {
@@ -33,10 +35,8 @@ impl ObjectKey {
     }
 
     /// The key of `object`. The name is empty if the object has none yet.
-    ///
-    /// For one in an `Arc`, write `ObjectKey::of(&*object)`.
-    pub fn of(object: &impl Resource) -> Self {
-        let meta = object.meta();
+    pub fn of<T: Resource>(object: &impl AsObject<T>) -> Self {
+        let meta = object.as_object().meta();
         Self::new(meta.namespace.as_deref(), meta.name.as_deref().unwrap_or_default())
     }
 

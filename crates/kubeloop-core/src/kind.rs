@@ -22,7 +22,7 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> Object for T {}
     message = "`{Self}` is not the type of one Kubernetes kind",
     note = "it must implement `kube::Resource` and `serde::Deserialize`; for a custom resource use \
             the type that `#[derive(CustomResource)]` generates, not its spec",
-    note = "to pass the object inside an `Arc`, write `&*object`",
+    note = "to pass the object inside an `Arc`, write `&*object`; inside a `Written`, `&**written`",
     note = "`DynamicObject` needs its kind: give `KindOf::dynamic(gvk)` to `controller_for`, \
             `builder_for`, `watch` or `of`"
 )]
@@ -136,6 +136,12 @@ impl ResourceInfo {
     /// Whether its objects live in namespaces.
     pub fn is_namespaced(&self) -> bool {
         self.0.namespaced
+    }
+
+    /// Whether its plural, scope and subresources are fixed, since its API group is one that no
+    /// CustomResourceDefinition can have: the core group, `apps`, or another without a dot.
+    pub fn is_fixed(&self) -> bool {
+        !self.gvk().group.contains('.')
     }
 
     /// Whether discovery listed `verb` for it.

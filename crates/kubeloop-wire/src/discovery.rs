@@ -28,6 +28,7 @@ const CONCURRENT_REQUESTS: usize = 8;
 /// - A kind is reported absent only on the strength of a request sent after the call began, so a
 ///   CRD is found as soon as the server lists it. Concurrent misses share one refresh, and
 ///   refreshes start at least 250 ms apart.
+/// - Of several resources with one kind, it takes the one that stores the objects.
 /// - If an aggregated API is down, its kinds are unknown rather than absent, and no other kind is
 ///   affected.
 /// - Each request is one attempt with a deadline of 30 s.
@@ -53,13 +54,15 @@ struct State {
 
 struct Known {
     resource: ResourceInfo,
+    /// When the server was last asked, whether or not it answered.
+    asked: Instant,
     until: Instant,
 }
 
 #[derive(Clone)]
 struct Refresh {
     serial: u64,
-    until: Instant,
+    at: Instant,
     catalog: Result<Arc<Catalog>, Error>,
 }
 
@@ -76,13 +79,41 @@ impl Discovery {
     /// If [`Error::is_not_served`], the server has no such kind. After any other error it is unknown
     /// whether it has.
     pub async fn resolve(&self, gvk: &GroupVersionKind) -> Result<ResourceInfo, Error> {
+        self.resolve_within(gvk, MAX_AGE).await
+    }
+
+    /// Like [`Self::resolve`] for the kind of `resource`, from an answer that is younger than
+    /// `max_age`. Call it when something suggests that a CRD has come back with another scope or
+    /// plural. While the server cannot be asked, the last answer stands.
+    ///
+    /// # Errors
+    ///
+    /// As for `resolve`.
+    pub async fn revalidate(
+        &self,
+        resource: &ResourceInfo,
+        max_age: Duration,
+    ) -> Result<ResourceInfo, Error> {
+        if resource.is_fixed() {
+            return Ok(resource.clone());
+        }
+        self.resolve_within(resource.gvk(), max_age.min(MAX_AGE)).await
+    }
+
+    async fn resolve_within(
+        &self,
+        gvk: &GroupVersionKind,
+        max_age: Duration,
+    ) -> Result<ResourceInfo, Error> {
         let now = Instant::now();
         let (cached, started) = {
             let state = self.0.state.lock();
-            if let Some(known) = state.known.get(gvk).filter(|known| now < known.until) {
+            let is_fresh = |known: &&Known| now < known.until && now - known.asked < max_age;
+            if let Some(known) = state.known.get(gvk).filter(is_fresh) {
                 return Ok(known.resource.clone());
             }
-            let usable = |refresh: &Refresh| refresh.serial > state.outdated && now < refresh.until;
+            let usable =
+                |refresh: &Refresh| refresh.serial > state.outdated && now - refresh.at < max_age;
             (state.latest.clone().filter(usable), state.started)
         };
         if let Some(refresh) = cached
@@ -107,7 +138,8 @@ impl Discovery {
             Err(error) => {
                 let mut state = self.0.state.lock();
                 let known = state.known.get_mut(gvk).ok_or(error)?;
-                known.until = Instant::now() + REPRIEVE;
+                known.asked = Instant::now();
+                known.until = known.until.max(known.asked + REPRIEVE);
                 Ok(known.resource.clone())
             }
         }
@@ -163,7 +195,7 @@ impl Discovery {
             state.started
         };
         let catalog = Catalog::fetch(&self.0.client).await.map(Arc::new);
-        let refresh = Refresh { serial, until: now + MAX_AGE, catalog };
+        let refresh = Refresh { serial, at: now, catalog };
         self.0.state.lock().latest = Some(refresh.clone());
         refresh
     }
@@ -171,7 +203,8 @@ impl Discovery {
     fn remember(&self, resource: ResourceInfo, source: &Refresh) -> ResourceInfo {
         let mut state = self.0.state.lock();
         if source.serial > state.outdated {
-            let known = Known { resource: resource.clone(), until: source.until };
+            let (asked, until) = (source.at, source.at + MAX_AGE);
+            let known = Known { resource: resource.clone(), asked, until };
             state.known.insert(resource.gvk().clone(), known);
         }
         resource

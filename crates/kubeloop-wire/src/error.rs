@@ -119,10 +119,18 @@ impl Error {
         match &self.0.cause {
             Cause::NotServed(_) => true,
             Cause::Status { status, .. } => {
-                status.code == 404 && status.details.as_ref().is_none_or(|d| d.name.is_empty())
+                status.code == 404
+                    && status.details.as_ref().is_none_or(|d| d.name.is_empty())
+                    && !self.is_denied()
             }
             _ => false,
         }
+    }
+
+    /// An admission webhook refused the request. The webhook chooses the code, which then says
+    /// nothing about the object or the server.
+    pub fn is_denied(&self) -> bool {
+        self.status().is_some_and(|status| status.message.starts_with("admission webhook "))
     }
 
     /// The server sent a protobuf field that this version of the crate does not know. Repeat the

@@ -7,6 +7,8 @@
 //! - A response that ends early is an error, never a short list or a clean close.
 //! - A list or watch holds one object at a time, and no more of it than [`MAX_OBJECT_BYTES`] allows,
 //!   whatever the server sends. What those bytes decode to can be many times larger.
+//! - Every request names the program in its `User-Agent`, and each `Warning` that the server sends
+//!   is logged once.
 //! - No `Debug` output or decoding error shows the values in an object.
 //!
 //! # Using it alone
@@ -54,10 +56,12 @@
 mod decoder;
 mod discovery;
 mod error;
+mod headers;
 mod input;
 mod json;
 mod list;
 mod object;
+mod pager;
 mod protobuf;
 mod query;
 mod request;
@@ -73,6 +77,7 @@ pub use error::Error;
 pub use http;
 pub use list::{List, ListOptions};
 pub use object::RawObject;
+pub use pager::{Pager, Paging};
 pub use query::Query;
 pub use request::{Response, path, send};
 pub use watch::{Watch, WatchEvent, WatchStart};

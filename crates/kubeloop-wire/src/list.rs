@@ -6,12 +6,14 @@ use crate::{
     query::{Parameters, Reader},
     steps::Steps,
 };
-use kubeloop_core::ResourceVersion;
+use kubeloop_core::{ObjectKey, ResourceVersion};
 use std::fmt;
 
-/// One response to a list request: the whole list, or one page of it.
+/// One response to a list request: the whole list, or one page of it. A [`Pager`](crate::Pager)
+/// leads from page to page.
 pub struct List {
     steps: Steps<Step>,
+    last_key: Option<ObjectKey>,
     end: Option<ListEnd>,
 }
 
@@ -43,7 +45,7 @@ impl List {
             Reader::Json(reader) => Steps::new(reader.into_list(), action),
             Reader::Protobuf(reader) => Steps::new(reader.into_list(), action),
         };
-        Self { steps, end: None }
+        Self { steps, last_key: None, end: None }
     }
 
     /// The next object, or `None` once the response is known to be complete. Cancel-safe.
@@ -54,7 +56,10 @@ impl List {
     pub async fn next(&mut self) -> Result<Option<RawObject>, Error> {
         if self.end.is_none() {
             match self.steps.next().await? {
-                Step::Item(object) => return Ok(Some(object)),
+                Step::Item(object) => {
+                    self.last_key = Some(object.summary().key().clone());
+                    return Ok(Some(object));
+                }
                 Step::End(end) => self.end = Some(end),
             }
         }
@@ -71,6 +76,10 @@ impl List {
     /// The token for the next page, if there is one, once [`Self::next`] has returned `None`.
     pub fn continue_token(&self) -> Option<&str> {
         self.end.as_ref()?.continue_token.as_deref()
+    }
+
+    pub(crate) fn last_key(&self) -> Option<&ObjectKey> {
+        self.last_key.as_ref()
     }
 }
 

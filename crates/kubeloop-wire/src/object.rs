@@ -29,7 +29,20 @@ impl RawObject {
     ///
     /// The bytes are not one JSON object with a `metadata.name`. A `Status` has none.
     pub fn from_json(gvk: &GroupVersionKind, bytes: &[u8]) -> Result<Self, Error> {
-        json::single_object(Decoder::json(gvk), bytes)
+        Self::read(gvk, bytes, false)
+    }
+
+    /// Like [`from_json`](Self::from_json), and keeps the `managedFields`.
+    ///
+    /// # Errors
+    ///
+    /// As for `from_json`.
+    pub fn from_json_whole(gvk: &GroupVersionKind, bytes: &[u8]) -> Result<Self, Error> {
+        Self::read(gvk, bytes, true)
+    }
+
+    fn read(gvk: &GroupVersionKind, bytes: &[u8], whole: bool) -> Result<Self, Error> {
+        json::single_object(Decoder::json(gvk), bytes, whole)
             .map_err(|cause| Action::new(format!("read a {}", gvk.kind)).failed(cause))
     }
 

@@ -3,6 +3,7 @@
 use crate::{
     Error, Format, MAX_OBJECT_BYTES, MAX_RESPONSE_BYTES,
     error::{Action, Cause, one_line},
+    headers,
     input::Input,
     protobuf,
 };
@@ -154,11 +155,13 @@ pub(crate) async fn open(
     request: Request<Vec<u8>>,
     idle_timeout: Duration,
 ) -> Result<(Parts, Input), Cause> {
-    let (head, body) = request.into_parts();
+    let (mut head, body) = request.into_parts();
+    headers::identify(&mut head.headers);
     let attempt = async { client.send(Request::from_parts(head, unretried(body).await?)).await };
     let response = timeout(idle_timeout, attempt).await;
     let response = response.map_err(|_| Cause::Timeout(idle_timeout))?;
     let (head, body) = response.map_err(Cause::unanswered)?.into_parts();
+    headers::log_warnings(&head.headers);
     let mut input = Input::new(body, idle_timeout);
     if head.status.is_success() {
         return Ok((head, input));

@@ -3,6 +3,7 @@
 mod coverage;
 mod discovery;
 mod json;
+mod paging;
 mod protobuf;
 mod requests;
 

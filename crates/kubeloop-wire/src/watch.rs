@@ -46,7 +46,8 @@ impl fmt::Debug for Watch {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum WatchStart {
-    /// With the first change after this version.
+    /// With the first change after this version. After an empty one, with an `Added` for every
+    /// object first, and nothing that marks their end.
     After(ResourceVersion),
     /// With an `Added` for every object, in no order, and then a bookmark that marks their end.
     ///

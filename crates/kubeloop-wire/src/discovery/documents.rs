@@ -9,7 +9,7 @@ use kube_client::Client;
 use kube_core::{GroupVersion, GroupVersionKind};
 use kubeloop_core::ResourceInfo;
 use serde::{Deserialize, de::DeserializeOwned};
-use std::time::Duration;
+use std::{cmp::Reverse, time::Duration};
 use tokio::sync::OnceCell;
 
 const DEADLINE: Duration = Duration::from_secs(30);
@@ -57,7 +57,8 @@ impl Catalog {
     /// Looks only at what has been read already.
     pub(super) fn find_loaded(&self, gvk: &GroupVersionKind) -> Option<ResourceInfo> {
         let resources = self.version_of(gvk)?.resources.get()?.as_ref().ok()?;
-        resources.iter().find(|resource| resource.gvk() == gvk).cloned()
+        let candidates = resources.iter().filter(|resource| resource.gvk() == gvk);
+        candidates.min_by_key(|resource| Reverse(fitness(resource))).cloned()
     }
 
     fn version_of(&self, gvk: &GroupVersionKind) -> Option<&Version> {
@@ -105,6 +106,19 @@ impl Version {
         };
         Self { name, resources: OnceCell::from(resources) }
     }
+}
+
+/// Ranks the resources of one kind. Those beside the one that stores the objects are actions or
+/// views, such as OpenShift's `processedtemplates` beside `templates`.
+fn fitness(resource: &ResourceInfo) -> (usize, bool) {
+    let verbs = ["get", "list", "watch", "create", "update", "patch", "delete"];
+    let mut stem = resource.gvk().kind.to_lowercase();
+    stem.pop();
+    let is_named_for_kind = resource.plural().starts_with(&stem);
+    // To be read and followed counts for more than any way to write.
+    let weight =
+        |(place, verb)| usize::from(resource.supports(verb)) * if place < 3 { 5 } else { 1 };
+    (verbs.into_iter().enumerate().map(weight).sum(), is_named_for_kind)
 }
 
 fn describe(

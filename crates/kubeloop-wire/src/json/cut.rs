@@ -28,8 +28,13 @@ pub(crate) struct Reader {
     rest: Vec<u8>,
 }
 
-pub(crate) fn single_object(decoder: Decoder, bytes: &[u8]) -> Result<RawObject, Cause> {
-    let mut reader = Reader::new(Input::complete(Bytes::copy_from_slice(bytes)), decoder, false);
+pub(crate) fn single_object(
+    decoder: Decoder,
+    bytes: &[u8],
+    keep_managed_fields: bool,
+) -> Result<RawObject, Cause> {
+    let mut reader =
+        Reader::new(Input::complete(Bytes::copy_from_slice(bytes)), decoder, keep_managed_fields);
     let read = async {
         reader.read_object().await?;
         reader.tokens.expect_end().await?;

@@ -105,3 +105,50 @@ async fn an_answer_lasts_until_it_is_old_or_invalidated_and_outlives_an_outage()
     discovery.invalidate(&mouse("v1"));
     assert_eq!(plural().await.unwrap_err().code(), Some(503));
 }
+
+#[tokio::test(start_paused = true)]
+async fn revalidation_asks_again_only_for_an_old_answer_about_a_kind_that_can_change() {
+    let (discovery, server) = Server { plural: Some("mice"), ..Server::default() }.start();
+    let mice = discovery.resolve(&mouse("v1")).await.unwrap();
+    let plural = async |max_age| discovery.revalidate(&mice, max_age).await.unwrap();
+    server.lock().plural = Some("mouses");
+    assert_eq!(plural(MINUTE).await.plural(), "mice");
+    assert_eq!(plural(Duration::ZERO).await.plural(), "mouses");
+
+    server.lock().down = true;
+    advance(MINUTE).await;
+    for _ in 0..3 {
+        assert_eq!(plural(MINUTE).await.plural(), "mouses");
+    }
+    discovery.revalidate(&config_maps(), Duration::ZERO).await.unwrap();
+    assert_eq!(server.lock().refreshes, 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn of_several_resources_of_a_kind_the_one_that_stores_objects_is_chosen() {
+    let stored = json!(["create", "delete", "get", "list", "patch", "update", "watch"]);
+    for rival in [json!(["create"]), json!(["get", "list"]), stored.clone()] {
+        for (legacy, reversed) in [(false, false), (false, true), (true, false), (true, true)] {
+            let mut all = [("processedtemplates", &rival), ("templates", &stored)].map(|it| {
+                json!({
+                    "name": it.0, "kind": "Template", "namespaced": true, "verbs": it.1,
+                    "resource": it.0, "responseKind": {"kind": "Template"}, "scope": "Namespaced",
+                })
+            });
+            if reversed {
+                all.reverse();
+            }
+            let version = json!({"version": "v1", "resources": all});
+            let group =
+                json!({"name": "x.io", "metadata": {"name": "x.io"}, "versions": [version]});
+            let root = json!({ if legacy { "groups" } else { "items" }: [group] });
+            let client = scripted(move |request| match request.uri().path() {
+                "/api" => reply(200, r#"{"versions": []}"#),
+                "/apis" => reply(200, &root.to_string()),
+                _ => reply(200, &version.to_string()),
+            });
+            let kind = GroupVersionKind::gvk("x.io", "v1", "Template");
+            assert_eq!(Discovery::new(client).resolve(&kind).await.unwrap().plural(), "templates");
+        }
+    }
+}

@@ -12,6 +12,7 @@ use kubeloop_wire::RawObject;
 
 use crate::{
     Packing, Transform, Undecodable,
+    content::Fingerprint,
     pack::{HotSet, Packer},
     status::Cause,
 };
@@ -77,7 +78,10 @@ impl<T: Object> Admitter<T> {
         }
         Verdict::Store(match &mut self.packer {
             Some(packer) => packer.pack(raw, summary, value, access),
-            None => Entry::from_record(Arc::new(Decoded { summary, value })),
+            None => {
+                let source = Fingerprint::of(raw);
+                Entry::from_record(Arc::new(Decoded { summary, source, value }))
+            }
         })
     }
 
@@ -99,6 +103,7 @@ impl<T: Object> Admitter<T> {
 
 struct Decoded<T> {
     summary: Summary,
+    source: Fingerprint,
     value: Arc<T>,
 }
 
@@ -109,5 +114,9 @@ impl<T: Object> Record<T> for Decoded<T> {
 
     fn summary(&self) -> Option<&dyn Any> {
         Some(&self.summary)
+    }
+
+    fn source(&self) -> Option<&dyn Any> {
+        Some(&self.source)
     }
 }

@@ -102,7 +102,7 @@ impl<T: Object> Builder<T> {
     }
 
     /// Announces a new version of an object only if `test(old, new)` holds. The store takes it either
-    /// way. By default every new resourceVersion is announced.
+    /// way. By default every change is announced.
     pub fn is_update(mut self, test: impl Fn(&T, &T) -> bool + Send + Sync + 'static) -> Self {
         self.hooks.is_update = Some(Arc::new(test));
         self
@@ -150,6 +150,7 @@ impl<T: Object> Builder<T> {
                     AnyFilter(Box::new(move |it| it.downcast_ref().is_some_and(|it| test(it))))
                 }),
                 transform: transform.clone(),
+                keeps_managed_fields: self.settings.keep_managed_fields,
             });
             let (status, receiver) = watch::channel(Status::default());
             watches.push(WatchHandle { plan: plan.clone(), status: receiver });

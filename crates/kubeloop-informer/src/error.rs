@@ -15,11 +15,11 @@ pub enum Error {
     /// A streaming list did not finish.
     #[error("the streaming list ended or stalled before its end marker")]
     NoEndMarker,
-    /// A list gave no resourceVersion to watch from, so the informer can only list again.
-    #[error("the list has no resourceVersion, so this resource cannot be watched")]
+    /// The kind has neither resourceVersions nor the verb `watch`, so the informer can only list again.
+    #[error("this resource cannot be watched, only listed")]
     NotWatchable,
-    /// A page of a list pointed to itself, or to an earlier one, as the next page.
-    #[error("the server repeated a continue token")]
+    /// The pages of a list [lead nowhere](kubeloop_wire::Pager), as when a continue token comes twice.
+    #[error("the pages of the list do not end")]
     RepeatedPage,
     /// The server is behind what it has already sent, as after a restore from a backup.
     #[error("the server's resourceVersion went backwards")]

@@ -45,6 +45,7 @@
 
 mod admit;
 mod builder;
+mod content;
 mod error;
 mod informer;
 mod monitor;
@@ -58,6 +59,8 @@ mod tests;
 mod watch;
 
 pub use builder::Builder;
+#[doc(hidden)]
+pub use content::served_json;
 pub use error::{Error, InvalidSetting, SyncError};
 pub use informer::Informer;
 pub use monitor::Monitor;

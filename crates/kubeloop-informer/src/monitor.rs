@@ -7,8 +7,9 @@ use std::{
 use futures::future::BoxFuture;
 use kubeloop_core::{GroupVersionKind, Object, ObjectKey, Summary};
 use kubeloop_store::{Ended, Store, WeakStore};
+use serde_json::Value;
 
-use crate::{Informer, Status, WatchHandle, informer::Shared};
+use crate::{Informer, Status, WatchHandle, informer::Shared, served_json};
 
 /// An informer of any type, seen from outside: for health checks, metrics and registries.
 /// It does not keep the informer running.
@@ -23,6 +24,7 @@ trait AnyStore: Any + Send + Sync {
     /// The number of objects and the longest backlog, while it is running.
     fn sizes(&self) -> Option<(usize, usize)>;
     fn summary(&self, key: &ObjectKey) -> Option<Summary>;
+    fn served_json(&self, object: &Summary) -> Option<Value>;
     fn is_running(&self) -> bool;
     fn has_ended(&self) -> bool;
     fn ended(&self) -> BoxFuture<'_, Ended>;
@@ -39,6 +41,14 @@ impl<T: Object> AnyStore for WeakStore<ObjectKey, T> {
 
     fn summary(&self, key: &ObjectKey) -> Option<Summary> {
         running(self)?.entry(key)?.summary().cloned()
+    }
+
+    fn served_json(&self, object: &Summary) -> Option<Value> {
+        let entry = running(self)?.entry(object.key())?;
+        let stored: &Summary = entry.summary()?;
+        let same =
+            (stored.uid(), stored.resource_version()) == (object.uid(), object.resource_version());
+        same.then(|| served_json(&entry))?
     }
 
     fn is_running(&self) -> bool {
@@ -109,6 +119,13 @@ impl Monitor {
     /// The version of one object that it holds, if it is running.
     pub fn summary(&self, key: &ObjectKey) -> Option<Summary> {
         self.store.summary(key)
+    }
+
+    /// That version of the object as the server sent it, if it is held packed.
+    // Hidden for the reason that `served_json` is.
+    #[doc(hidden)]
+    pub fn served_json(&self, object: &Summary) -> Option<Value> {
+        self.store.served_json(object)
     }
 
     /// Tells the informer to stop, at once. The future waits until it has.

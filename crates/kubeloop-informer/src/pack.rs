@@ -5,14 +5,15 @@ mod hot;
 
 use std::{any::Any, sync::Arc};
 
-use dictionary::{Compressed, Compressor};
+pub(crate) use dictionary::Compressed;
+use dictionary::Compressor;
 pub(crate) use hot::HotSet;
 use hot::Slot;
 use kubeloop_core::{Object, Summary};
 use kubeloop_store::{Access, Entry, Record};
-use kubeloop_wire::{Decoder, RawObject};
+use kubeloop_wire::RawObject;
 
-use crate::Transform;
+use crate::{Transform, content::Encoded};
 
 pub(crate) struct Packer<T> {
     compressor: Compressor,
@@ -27,8 +28,7 @@ struct Common<T> {
 
 struct Packed<T> {
     summary: Summary,
-    bytes: Compressed,
-    decoder: Decoder,
+    encoded: Encoded,
     common: Arc<Common<T>>,
     slot: Slot<T>,
 }
@@ -52,8 +52,7 @@ impl<T: Object> Packer<T> {
             self.compressor.compress(raw.bytes(), raw.owner_uid(), summary.labels());
         let packed = Arc::new(Packed {
             summary: summary.with_labels(labels),
-            bytes,
-            decoder: raw.decoder().clone(),
+            encoded: Encoded { bytes, decoder: raw.decoder().clone() },
             common: self.common.clone(),
             slot: Slot::default(),
         });
@@ -69,7 +68,7 @@ impl<T: Object> Record<T> for Packed<T> {
         if let Some(value) = self.slot.get(access) {
             return value;
         }
-        let decoded = self.decoder.decode(&self.bytes.decompress());
+        let decoded = self.encoded.decoder.decode(&self.encoded.bytes.decompress());
         let mut value: T = decoded.expect("these bytes decoded when they were stored");
         if let Some(transform) = &self.common.transform {
             transform.apply(&mut value);
@@ -81,5 +80,9 @@ impl<T: Object> Record<T> for Packed<T> {
 
     fn summary(&self) -> Option<&dyn Any> {
         Some(&self.summary)
+    }
+
+    fn source(&self) -> Option<&dyn Any> {
+        Some(&self.encoded)
     }
 }

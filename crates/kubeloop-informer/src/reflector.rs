@@ -6,6 +6,7 @@
 mod follow;
 mod mirror;
 mod relist;
+mod rescope;
 mod staged;
 
 use std::{
@@ -22,7 +23,10 @@ use kubeloop_retry::Backoff;
 use kubeloop_store::{Changes, Writer};
 use kubeloop_wire::{Discovery, Query};
 use mirror::Mirror;
-use tokio::{sync::watch, time::sleep};
+use tokio::{
+    sync::{Notify, watch},
+    time::sleep,
+};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
@@ -62,7 +66,9 @@ pub(crate) async fn run<T: Object>(
     stop: CancellationToken,
 ) {
     let unsynced = AtomicUsize::new(tasks.len());
-    let reflectors = tasks.into_iter().map(|task| {
+    let suspicions = Vec::from_iter(tasks.iter().map(|_| Notify::new()));
+    let reflectors = tasks.into_iter().zip(&suspicions).map(|(task, suspicion)| {
+        let status = task.status.subscribe();
         let namespace = match &task.plan.part {
             Part::Only(namespace) => Some(namespace.as_str()),
             Part::AllBut(_) => None,
@@ -73,15 +79,16 @@ pub(crate) async fn run<T: Object>(
         let reflector = Reflector {
             context: &context,
             plan: task.plan.clone(),
-            mirror: Mirror::new(task, &writer, &unsynced),
+            mirror: Mirror::new(task, &writer, &unsynced, suspicion),
             backoff: context.settings.backoff.clone(),
             protobuf: context.settings.protobuf,
             resource: None,
             absent: false,
             position: Position::Unknown,
             broken_resumes: 0,
+            unversioned: false,
         };
-        reflector.run().instrument(span)
+        reflector.run(status, suspicion).instrument(span)
     });
     tokio::select! {
         biased;
@@ -114,6 +121,8 @@ struct Reflector<'a, T> {
     absent: bool,
     position: Position,
     broken_resumes: u32,
+    /// Whether the last list had no resourceVersion, as happens with aggregated APIs.
+    unversioned: bool,
 }
 
 /// Where the next attempt starts.
@@ -128,7 +137,20 @@ enum Position {
 }
 
 impl<T: Object> Reflector<'_, T> {
-    async fn run(mut self) {
+    async fn run(mut self, status: watch::Receiver<Status>, suspicion: &Notify) {
+        let discovery = &self.context.discovery;
+        loop {
+            tokio::select! {
+                biased;
+                () = rescope::changed(discovery, &status, suspicion) => {}
+                () = self.keep_watching() => {}
+            }
+            tracing::info!("the kind's scope has changed; listing again");
+            (self.resource, self.position) = (None, Position::Unknown);
+        }
+    }
+
+    async fn keep_watching(&mut self) {
         loop {
             if let Err(error) = self.attempt().await {
                 let delay = self.recover(error);
@@ -148,13 +170,14 @@ impl<T: Object> Reflector<'_, T> {
             sleep(DISCOVERY_INTERVAL).await;
             return Ok(());
         }
+        let only_lists = resource.supports("list") && !resource.supports("watch");
         let query = self.query(resource);
-        let streaming = match self.position {
+        let open = match self.position {
             Position::Current => None,
-            Position::Unknown | Position::Behind => self.relist(&query).await?,
+            Position::Unknown | Position::Behind => self.relist(&query, only_lists).await?,
         };
-        self.position = Position::Current;
-        self.follow(&query, streaming).await
+        self.position = if self.unversioned { Position::Unknown } else { Position::Current };
+        self.follow(&query, open).await
     }
 
     async fn resolve(&mut self) -> Result<ResourceInfo, Error> {

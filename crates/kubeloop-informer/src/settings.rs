@@ -51,7 +51,8 @@ impl Default for Settings {
 
 impl Settings {
     /// Announces every stored object as an update to itself once per `period`, give or take a tenth,
-    /// without asking the server. At least one second; off by default.
+    /// without asking the server. A controller then reconciles each object again, at low priority,
+    /// unless a predicate asks for a change. At least one second; off by default.
     pub fn resync(self, period: Duration) -> Self {
         Self { resync: Some(period), ..self }
     }
@@ -77,7 +78,7 @@ impl Settings {
         Self { streaming_lists, ..self }
     }
 
-    /// Objects per page of an ordinary list; 0 for no paging. The default is 500.
+    /// Objects per page of an ordinary list, the first or a later one; 0 for no paging. The default is 500.
     pub fn page_size(self, page_size: u32) -> Self {
         Self { page_size, ..self }
     }
@@ -96,6 +97,13 @@ impl Settings {
     /// The delays between failed attempts. The default is 0.8 s doubling to 30 s, with jitter.
     pub fn backoff(self, backoff: Backoff) -> Self {
         Self { backoff, ..self }
+    }
+
+    /// What [`keep_managed_fields`](Self::keep_managed_fields) is set to.
+    // Hidden: for the cache, which tells the client. Settings have no other getters.
+    #[doc(hidden)]
+    pub fn keeps_managed_fields(&self) -> bool {
+        self.keep_managed_fields
     }
 
     /// Checks the settings, as starting an informer does.

@@ -12,6 +12,7 @@ pub struct Status {
     pub(crate) state: State,
     pub(crate) resource: Option<ResourceInfo>,
     pub(crate) synced: bool,
+    pub(crate) void: bool,
     pub(crate) failures: u32,
     pub(crate) lists: u64,
     pub(crate) last_contact: Option<Instant>,
@@ -54,6 +55,12 @@ impl Status {
         self.synced
     }
 
+    /// Whether the kind has gone, and no list has been stored since. It may be back already, so the
+    /// store says nothing about what exists, unless the state is [`Absent`](State::Absent).
+    pub fn is_void(&self) -> bool {
+        self.void
+    }
+
     /// How many attempts have failed since the watch was last healthy.
     pub fn failures(&self) -> u32 {
         self.failures
@@ -88,7 +95,8 @@ impl Status {
         })
     }
 
-    /// The version up to which every change is in the store, undecodable objects apart.
+    /// The version up to which every change is in the store, undecodable objects apart. A kind
+    /// whose lists have no resourceVersion has none.
     pub fn applied_version(&self) -> Option<&ResourceVersion> {
         self.applied.as_ref()
     }

@@ -26,6 +26,7 @@ pub(crate) struct Plan {
     pub(crate) fields: FieldFilter,
     pub(crate) filter: Option<AnyFilter>,
     pub(crate) transform: Option<Transform>,
+    pub(crate) keeps_managed_fields: bool,
 }
 
 /// A client-side filter, with the object type erased.
@@ -109,6 +110,11 @@ impl WatchHandle {
     /// Whether a transform changes what it stores.
     pub fn is_transformed(&self) -> bool {
         self.plan.transform.is_some()
+    }
+
+    /// Whether what it stores has its `managedFields`.
+    pub fn keeps_managed_fields(&self) -> bool {
+        self.plan.keeps_managed_fields
     }
 
     /// Its health and progress now.

@@ -18,6 +18,11 @@ pub trait Record<V>: Send + Sync + 'static {
     fn summary(&self) -> Option<&dyn Any> {
         None
     }
+
+    /// What the value is made from, for the producer's own use; see [`Entry::source`].
+    fn source(&self) -> Option<&dyn Any> {
+        None
+    }
 }
 
 /// Why a [`Record`] is being read, so that one pass over a store need not evict its hot values.
@@ -47,6 +52,14 @@ impl<V: 'static> Entry<V> {
         match &self.0 {
             Repr::Plain(_) => None,
             Repr::Record(record) => record.summary()?.downcast_ref(),
+        }
+    }
+
+    /// The record's source, if it has one of type `S`.
+    pub fn source<S: Any>(&self) -> Option<&S> {
+        match &self.0 {
+            Repr::Plain(_) => None,
+            Repr::Record(record) => record.source()?.downcast_ref(),
         }
     }
 

@@ -1,5 +1,6 @@
 //! Informers against the real server, most of them through the fault proxy.
 
+mod edges;
 mod example;
 mod faults;
 mod forms;

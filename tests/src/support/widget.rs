@@ -81,6 +81,14 @@ impl WidgetKind {
         plane.install_crds([self.crd()]).await.unwrap();
     }
 
+    /// Installs or updates the CRD, with `change` done to its `spec`.
+    pub(crate) async fn install_with(&self, change: impl FnOnce(&mut serde_json::Value)) {
+        let mut crd = json!(self.crd());
+        change(&mut crd["spec"]);
+        let crd: CustomResourceDefinition = serde_json::from_value(crd).unwrap();
+        shared_plane().install_crds([crd]).await.unwrap();
+    }
+
     pub(crate) async fn uninstall(&self, plane: &ControlPlane) {
         plane.uninstall_crd(&self.crd_name()).await.unwrap();
     }

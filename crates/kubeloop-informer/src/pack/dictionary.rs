@@ -40,7 +40,7 @@ struct Dictionary {
     labels: Labels,
 }
 
-pub(super) struct Compressed {
+pub(crate) struct Compressed {
     bytes: Box<[u8]>,
     original_len: usize,
     dictionary: Arc<Dictionary>,
@@ -112,7 +112,7 @@ impl Compressed {
         self.original_len
     }
 
-    pub(super) fn decompress(&self) -> Vec<u8> {
+    pub(crate) fn decompress(&self) -> Vec<u8> {
         block::decompress_with_dict(&self.bytes, self.original_len, &self.dictionary.bytes)
             .expect("these bytes were compressed here")
     }

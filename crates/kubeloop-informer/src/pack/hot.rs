@@ -67,7 +67,7 @@ impl<T> HotSet<T> {
 
     /// Keeps `value` in `entry`'s slot, if it [would](Self::would_keep).
     pub(super) fn offer(&self, entry: &Arc<Packed<T>>, value: Arc<T>, access: Access) {
-        let size = entry.bytes.original_len();
+        let size = entry.encoded.bytes.original_len();
         if !self.would_keep(size, access) {
             return;
         }
@@ -103,7 +103,7 @@ impl<T> HotSet<T> {
 
 impl<T> Packed<T> {
     fn weight(&self) -> usize {
-        self.bytes.original_len() + OVERHEAD
+        self.encoded.bytes.original_len() + OVERHEAD
     }
 }
 

@@ -39,7 +39,7 @@ impl Open {
 }
 
 impl<T: Object> Reflector<'_, T> {
-    /// `Ok` means that the next watch can start at once, from the applied version.
+    /// `Ok` means that the next attempt can start at once.
     pub(super) async fn follow(&mut self, query: &Query, open: Option<Open>) -> Result<(), Error> {
         let Open { mut watch, deadline } = match open {
             Some(open) => open,

@@ -13,7 +13,10 @@ use std::{
 use kubeloop_core::{Object, ObjectKey, ResourceInfo, ResourceVersion, Summary};
 use kubeloop_store::{Access, Changes, Entry, Writer};
 use kubeloop_wire::RawObject;
-use tokio::{sync::watch, time::Instant};
+use tokio::{
+    sync::{Notify, watch},
+    time::Instant,
+};
 
 use super::{
     Task,
@@ -22,6 +25,7 @@ use super::{
 use crate::{
     Error, State, Status, Undecodable,
     admit::{Admitter, Verdict},
+    content,
     watch::Plan,
 };
 
@@ -29,6 +33,10 @@ pub(super) struct Mirror<'a, T> {
     writer: &'a Writer<ObjectKey, T>,
     /// How many of the informer's watches have yet to store a list.
     unsynced: &'a AtomicUsize,
+    /// Raised when the kind's scope may have changed.
+    suspicion: &'a Notify,
+    /// As discovery last had it.
+    is_namespaced: bool,
     plan: Arc<Plan>,
     status: watch::Sender<Status>,
     admitter: Admitter<T>,
@@ -39,8 +47,9 @@ impl<'a, T: Object> Mirror<'a, T> {
         Task { plan, status, admitter }: Task<T>,
         writer: &'a Writer<ObjectKey, T>,
         unsynced: &'a AtomicUsize,
+        suspicion: &'a Notify,
     ) -> Self {
-        Self { writer, unsynced, plan, status, admitter }
+        Self { writer, unsynced, suspicion, is_namespaced: true, plan, status, admitter }
     }
 
     pub(super) fn applied(&self) -> Option<ResourceVersion> {
@@ -57,6 +66,7 @@ impl<'a, T: Object> Mirror<'a, T> {
 
     pub(super) fn stage(&mut self, staged: &mut Staged<T>, raw: &RawObject) {
         let key = raw.summary().key();
+        self.check_scope(key);
         if !self.plan.covers(key) {
             return;
         }
@@ -71,7 +81,12 @@ impl<'a, T: Object> Mirror<'a, T> {
 
     /// Makes this watch's part of the store equal to a list, in one step.
     pub(super) fn commit(&mut self, staged: Staged<T>, version: Option<ResourceVersion>) {
-        self.replace(staged, version, 1);
+        if self.is_synced() {
+            // What ended the last watch may have been the CRD's deletion.
+            self.suspicion.notify_one();
+        }
+        // To a server, `0` is no version in particular.
+        self.replace(staged, version.filter(|it| !it.is_empty() && *it != "0".into()), 1);
     }
 
     /// Empties this watch's part of the store, for which no list is needed.
@@ -119,8 +134,9 @@ impl<'a, T: Object> Mirror<'a, T> {
             }
             status.synced = true;
             status.lists += lists;
+            status.void &= lists == 0;
             status.last_contact = Some(Instant::now());
-            status.applied = version.filter(|version| !version.is_empty());
+            status.applied = version;
             status.undecodable = Arc::new(undecodable);
         });
     }
@@ -128,6 +144,10 @@ impl<'a, T: Object> Mirror<'a, T> {
     pub(super) fn put(&mut self, raw: &RawObject) {
         let key = raw.summary().key();
         let mut problem = None;
+        self.check_scope(key);
+        if self.is_replayed(raw) {
+            return;
+        }
         self.announce(Some(raw.summary().resource_version().clone()));
         if self.plan.covers(key) && !self.writer.entry(key).is_some_and(|old| is_current(&old, raw))
         {
@@ -141,6 +161,9 @@ impl<'a, T: Object> Mirror<'a, T> {
 
     pub(super) fn delete(&mut self, raw: &RawObject) {
         let key = raw.summary().key();
+        if self.is_replayed(raw) {
+            return;
+        }
         self.announce(Some(raw.summary().resource_version().clone()));
         if let Some(old) = self.writer.entry(key).filter(|_| self.plan.covers(key)) {
             let mut changes = Changes::new();
@@ -153,6 +176,22 @@ impl<'a, T: Object> Mirror<'a, T> {
             self.writer.apply(changes);
         }
         self.applied_change(raw, None);
+    }
+
+    fn check_scope(&self, key: &ObjectKey) {
+        if key.namespace().is_some() != self.is_namespaced {
+            self.suspicion.notify_one();
+        }
+    }
+
+    /// A watch that has no version to start from is opened before the list, so it starts behind it.
+    fn is_replayed(&self, raw: &RawObject) -> bool {
+        let is_older = |stored: Entry<T>| {
+            let order =
+                raw.summary().resource_version().compare(summary(&stored).resource_version());
+            order.is_some_and(|order| order.is_lt())
+        };
+        self.applied().is_none() && self.writer.entry(raw.summary().key()).is_some_and(is_older)
     }
 
     /// Adds what `verdict` calls for to `changes`, and returns the problem if it is undecodable.
@@ -213,12 +252,14 @@ impl<'a, T: Object> Mirror<'a, T> {
         self.status.send_modify(|status| reach(status, version));
     }
 
-    pub(super) fn resolved(&self, resource: &ResourceInfo) {
+    pub(super) fn resolved(&mut self, resource: &ResourceInfo) {
+        self.is_namespaced = resource.is_namespaced();
         self.status.send_modify(|status| status.resource = Some(resource.clone()));
     }
 
     pub(super) fn opened(&self) {
         self.status.send_modify(|status| {
+            status.void = false;
             status.state = State::Watching;
             status.last_contact = Some(Instant::now());
         });
@@ -231,6 +272,7 @@ impl<'a, T: Object> Mirror<'a, T> {
     pub(super) fn failed(&self, state: State, error: Error) {
         self.status.send_modify(|status| {
             status.state = state;
+            status.void |= error.is_not_served();
             status.failures =
                 if state == State::Failing { status.failures.saturating_add(1) } else { 0 };
             status.last_error = Some(error);
@@ -245,11 +287,14 @@ impl<T> Drop for Mirror<'_, T> {
 }
 
 /// A bookmark can lag the list that a watch started from, so the version never moves back here.
+/// After a list without a version, no event says that all before it have arrived.
 fn reach(status: &mut Status, version: &ResourceVersion) {
     status.last_contact = Some(Instant::now());
-    let order = status.applied.as_ref().and_then(|applied| version.compare(applied));
-    if !version.is_empty() && order.is_none_or(|order| order.is_gt()) {
-        status.applied = Some(version.clone());
+    if let Some(applied) = &mut status.applied
+        && !version.is_empty()
+        && version.compare(applied).is_none_or(|order| order.is_gt())
+    {
+        applied.clone_from(version);
     }
 }
 
@@ -259,6 +304,6 @@ fn summary<T: Object>(entry: &Entry<T>) -> &Summary {
 
 fn is_current<T: Object>(stored: &Entry<T>, raw: &RawObject) -> bool {
     let (old, new) = (summary(stored), raw.summary());
-    !new.resource_version().is_empty()
-        && (old.uid(), old.resource_version()) == (new.uid(), new.resource_version())
+    (old.uid(), old.resource_version()) == (new.uid(), new.resource_version())
+        && content::is_same(stored, raw)
 }

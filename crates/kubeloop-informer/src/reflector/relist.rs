@@ -1,9 +1,11 @@
 //! Fetches a complete state. Nothing reaches the store unless all of it arrived.
 
-use std::{collections::HashSet, time::Duration};
+use std::time::Duration;
 
-use kubeloop_core::{Object, ResourceVersion};
-use kubeloop_wire::{Error as Request, ListOptions, Query, WatchEvent, WatchStart};
+use kubeloop_core::Object;
+use kubeloop_wire::{
+    Error as Request, List, ListOptions, Pager, Paging, Query, WatchEvent, WatchStart,
+};
 use tokio::{
     task::coop::consume_budget,
     time::{Instant, timeout_at},
@@ -21,8 +23,32 @@ use crate::Error;
 const STALL: Duration = Duration::from_secs(30);
 
 impl<T: Object> Reflector<'_, T> {
-    /// Returns the open watch if the state came as a streaming list.
-    pub(super) async fn relist(&mut self, query: &Query) -> Result<Option<Open>, Error> {
+    /// Returns the watch to follow, if one is open already.
+    pub(super) async fn relist(
+        &mut self,
+        query: &Query,
+        only_lists: bool,
+    ) -> Result<Option<Open>, Error> {
+        if !self.unversioned {
+            let streaming = self.stream_or_list(query).await?;
+            self.unversioned = self.mirror.applied().is_none();
+            if !self.unversioned || only_lists {
+                return Ok(streaming);
+            }
+        }
+        // With no version to start from, a watch would miss what was deleted since the list. So it
+        // is opened first. If that fails, lists still keep the store from going stale.
+        let open = if only_lists {
+            Err(Error::NotWatchable)
+        } else {
+            Open::new(query, &self.context.client, WatchStart::After("".into())).await
+        };
+        self.list(query).await?;
+        self.unversioned = self.mirror.applied().is_none();
+        if self.unversioned { open.map(Some) } else { Ok(None) }
+    }
+
+    async fn stream_or_list(&mut self, query: &Query) -> Result<Option<Open>, Error> {
         while self.context.settings.streaming_lists {
             match self.stream(query).await {
                 Ok(open) => return Ok(Some(open)),
@@ -37,14 +63,10 @@ impl<T: Object> Reflector<'_, T> {
                 }
             }
         }
-        let mut page_size = self.context.settings.page_size;
         loop {
-            match self.list(query, page_size).await {
-                Ok(()) => return Ok(None),
+            match self.list(query).await {
                 Err(error) if self.drop_floor(&error) => {}
-                // Paging outlasted the server's history, and would again.
-                Err(error) if error.is(Request::is_expired) && page_size != 0 => page_size = 0,
-                Err(error) => return Err(error),
+                outcome => return outcome.map(|()| None),
             }
         }
     }
@@ -86,29 +108,38 @@ impl<T: Object> Reflector<'_, T> {
         }
     }
 
-    async fn list(&mut self, query: &Query, page_size: u32) -> Result<(), Error> {
-        // With a minimum version the server answers from its cache, in one piece.
-        let mut options = match self.floor() {
-            Some(floor) => ListOptions::default().not_older_than(&floor),
-            None => ListOptions::default().limit(page_size),
-        };
+    async fn list(&mut self, query: &Query) -> Result<(), Error> {
+        let options = ListOptions::default().limit(self.context.settings.page_size);
+        let mut pager = Pager::new(match self.floor() {
+            Some(floor) => options.not_older_than(&floor),
+            None => options,
+        });
         let mut staged = Staged::new();
-        let mut version: Option<ResourceVersion> = None;
-        let mut tokens = HashSet::new();
         loop {
-            let mut page = query.list(&self.context.client, options).await?;
-            while let Some(raw) = page.next().await? {
-                self.mirror.stage(&mut staged, &raw);
-                consume_budget().await;
+            let page = self.stage_page(query, pager.options(), &mut staged).await;
+            match pager.advance(page)? {
+                Paging::More => {}
+                Paging::Restart => staged = Staged::new(),
+                Paging::Complete(version) => {
+                    self.mirror.commit(staged, version);
+                    return Ok(());
+                }
+                Paging::Endless => return Err(Error::RepeatedPage),
             }
-            version = version.or(page.resource_version().cloned());
-            let Some(token) = page.continue_token() else { break };
-            if !tokens.insert(token.to_owned()) {
-                return Err(Error::RepeatedPage);
-            }
-            options = ListOptions::default().limit(page_size).continue_from(token);
         }
-        self.mirror.commit(staged, version);
-        Ok(())
+    }
+
+    async fn stage_page(
+        &mut self,
+        query: &Query,
+        options: ListOptions,
+        staged: &mut Staged<T>,
+    ) -> Result<List, Request> {
+        let mut page = query.list(&self.context.client, options).await?;
+        while let Some(raw) = page.next().await? {
+            self.mirror.stage(staged, &raw);
+            consume_budget().await;
+        }
+        Ok(page)
     }
 }

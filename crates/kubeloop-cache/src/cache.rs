@@ -2,7 +2,7 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use kubeloop_core::{GroupVersionKind, KindOf, Object, ObjectKey, ResourceInfo, TypedObject};
-use kubeloop_informer::{Informer, Monitor};
+use kubeloop_informer::{Informer, Monitor, WatchHandle};
 
 use crate::{Acquired, Error, Intent, Reader, Request, Selection};
 
@@ -34,6 +34,13 @@ pub trait Cache: Send + Sync + 'static {
         _ = gvk;
         Vec::new()
     }
+
+    /// Whether objects of a kind keep their `managedFields` here, so that a client can give the same
+    /// from the server. By default, whether a running informer of the kind keeps them.
+    fn keeps_managed_fields(&self, gvk: &GroupVersionKind) -> bool {
+        let keeps = |it: &Monitor| it.watches().iter().any(WatchHandle::keeps_managed_fields);
+        self.informers(Some(gvk)).iter().any(keeps)
+    }
 }
 
 #[async_trait]
@@ -56,6 +63,10 @@ impl<C: Cache + ?Sized> Cache for Arc<C> {
 
     fn informers(&self, gvk: Option<&GroupVersionKind>) -> Vec<Monitor> {
         (**self).informers(gvk)
+    }
+
+    fn keeps_managed_fields(&self, gvk: &GroupVersionKind) -> bool {
+        (**self).keeps_managed_fields(gvk)
     }
 }
 

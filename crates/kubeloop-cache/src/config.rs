@@ -129,6 +129,11 @@ impl Builder {
         Ok(InformerCache::new(self))
     }
 
+    pub(crate) fn settings(&self, gvk: &GroupVersionKind) -> Option<&Settings> {
+        let own = self.kinds.get(gvk).and_then(|own| own.settings.as_ref());
+        own.or(self.defaults.settings.as_ref())
+    }
+
     pub(crate) fn informer<T: Object>(
         &self,
         kind: &KindOf<T>,
@@ -136,10 +141,9 @@ impl Builder {
     ) -> Result<kubeloop_informer::Builder<T>, Error> {
         let unset = Config::new();
         let (own, defaults) = (self.kinds.get(kind.gvk()).unwrap_or(&unset), &self.defaults);
-        let settings = own.settings.as_ref().or(defaults.settings.as_ref());
         let mut builder = Informer::builder_for(self.client.clone(), kind.clone())
             .discovery(self.discovery.clone())
-            .settings(settings.cloned().unwrap_or_default())
+            .settings(self.settings(kind.gvk()).cloned().unwrap_or_default())
             .scope(own.scope.for_type::<T>().or(&defaults.scope.for_type::<T>()));
         if !resource.is_namespaced() {
             return match own.namespaces {

@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use futures::{TryStreamExt, future::join_all, stream::FuturesUnordered};
 use kube_client::Client;
 use kubeloop_core::{GroupVersionKind, ResourceInfo};
-use kubeloop_informer::{Monitor, Status, WatchHandle};
+use kubeloop_informer::{Monitor, Settings, Status, WatchHandle};
 use kubeloop_wire::Discovery;
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
@@ -181,6 +181,10 @@ impl Cache for InformerCache {
             None => &mut state.slots.values(),
         };
         slots.flatten().map(|slot| slot.monitor.clone()).filter(Monitor::is_running).collect()
+    }
+
+    fn keeps_managed_fields(&self, gvk: &GroupVersionKind) -> bool {
+        self.0.config.settings(gvk).is_some_and(Settings::keeps_managed_fields)
     }
 }
 

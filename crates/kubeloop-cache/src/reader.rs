@@ -1,7 +1,7 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use kubeloop_core::{KindOf, Object, ObjectKey};
-use kubeloop_informer::{Informer, InvalidSetting, SyncError, WatchHandle};
+use kubeloop_informer::{Informer, InvalidSetting, Status, SyncError, WatchHandle};
 
 use crate::{Cache, Error, Intent, Request, Selection};
 
@@ -64,15 +64,17 @@ impl<'a, C: Cache + ?Sized, T: Object> Reader<'a, C, T> {
     async fn ready(&self, informer: &Informer<T>, namespace: Option<&str>) -> Result<(), Error> {
         let needed = |watch: &WatchHandle| namespace.is_none_or(|it| watch.covers_namespace(it));
         let all = informer.watches();
-        let Some(watch) = all.iter().find(|watch| needed(watch)) else {
+        if !all.iter().any(needed) {
             let namespace = namespace.unwrap_or_default().to_owned();
             return Err(Error::OutsideNamespaces { kind: self.kind.to_string(), namespace });
-        };
+        }
         informer.wait_synced_in(needed, SYNC_TIMEOUT).await?;
-        // A kind that has gone away gives the same error as one that was never there.
-        match watch.status().failure() {
-            Some(error) if error.is_not_served() => Err(SyncError::Refused(error.clone()).into()),
-            _ => Ok(()),
+        // A kind that has gone away gives the same error as one that was never there. If it is
+        // back and cannot be listed yet, the store's emptiness is no answer either.
+        let statuses = all.iter().filter(|watch| needed(watch)).map(WatchHandle::status);
+        match statuses.filter(Status::is_void).find_map(|status| status.failure().cloned()) {
+            Some(error) => Err(SyncError::Refused(error).into()),
+            None => Ok(()),
         }
     }
 }

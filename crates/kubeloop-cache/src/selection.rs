@@ -1,4 +1,5 @@
 mod indexes;
+mod served;
 #[cfg(test)]
 mod tests;
 
@@ -9,6 +10,7 @@ use kubeloop_core::{FieldFilter, LabelFilter, Object, ObjectKey};
 use kubeloop_store::{Entry, Index, Key, Store};
 use kubeloop_wire::Query;
 use serde::Serialize;
+pub use served::FieldReading;
 
 /// Which objects a list returns: those that meet every condition. By default, all of them.
 ///
@@ -21,6 +23,8 @@ pub struct Selection<T> {
     fields: FieldFilter,
     /// The conditions on `fields`, as lookups. The flag is false for an inequality.
     field_terms: Vec<(Arc<dyn Term<T>>, bool)>,
+    /// Makes the index of a field as the server reads it. Set along with any field.
+    served_index: Option<fn(&str) -> Index<T, String>>,
     index_terms: Vec<Arc<dyn Term<T>>>,
     limit: Option<usize>,
 }
@@ -50,6 +54,7 @@ impl<T: Object> Selection<T> {
             labels: LabelFilter::default(),
             fields: FieldFilter::default(),
             field_terms: Vec::new(),
+            served_index: None,
             index_terms: Vec::new(),
             limit: None,
         }
@@ -75,7 +80,8 @@ impl<T: Object> Selection<T> {
     ///
     /// To a cache a field is any path into the JSON form of `T`, and one that is absent equals both
     /// the empty string and `false`. Each field that is ever used keeps an index. The server takes
-    /// only the few fields that it supports for the kind.
+    /// only the few fields that it supports for the kind. For those, a client gives the server's
+    /// answer even from its cache.
     pub fn fields(mut self, fields: FieldFilter) -> Self
     where
         T: Serialize,
@@ -85,7 +91,7 @@ impl<T: Object> Selection<T> {
         {
             self.field_terms.push((Arc::new((indexes::field(field), value.to_owned())), wanted));
         }
-        Self { fields: self.fields.and(fields), ..self }
+        Self { fields: self.fields.and(fields), served_index: Some(served::index), ..self }
     }
 
     /// Only objects that `index` files under `term`.
@@ -125,6 +131,10 @@ impl<T: Object> Selection<T> {
 
     /// The selected objects of one snapshot of `store`, in key order.
     pub fn select(&self, store: &Store<ObjectKey, T>) -> Vec<Arc<T>> {
+        self.entries(store).iter().map(|(_, entry)| entry.value()).collect()
+    }
+
+    fn entries(&self, store: &Store<ObjectKey, T>) -> Found<T> {
         let indexed = self.index_terms.iter().map(|term| (term, true));
         let fields = self.field_terms.iter().map(|(term, wanted)| (term, *wanted));
         let mut terms = Vec::from_iter(indexed.chain(fields));
@@ -145,11 +155,8 @@ impl<T: Object> Selection<T> {
             });
         }
         found.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        found.truncate(self.limit.unwrap_or(usize::MAX));
         found
-            .iter()
-            .take(self.limit.unwrap_or(usize::MAX))
-            .map(|(_, entry)| entry.value())
-            .collect()
     }
 
     fn candidates(&self, store: &Store<ObjectKey, T>) -> Found<T> {
@@ -171,6 +178,12 @@ impl<T: Object> Selection<T> {
     pub fn narrow(&self, query: Query) -> Query {
         let (labels, fields) = (self.labels.to_string(), self.fields.to_string());
         query.namespace(self.selected_namespace()).labels(&labels).fields(&fields)
+    }
+
+    /// Whether it has an [`index`](Self::index) condition or a limit, which the server cannot apply.
+    #[doc(hidden)]
+    pub fn is_local(&self) -> bool {
+        !self.index_terms.is_empty() || self.limit.is_some()
     }
 
     /// Whether `object` meets the [`index`](Self::index) conditions, which the server cannot check.
@@ -201,6 +214,7 @@ impl<T> Clone for Selection<T> {
             labels: self.labels.clone(),
             fields: self.fields.clone(),
             field_terms: self.field_terms.clone(),
+            served_index: self.served_index,
             index_terms: self.index_terms.clone(),
             limit: self.limit,
         }

@@ -110,6 +110,7 @@ impl Builder {
             recorder: Recorder::new(&self.name, self.kube.clone()),
             transport: Transport::new(self.kube, self.request_timeout),
             ledger: Ledger::default(),
+            selectable: Default::default(),
             namespaces: self.namespaces,
             read_your_writes: self.read_your_writes,
             cache_wait: self.cache_wait,

@@ -1,5 +1,6 @@
 use std::{collections::BTreeSet, fmt, sync::Arc, time::Duration};
 
+use k8s_openapi::api::autoscaling::v1::Scale;
 use kubeloop_cache::{Cache, Selection};
 use kubeloop_core::{KindOf, Object, ObjectKey, TypedObject};
 use kubeloop_informer::Informer;
@@ -8,7 +9,8 @@ use serde::Serialize;
 
 use crate::{
     Builder, DeleteParams, Deleted, Edited, Error, Lifecycle, Objects, Patch, Recorder,
-    ValidationDirective, Written, builder::field_manager, ledger::Ledger, transport::Transport,
+    Subresource, ValidationDirective, Written, builder::field_manager, ledger::Ledger,
+    objects::Selectable, transport::Transport,
 };
 
 /// Reads and writes objects of any kind. Cheap to clone.
@@ -28,6 +30,7 @@ pub(crate) struct Shared {
     pub(crate) discovery: Discovery,
     pub(crate) ledger: Ledger,
     pub(crate) recorder: Recorder,
+    pub(crate) selectable: Selectable,
     /// Empty for all of them.
     pub(crate) namespaces: BTreeSet<String>,
     pub(crate) read_your_writes: bool,
@@ -89,7 +92,7 @@ impl Client {
         client
     }
 
-    /// The client underneath, for logs, `exec` and other requests that this one does not make.
+    /// The client underneath, for `exec`, streams and other requests that this one does not make.
     /// Cached reads do not wait for writes made through it.
     pub fn kube(&self) -> &kube_client::Client {
         self.shared.transport.kube()
@@ -189,6 +192,42 @@ impl Client {
         self.of(&KindOf::<T>::new()).delete_with(key, params).await
     }
 
+    /// Deletes the selected objects; see [`Objects::delete_collection`].
+    pub async fn delete_collection<T: TypedObject>(
+        &self,
+        selection: &Selection<T>,
+    ) -> Result<Vec<ObjectKey>, Error> {
+        self.of(&KindOf::<T>::new()).delete_collection(selection).await
+    }
+
+    /// Deletes the selected objects, with options; see [`Objects::delete_collection_with`].
+    pub async fn delete_collection_with<T: TypedObject>(
+        &self,
+        selection: &Selection<T>,
+        params: &DeleteParams,
+    ) -> Result<Vec<ObjectKey>, Error> {
+        self.of(&KindOf::<T>::new()).delete_collection_with(selection, params).await
+    }
+
+    /// Any subresource of a kind; see [`Subresource`].
+    pub fn subresource<T: TypedObject>(&self, name: &str) -> Subresource<T> {
+        self.of(&KindOf::<T>::new()).subresource(name)
+    }
+
+    /// An object's wanted and actual number of replicas; see [`Objects::get_scale`].
+    pub async fn get_scale<T: TypedObject>(&self, key: &ObjectKey) -> Result<Option<Scale>, Error> {
+        self.of(&KindOf::<T>::new()).get_scale(key).await
+    }
+
+    /// Sets an object's number of replicas; see [`Objects::scale`].
+    pub async fn scale<T: TypedObject>(
+        &self,
+        key: &ObjectKey,
+        replicas: i32,
+    ) -> Result<Written<Scale>, Error> {
+        self.of(&KindOf::<T>::new()).scale(key, replicas).await
+    }
+
     /// Writes what `edit` changes, if anything; see [`Objects::modify`].
     pub async fn modify<T: TypedObject + Serialize + Clone, R: Edited>(
         &self,
@@ -214,6 +253,33 @@ impl Client {
         edit: impl FnMut(&mut T) -> R,
     ) -> Result<Written<T>, Error> {
         self.of(&KindOf::<T>::new()).create_or_update(initial, edit).await
+    }
+
+    /// `modify` with an error of your own; see [`Objects::try_modify`].
+    pub async fn try_modify<T: TypedObject + Serialize + Clone, E: From<Error>>(
+        &self,
+        object: &Arc<T>,
+        edit: impl FnMut(&mut T) -> Result<(), E>,
+    ) -> Result<Written<T>, E> {
+        self.of(&KindOf::<T>::new()).try_modify(object, edit).await
+    }
+
+    /// `modify_status` with an error of your own; see [`Objects::try_modify_status`].
+    pub async fn try_modify_status<T: TypedObject + Serialize + Clone, E: From<Error>>(
+        &self,
+        object: &Arc<T>,
+        edit: impl FnMut(&mut T) -> Result<(), E>,
+    ) -> Result<Written<T>, E> {
+        self.of(&KindOf::<T>::new()).try_modify_status(object, edit).await
+    }
+
+    /// `create_or_update` with an error of your own; see [`Objects::try_create_or_update`].
+    pub async fn try_create_or_update<T: TypedObject + Serialize + Clone, E: From<Error>>(
+        &self,
+        initial: T,
+        edit: impl FnMut(&mut T) -> Result<(), E>,
+    ) -> Result<Written<T>, E> {
+        self.of(&KindOf::<T>::new()).try_create_or_update(initial, edit).await
     }
 
     /// Keeps a finalizer on an object until you have cleaned up after it; see [`Objects::finalizer`].

@@ -63,6 +63,24 @@ pub enum Error {
         /// The deadline for one page.
         limit: Duration,
     },
+    /// The server's pages [lead nowhere](kubeloop_wire::Pager), even when it is asked for no pages.
+    #[error("could not list {kind}: the pages of the list do not end")]
+    #[non_exhaustive]
+    EndlessList {
+        /// The kind.
+        kind: String,
+    },
+    /// The kind is served, but has no such subresource.
+    #[error("{kind} has no subresource {subresource:?}{}", no_subresource_advice(.subresource))]
+    #[non_exhaustive]
+    NoSubresource {
+        /// The kind.
+        kind: String,
+        /// The subresource.
+        subresource: String,
+        /// The server's 404. It is not the source, since its text blames the kind or the object.
+        refusal: kubeloop_wire::Error,
+    },
     /// The object has another controller.
     #[error("{key:?} is already controlled by {controller}")]
     #[non_exhaustive]
@@ -76,6 +94,13 @@ pub enum Error {
     #[error("{0}")]
     #[non_exhaustive]
     Usage(String),
+}
+
+fn no_subresource_advice(subresource: &str) -> &'static str {
+    match subresource {
+        "status" | "scale" => "; write the object itself, or add the subresource to its CRD",
+        _ => "",
+    }
 }
 
 impl Error {
@@ -102,16 +127,30 @@ impl Error {
         self.status().is_some_and(Status::is_already_exists)
     }
 
-    /// The object to be changed, or the namespace to create it in, does not exist (404).
-    /// An absent kind is [`is_not_served`](Self::is_not_served) instead.
+    /// The object to be changed, or [its namespace](Self::is_missing_namespace), does not exist (404).
+    /// An absent kind is [`is_not_served`](Self::is_not_served) instead, and an absent subresource
+    /// is [`NoSubresource`](Self::NoSubresource).
     pub fn is_not_found(&self) -> bool {
-        matches!(self, Self::Gone { .. }) || (self.code() == Some(404) && !self.is_not_served())
+        match self {
+            Self::Gone { .. } => true,
+            Self::NoSubresource { .. } => false,
+            _ => self.code() == Some(404) && !self.is_not_served() && !self.is_denied(),
+        }
+    }
+
+    /// The namespace does not exist (404). The object still may, if the namespace was removed by
+    /// force. It can then be read and deleted, but not changed until the namespace is created again.
+    pub fn is_missing_namespace(&self) -> bool {
+        let details = self.status().and_then(|status| status.details.as_ref());
+        self.is_not_found()
+            && details.is_some_and(|it| it.group.is_empty() && it.kind == "namespaces")
     }
 
     /// The server has no such kind.
     pub fn is_not_served(&self) -> bool {
         match self {
             Self::Cache(error) => error.is_not_served(),
+            Self::NoSubresource { .. } => false,
             _ => self.request().is_some_and(kubeloop_wire::Error::is_not_served),
         }
     }
@@ -139,7 +178,21 @@ impl Error {
 
     /// The server was still shedding load when the client stopped retrying (429).
     pub fn is_throttled(&self) -> bool {
-        self.code() == Some(429)
+        self.code() == Some(429) && self.budget_refusal().is_none()
+    }
+
+    /// The server's explanation, if a PodDisruptionBudget refused an eviction. That is a 429 too.
+    pub(crate) fn budget_refusal(&self) -> Option<&str> {
+        let causes = &self.status().filter(|status| status.code == 429)?.details.as_ref()?.causes;
+        Some(&causes.iter().find(|cause| cause.reason == "DisruptionBudget")?.message)
+    }
+
+    pub(crate) fn retry_after(&self) -> Option<Duration> {
+        self.request()?.retry_after()
+    }
+
+    pub(crate) fn is_denied(&self) -> bool {
+        self.request().is_some_and(kubeloop_wire::Error::is_denied)
     }
 
     /// A deadline passed, here or on the server (504). A write may still have been made.
@@ -153,6 +206,7 @@ impl Error {
         match self {
             Self::Request(error)
             | Self::UnsupportedSelector(error)
+            | Self::NoSubresource { refusal: error, .. }
             | Self::Cache(kubeloop_cache::Error::Discovery(error)) => Some(error),
             Self::OutsideNamespaces { source, .. } => source.as_ref(),
             _ => None,

@@ -47,7 +47,8 @@ pub(crate) type Notes = Vec<(ObjectKey, Arc<Note>)>;
 
 #[derive(Default)]
 struct Book {
-    in_flight: BTreeMap<Tick, ObjectKey>,
+    /// `None` for a write to any number of objects.
+    in_flight: BTreeMap<Tick, Option<ObjectKey>>,
     notes: HashMap<ObjectKey, Arc<Note>>,
     /// The keys of `notes`, by the tick of each.
     order: BTreeMap<Tick, ObjectKey>,
@@ -84,17 +85,17 @@ pub(crate) struct Flight<'a> {
 
 impl Ledger {
     /// Registers a write that is about to be sent. A name still to be generated is empty in `key`,
-    /// so that the write concerns lists and no get.
+    /// so that the write concerns lists and no get. Without a key it concerns every read.
     pub(crate) fn begin<'a>(
         &'a self,
         gvk: &'a GroupVersionKind,
-        key: &ObjectKey,
+        key: Option<&ObjectKey>,
         readers: Vec<Monitor>,
     ) -> Flight<'a> {
         let mut state = self.lock();
         let began = state.tick();
         let book = state.book(gvk);
-        book.in_flight.insert(began, key.clone());
+        book.in_flight.insert(began, key.cloned());
         readers.into_iter().for_each(|reader| book.add_reader(reader));
         Flight { ledger: self, gvk, began, effect: Effect::Unknown }
     }
@@ -113,8 +114,9 @@ impl Ledger {
         };
         loop {
             let ended = self.ended.notified();
-            let earlier =
-                |book: &Book| book.in_flight.range(..=start).any(|it| span.contains(it.1));
+            let concerns =
+                |key: &Option<ObjectKey>| key.as_ref().is_none_or(|it| span.contains(it));
+            let earlier = |book: &Book| book.in_flight.range(..=start).any(|it| concerns(it.1));
             if !earlier(self.lock().book(&gvk)) {
                 return;
             }
@@ -182,6 +184,13 @@ impl Flight<'_> {
     pub(crate) fn end(mut self, effect: Effect) {
         self.effect = effect;
     }
+
+    /// Takes in what a write without a key did to one object.
+    pub(crate) fn record(&self, key: &ObjectKey, effect: &Effect) {
+        let mut state = self.ledger.lock();
+        let tick = state.tick();
+        state.book(self.gvk).record(key.clone(), effect, self.began, tick);
+    }
 }
 
 impl Drop for Flight<'_> {
@@ -189,15 +198,14 @@ impl Drop for Flight<'_> {
         let mut state = self.ledger.lock();
         let tick = state.tick();
         let book = state.book(self.gvk);
-        let sent_to = book.in_flight.remove(&self.began);
-        let key = match &self.effect {
-            Effect::None => None,
-            Effect::Stored(object) | Effect::Finalized(object) => Some(object.key().clone()),
-            Effect::Deleted(_) | Effect::Unknown => sent_to,
-        };
-        if let Some(key) = key {
-            let note = Note::new(book.remove(&key).as_deref(), &self.effect, self.began, tick);
-            book.insert(key, note);
+        let sent_to = book.in_flight.remove(&self.began).flatten();
+        match (&self.effect, sent_to) {
+            (Effect::None, _) => {}
+            (effect @ (Effect::Stored(object) | Effect::Finalized(object)), _) => {
+                book.record(object.key().clone(), effect, self.began, tick);
+            }
+            (effect, Some(key)) => book.record(key, effect, self.began, tick),
+            (_, None) => book.forget(&Note::new(None, &Effect::Unknown, self.began, tick)),
         }
         drop(state);
         self.ledger.ended.notify_waiters();
@@ -223,7 +231,8 @@ impl Book {
         }
     }
 
-    fn insert(&mut self, key: ObjectKey, note: Note) {
+    fn record(&mut self, key: ObjectKey, effect: &Effect, began: Tick, tick: Tick) {
+        let note = Note::new(self.remove(&key).as_deref(), effect, began, tick);
         self.order.insert(note.tick, key.clone());
         self.notes.insert(key, Arc::new(note));
         if self.notes.len() > CAPACITY
@@ -231,8 +240,13 @@ impl Book {
             && let Some(oldest) = self.notes.remove(&key)
             && !oldest.is_seen_by(&self.readers, &key)
         {
-            self.overflow = Some(Arc::new(oldest.merged_into(self.overflow.as_deref())));
+            self.forget(&oldest);
         }
+    }
+
+    /// Keeps what `note` demands, but not of which object.
+    fn forget(&mut self, note: &Note) {
+        self.overflow = Some(Arc::new(note.merged_into(self.overflow.as_deref())));
     }
 
     fn remove(&mut self, key: &ObjectKey) -> Option<Arc<Note>> {

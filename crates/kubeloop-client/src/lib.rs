@@ -45,6 +45,7 @@
 //! ```
 
 mod builder;
+mod changes;
 mod client;
 mod conditions;
 mod error;
@@ -63,7 +64,7 @@ pub use client::Client;
 pub use conditions::{ConditionsExt, NewCondition};
 pub use error::Error;
 pub use kube_core::params::{DeleteParams, ValidationDirective};
-pub use objects::{Cleanup, Deleted, Edited, Lifecycle, Objects, Written};
+pub use objects::{Cleanup, Deleted, Edited, Evicted, Lifecycle, Objects, Subresource, Written};
 pub use owner::ControlledExt;
 pub use patch::Patch;
 pub use recorder::{NewEvent, Recorder};

@@ -1,18 +1,30 @@
+mod address;
 mod cached;
+mod delete;
 mod edit;
 mod effect;
+mod evict;
 mod finalizer;
 mod read;
+mod selectable;
+mod send;
+mod subresource;
 mod write;
+mod written;
 
 use std::{fmt, sync::Arc};
 
-pub use edit::{Edited, Written};
+pub use delete::Deleted;
+pub use edit::Edited;
+pub use evict::Evicted;
 pub use finalizer::{Cleanup, Lifecycle};
-use kubeloop_core::{KindOf, Object, ObjectKey, ResourceInfo};
+use kubeloop_core::{GroupVersionKind, KindOf, Object};
 use kubeloop_informer::Monitor;
-use kubeloop_wire::RawObject;
-pub use write::Deleted;
+use kubeloop_wire::{RawObject, Response};
+pub(crate) use selectable::Selectable;
+use serde::de::DeserializeOwned;
+pub use subresource::Subresource;
+pub use written::Written;
 
 use crate::{Client, Error, client::Shared};
 
@@ -34,55 +46,34 @@ impl<T: Object> Objects<T> {
         &self.client.shared
     }
 
-    async fn resolve(&self) -> Result<ResourceInfo, Error> {
-        Ok(self.shared().discovery.resolve(self.kind.gvk()).await?)
-    }
-
-    /// Passes on the outcome of a request, and has discovery refreshed if the kind has gone.
-    fn noting_absence<R>(&self, outcome: Result<R, Error>) -> Result<R, Error> {
-        if outcome.as_ref().is_err_and(Error::is_not_served) {
-            self.shared().discovery.invalidate(self.kind.gvk());
-        }
-        outcome
-    }
-
-    /// The key as the server and the caches have it.
-    fn locate(&self, resource: &ResourceInfo, key: &ObjectKey) -> Result<ObjectKey, Error> {
-        match (resource.is_namespaced(), key.namespace()) {
-            (false, None) => Ok(key.clone()),
-            (false, Some(_)) => Ok(ObjectKey::cluster(key.name())),
-            (true, Some(namespace)) => self.permit(namespace).map(|()| key.clone()),
-            (true, None) => Err(Error::Usage(format!(
-                "{} is namespaced, so give {:?} a namespace",
-                self.kind,
-                key.name()
-            ))),
-        }
-    }
-
-    fn permit(&self, namespace: &str) -> Result<(), Error> {
-        let allowed = &self.shared().namespaces;
-        if allowed.is_empty() || allowed.contains(namespace) {
-            return Ok(());
-        }
-        Err(self.outside(namespace, None))
-    }
-
-    fn outside(&self, namespace: &str, source: Option<kubeloop_wire::Error>) -> Error {
-        Error::OutsideNamespaces {
-            kind: self.kind.to_string(),
-            namespace: namespace.into(),
-            source,
-        }
-    }
-
     /// The running informers of the kind, of every Rust type.
     fn informers(&self) -> Vec<Monitor> {
-        let cache = self.client.cache.as_ref();
-        cache.map(|cache| cache.informers(Some(self.kind.gvk()))).unwrap_or_default()
+        self.informers_of(self.kind.gvk())
+    }
+
+    fn informers_of(&self, gvk: &GroupVersionKind) -> Vec<Monitor> {
+        self.client.cache.as_ref().map(|cache| cache.informers(Some(gvk))).unwrap_or_default()
+    }
+
+    /// An object from the server has its `managedFields` if one from the cache would.
+    fn keeps_managed_fields(&self) -> bool {
+        self.client.cache.as_ref().is_some_and(|cache| cache.keeps_managed_fields(self.kind.gvk()))
+    }
+
+    fn raw_in(&self, response: &Response) -> Result<RawObject, Error> {
+        let read = if self.keeps_managed_fields() {
+            RawObject::from_json_whole
+        } else {
+            RawObject::from_json
+        };
+        Ok(read(self.kind.gvk(), response.bytes())?)
     }
 
     fn decode(&self, raw: &RawObject) -> Result<T, Error> {
+        self.decode_as(raw)
+    }
+
+    fn decode_as<R: DeserializeOwned>(&self, raw: &RawObject) -> Result<R, Error> {
         raw.decode().map_err(|source| Error::Decode {
             kind: self.kind.to_string(),
             key: raw.summary().key().clone(),

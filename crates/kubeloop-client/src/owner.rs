@@ -1,6 +1,6 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube_core::{Resource, ResourceExt};
-use kubeloop_core::{ObjectKey, TypedObject};
+use kubeloop_core::{AsObject, ObjectKey, TypedObject};
 
 use crate::Error;
 
@@ -12,12 +12,16 @@ pub trait ControlledExt: Resource + Sized {
     /// Makes `owner` this object's controller, in memory. A reference to an earlier object of the
     /// owner's kind and name is replaced.
     ///
+    /// It asks the server nothing. On an object that you built yourself it cannot know that the name
+    /// is someone else's, and applying that object would take theirs over. Check what is stored with
+    /// [`is_controlled_by`](Self::is_controlled_by), inside the edit of `create_or_update`.
+    ///
     /// # Errors
     /// If the object has another controller; if the owner did not come from the server, and so has
     /// no UID; or if the owner has a namespace and the object is not in it, for which the garbage
     /// collector would delete the object or never collect it.
-    fn set_controller<O: TypedObject>(&mut self, owner: &O) -> Result<(), Error> {
-        self.set_dynamic_controller(owner, &())
+    fn set_controller<O: TypedObject>(&mut self, owner: &impl AsObject<O>) -> Result<(), Error> {
+        self.set_dynamic_controller(owner.as_object(), &())
     }
 
     /// Like [`set_controller`](Self::set_controller), for an owner of a kind chosen at run time.
@@ -54,8 +58,8 @@ pub trait ControlledExt: Resource + Sized {
     }
 
     /// Whether `owner`, and not just an object of its name, is this object's controller.
-    fn is_controlled_by(&self, owner: &impl Resource) -> bool {
-        controller(self).is_some_and(|it| Some(&it.uid) == owner.meta().uid.as_ref())
+    fn is_controlled_by<O: Resource>(&self, owner: &impl AsObject<O>) -> bool {
+        controller(self).is_some_and(|it| Some(&it.uid) == owner.as_object().meta().uid.as_ref())
     }
 }
 

@@ -1,6 +1,6 @@
 use std::fmt::{self, Write};
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use crate::transport::MERGE_PATCH;
 
@@ -38,6 +38,14 @@ impl Patch {
         self.content_type == APPLY
     }
 
+    /// The version that the object must have for the patch to succeed.
+    pub(crate) fn precondition(&self) -> Option<&str> {
+        let Value::Array(operations) = &self.value else {
+            return self.value["metadata"]["resourceVersion"].as_str();
+        };
+        operations.iter().find(|it| it["path"] == "/metadata/resourceVersion")?["value"].as_str()
+    }
+
     /// The server reads an apply as YAML, which refuses or alters some characters that JSON allows.
     pub(crate) fn bytes(&self) -> Vec<u8> {
         let mut text = String::new();
@@ -57,36 +65,5 @@ impl Patch {
 impl fmt::Debug for Patch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Patch").field(&self.content_type).finish()
-    }
-}
-
-/// The merge patch from `old` to `new`, or `None` if they are the same. As in a merge patch, a null
-/// field and an absent one are the same.
-pub(crate) fn difference(old: &Value, new: &Value) -> Option<Value> {
-    let (Value::Object(old_fields), Value::Object(new_fields)) = (old, new) else {
-        return (old != new).then(|| new.clone());
-    };
-    let removed = old_fields.keys().filter(|name| !new_fields.contains_key(*name));
-    let changes: Map<_, _> = new_fields
-        .keys()
-        .chain(removed)
-        .filter_map(|name| Some((name.clone(), difference(&old[name], &new[name])?)))
-        .collect();
-    (!changes.is_empty()).then_some(Value::Object(changes))
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn a_difference_holds_only_what_changed() {
-        let old = json!({ "same": 1, "gone": 2, "none": null, "map": { "a": 1, "list": [1] } });
-        let new = json!({ "same": 1, "new": {}, "unset": null, "map": { "a": 1, "list": [1, 2] } });
-        let expected = json!({ "gone": null, "new": {}, "map": { "list": [1, 2] } });
-        assert_eq!(difference(&old, &new), Some(expected));
-        assert_eq!(difference(&old, &old), None);
     }
 }

@@ -6,7 +6,7 @@ use std::{fmt, sync::Arc, time::Duration};
 pub use event::NewEvent;
 use futures::future::join_all;
 use http::Method;
-use kubeloop_core::{GroupVersionKind, ResourceInfo, TypedObject};
+use kubeloop_core::{AsObject, GroupVersionKind, ResourceInfo, TypedObject};
 use kubeloop_wire::path;
 use parking_lot::Mutex;
 use series::{Delivery, Series, Table};
@@ -75,13 +75,23 @@ impl Recorder {
     }
 
     /// Records something that went as it should. `reason` is one CamelCase word.
-    pub fn normal(&self, object: &impl TypedObject, reason: &str, note: impl AsRef<str>) {
-        self.record(NewEvent::normal(object.object_ref(&()), reason).note(note));
+    pub fn normal<T: TypedObject>(
+        &self,
+        object: &impl AsObject<T>,
+        reason: &str,
+        note: impl AsRef<str>,
+    ) {
+        self.record(NewEvent::normal(object.as_object().object_ref(&()), reason).note(note));
     }
 
     /// Records something that went wrong. `reason` is one CamelCase word.
-    pub fn warning(&self, object: &impl TypedObject, reason: &str, note: impl AsRef<str>) {
-        self.record(NewEvent::warning(object.object_ref(&()), reason).note(note));
+    pub fn warning<T: TypedObject>(
+        &self,
+        object: &impl AsObject<T>,
+        reason: &str,
+        note: impl AsRef<str>,
+    ) {
+        self.record(NewEvent::warning(object.as_object().object_ref(&()), reason).note(note));
     }
 
     /// Records any Event. Outside a tokio runtime it is kept until the next call inside one.
@@ -184,6 +194,9 @@ impl Sink {
         let events = ResourceInfo::namespaced(gvk, "events");
         let uri = path(&events, Some(series.event.namespace()), name, None)
             .map_err(|error| Error::Usage(error.to_string()))?;
+        // The name is ASCII, and a field manager's is at most this long.
+        let manager = &self.controller[..self.controller.len().min(128)];
+        let uri = transport::with_query(uri, [("fieldManager", manager)].into_iter());
         let body = Some((content_type, body.to_string().into_bytes()));
         self.transport.send(transport::request(method, &uri, false, body)?).await.map(drop)
     }

@@ -1,13 +1,12 @@
 //! Requests with a deadline.
 
-use std::{collections::HashSet, time::Duration};
+use std::time::Duration;
 
 use http::{Method, Request, header};
 use kubeloop_wire::Response;
-use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use crate::{Error, text::truncate};
+use crate::Error;
 
 pub(crate) const JSON: &str = "application/json";
 pub(crate) const MERGE_PATCH: &str = "application/merge-patch+json";
@@ -16,17 +15,15 @@ const METADATA: &str =
     "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 const MAX_RETRIES: usize = 10;
 const MIN_RETRY_DELAY: Duration = Duration::from_millis(250);
-const REMEMBERED_WARNINGS: usize = 256;
 
 pub(crate) struct Transport {
     kube: kube_client::Client,
     timeout: Duration,
-    warned: Mutex<HashSet<String>>,
 }
 
 impl Transport {
     pub(crate) fn new(kube: kube_client::Client, timeout: Duration) -> Self {
-        Self { kube, timeout, warned: Mutex::default() }
+        Self { kube, timeout }
     }
 
     pub(crate) fn kube(&self) -> &kube_client::Client {
@@ -42,14 +39,22 @@ impl Transport {
             let sent = kubeloop_wire::send(&self.kube, request.clone(), left);
             async { Ok(sent.await?) }
         };
-        let response = self.retrying(attempt).await?;
-        for warning in response.headers().get_all(header::WARNING) {
-            self.warn_once(truncate(warning.to_str().unwrap_or("not printable"), 1024));
-        }
-        Ok(response)
+        self.retrying(attempt).await
     }
 
-    /// Gives `attempt` the time that is left, and repeats it only after a 429: no other answer
+    /// Reads one object; `None` if it does not exist.
+    pub(crate) async fn get(
+        &self,
+        uri: &str,
+        metadata_only: bool,
+    ) -> Result<Option<Response>, Error> {
+        match self.send(request(Method::GET, uri, metadata_only, None)?).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            response => response.map(Some),
+        }
+    }
+
+    /// Gives `attempt` the time that is left, and repeats it only if it was throttled: no other answer
     /// says both that waiting helps and that the request had no effect.
     pub(crate) async fn retrying<T, F: Future<Output = Result<T, Error>>>(
         &self,
@@ -59,10 +64,10 @@ impl Transport {
         let mut left = self.timeout;
         for _ in 0..MAX_RETRIES {
             match attempt(left).await {
-                Err(Error::Request(error)) if error.code() == Some(429) => {
+                Err(error) if error.is_throttled() => {
                     let delay = error.retry_after().unwrap_or_default().max(MIN_RETRY_DELAY);
                     if delay >= deadline - Instant::now() {
-                        return Err(error.into());
+                        return Err(error);
                     }
                     sleep(delay).await;
                     left = deadline - Instant::now();
@@ -72,17 +77,15 @@ impl Transport {
         }
         attempt(left).await
     }
+}
 
-    fn warn_once(&self, warning: String) {
-        let mut warned = self.warned.lock();
-        if !warned.contains(&warning) {
-            tracing::warn!(warning, "the API server sent a warning");
-            if warned.len() == REMEMBERED_WARNINGS {
-                warned.clear();
-            }
-            warned.insert(warning);
-        }
-    }
+/// Appends a query to `path`. Its text stays data.
+pub(crate) fn with_query<'a>(
+    path: String,
+    pairs: impl Iterator<Item = (&'a str, &'a str)>,
+) -> String {
+    let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
+    if query.is_empty() { path } else { format!("{path}?{query}") }
 }
 
 /// `body` is a content type and the bytes.

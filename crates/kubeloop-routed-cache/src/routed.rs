@@ -122,6 +122,10 @@ impl Cache for RoutedCache {
         }
         distinct
     }
+
+    fn keeps_managed_fields(&self, gvk: &GroupVersionKind) -> bool {
+        self.pick(gvk).keeps_managed_fields(gvk)
+    }
 }
 
 impl fmt::Debug for RoutedCache {

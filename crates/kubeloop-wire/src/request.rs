@@ -1,11 +1,11 @@
 //! One attempt at one request.
 
 use crate::{
-    Error, Format, MAX_OBJECT_BYTES, MAX_RESPONSE_BYTES,
+    DecodeError, Error, Format, MAX_OBJECT_BYTES, MAX_RESPONSE_BYTES,
     error::{Action, Cause, one_line},
     headers,
     input::Input,
-    protobuf,
+    json, protobuf,
 };
 use bytes::Bytes;
 use http::{HeaderMap, Request, StatusCode, header, response::Parts};
@@ -13,6 +13,7 @@ use kube_client::{Client, client::Body};
 use kube_core::Status;
 use kubeloop_core::ResourceInfo;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::de::DeserializeOwned;
 use std::{convert::Infallible, fmt, time::Duration};
 use tokio::time::timeout;
 
@@ -64,6 +65,15 @@ impl Response {
     /// The body.
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
+    }
+
+    /// Decodes the body as JSON.
+    ///
+    /// # Errors
+    ///
+    /// It does not fit `T`. The error says where, and shows no values.
+    pub fn decode<T: DeserializeOwned>(&self) -> Result<T, DecodeError> {
+        json::decode(&self.bytes)
     }
 }
 

@@ -1,13 +1,17 @@
 //! The client, through a proxy that shows its requests and holds back its events.
 
+mod actions;
 mod consistency;
+mod edits;
 mod helpers;
+mod kinds;
 mod reads;
+mod routes;
 mod writes;
 
 use std::{sync::Arc, time::Duration};
 
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube_core::ResourceExt;
 use kubeloop::{
     cache::{CacheExt, Config, InformerCache, Selection},
@@ -75,6 +79,11 @@ impl Rig {
 
     fn map(&self, name: &str, value: &str) -> ConfigMap {
         self.object(name, json!({ "data": { "value": value } }))
+    }
+
+    fn pod(&self, name: &str, mut fields: Value) -> Pod {
+        fields["spec"]["containers"] = json!([{ "name": "c", "image": "i" }]);
+        self.object(name, fields)
     }
 
     async fn value(&self, name: &str) -> Option<String> {

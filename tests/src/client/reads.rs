@@ -1,4 +1,4 @@
-use k8s_openapi::api::core::v1::{Namespace, Pod, Secret};
+use k8s_openapi::api::core::v1::{Namespace, Secret};
 use kube_core::{DynamicObject, PartialObjectMeta};
 use kubeloop::{core::LabelFilter, informer::Transform, routed_cache::RoutedCache, store::Index};
 use kubeloop_envtest::Permission;

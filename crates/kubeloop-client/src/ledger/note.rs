@@ -21,6 +21,8 @@ pub(crate) enum Effect {
     None,
     /// The object now has this version.
     Stored(Summary),
+    /// The object now has this version, and nothing else is known of it.
+    Reached(ResourceVersion),
     /// The object is gone. Its version may be that of the deletion or the one before.
     Finalized(Summary),
     /// The objects with these UIDs are gone, at a version that the server does not tell.
@@ -34,8 +36,8 @@ pub(crate) struct Note {
     /// When the latest write ended.
     pub(crate) tick: Tick,
     pub(crate) at: Instant,
-    /// The version that a watch must reach, and the object's labels at that version.
-    written: Option<(ResourceVersion, Labels)>,
+    /// The version that a watch must reach, and the object's labels at that version if known.
+    written: Option<(ResourceVersion, Option<Labels>)>,
     /// UIDs that must not be in the store.
     deleted: Vec<String>,
     doubt_until: Option<Instant>,
@@ -62,19 +64,26 @@ impl Note {
             Some(earlier) => Self { tick, at, ..earlier.clone() },
             None => Self { tick, at, written: None, deleted: Vec::new(), doubt_until: None },
         };
-        if let Effect::Stored(object) | Effect::Finalized(object) = effect {
+        let written = match effect {
+            Effect::Stored(it) | Effect::Finalized(it) => {
+                Some((it.resource_version(), Some(it.labels())))
+            }
+            Effect::Reached(version) => Some((version, None)),
+            Effect::None | Effect::Deleted(_) | Effect::Unknown => None,
+        };
+        if let Some((version, labels)) = written {
             // Answers to overlapping writes can cross. Otherwise the later one is right even if its
             // version is lower, as after a restore from a backup.
             let overlapped = earlier.is_some_and(|earlier| earlier.tick > began);
-            if !(overlapped && note.is_ahead_of(object.resource_version())) {
-                note.written = Some((object.resource_version().clone(), object.labels().clone()));
+            if !(overlapped && note.is_ahead_of(version)) {
+                note.written = Some((version.clone(), labels.cloned()));
             }
         }
         match effect {
             Effect::Finalized(object) => note.add_deleted(object.uid()),
             Effect::Deleted(uids) => uids.iter().for_each(|uid| note.add_deleted(uid)),
             Effect::Unknown => note.doubt_until = Some(at + DOUBT),
-            Effect::None | Effect::Stored(_) => {}
+            Effect::None | Effect::Stored(_) | Effect::Reached(_) => {}
         }
         note
     }
@@ -100,6 +109,11 @@ impl Note {
 
     pub(super) fn is_ahead_of(&self, version: &ResourceVersion) -> bool {
         self.written.as_ref().is_some_and(|(written, _)| is_older(version, written))
+    }
+
+    /// The version that the latest write left, if it told.
+    pub(crate) fn version(&self) -> Option<&ResourceVersion> {
+        self.written.as_ref().map(|(version, _)| version)
     }
 
     pub(crate) fn is_in_doubt(&self) -> bool {
@@ -137,7 +151,8 @@ impl Note {
         stored: Option<&Summary>,
     ) -> Progress {
         let reached = self.is_reached_by(status, stored);
-        let selected = self.written.as_ref().is_none_or(|it| watch.labels().matches(&it.1));
+        let labels = self.written.as_ref().and_then(|(_, labels)| labels.as_ref());
+        let selected = labels.is_none_or(|labels| watch.labels().matches(labels));
         if self.is_in_doubt() {
             Progress::Unsure
         } else if reached && !stored.is_some_and(|stored| self.has_deleted(stored)) {
@@ -149,7 +164,7 @@ impl Note {
             Progress::Coming
         } else if !selected {
             Progress::Seen
-        } else if watch.fields().is_empty() {
+        } else if watch.fields().is_empty() && (labels.is_some() || watch.labels().is_empty()) {
             Progress::Coming
         } else {
             Progress::Unsure

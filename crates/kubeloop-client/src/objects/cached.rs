@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use kubeloop_cache::Selection;
-use kubeloop_core::{Object, ObjectKey, ResourceVersion, Summary};
+use kubeloop_cache::{FieldReading, Selection};
+use kubeloop_core::{Object, ObjectKey, ResourceInfo, ResourceVersion, Summary};
 use kubeloop_informer::{Informer, State, Status, WatchHandle};
 use kubeloop_store::Entry;
 use tokio::time::{Instant, timeout_at};
@@ -61,7 +61,7 @@ impl<T: Object> Objects<T> {
         let own = informer.monitor();
         let overtaken = self.informers().iter().filter(|other| **other != own).any(|other| {
             match other.summary(key) {
-                Some(theirs) => lacks(theirs.resource_version()),
+                Some(theirs) => status.is_void() || lacks(theirs.resource_version()),
                 // It may have seen a deletion.
                 None => other.watches().iter().filter(|it| it.covers(key)).any(|other| {
                     stored.is_some() && other.status().latest_change().is_some_and(lacks)
@@ -77,6 +77,7 @@ impl<T: Object> Objects<T> {
     pub(super) async fn cached_list(
         &self,
         informer: &Informer<T>,
+        resource: &ResourceInfo,
         selection: &Selection<T>,
     ) -> Answer<Vec<Arc<T>>> {
         let namespace = selection.selected_namespace();
@@ -108,7 +109,18 @@ impl<T: Object> Objects<T> {
             return Answer::AskServer;
         }
 
-        let found = selection.select(&informer.store());
+        let store = informer.store();
+        let found = match selection.field_reading(resource, &store) {
+            FieldReading::Own => selection.select(&store),
+            FieldReading::Served(served) => served.select(&store),
+            FieldReading::ServedIfSelectable(served) => {
+                match self.is_selectable(resource, selection).await {
+                    Some(true) => served.select(&store),
+                    Some(false) => selection.select(&store),
+                    None => return Answer::AskServer,
+                }
+            }
+        };
         // A note can be met by an object's absence, and then the watch bring in an old version.
         let outdated = notes.iter().any(|(key, note)| {
             let place = found.binary_search_by(|object| ObjectKey::of(&**object).cmp(key));
@@ -138,7 +150,7 @@ impl<T: Object> Objects<T> {
             }
             let status = watch.status();
             if status.state() == State::Stopped
-                || status.failure().is_some_and(|it| it.is_not_served())
+                || (status.is_void() && status.state() != State::Absent)
             {
                 return None;
             }

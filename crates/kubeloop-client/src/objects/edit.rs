@@ -1,38 +1,35 @@
 //! Writes that read, change and compare, and start again after a conflict.
 
-use std::{fmt, ops::Deref, sync::Arc};
+use std::sync::Arc;
 
+use http::Method;
 use kubeloop_core::{Object, ObjectKey, Summary};
+use kubeloop_wire::RawObject;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
-    Objects,
+    Objects, Written,
     write::{STATUS, encode},
+    written::Outcome,
 };
 use crate::{
-    Error, Patch,
+    Error,
+    changes::Changes,
     ledger::{Effect, Span, is_older},
-    patch::difference,
 };
 
 /// How many times a write is tried before its conflict is returned.
 const ATTEMPTS: usize = 5;
 
-/// An object after a write, and what the write came to. It dereferences to the object.
-pub struct Written<T> {
-    object: Arc<T>,
-    outcome: Outcome,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Outcome {
-    Created,
-    Sent,
-    Skipped,
-}
-
-/// What an editing closure returns: `()`, or `Result<(), Error>` if it can fail.
+/// What an editing closure returns: `()`, or `Result<(), Error>` if it can fail. A `bool` is
+/// ignored, so that it can end in `set_condition(…)`.
+#[diagnostic::on_unimplemented(
+    message = "an editing closure cannot return `{Self}`",
+    note = "end its last statement with `;`",
+    note = "to fail with an error of your own, use `try_modify`, `try_modify_status` or \
+            `try_create_or_update`"
+)]
 pub trait Edited: sealed::Sealed {}
 
 mod sealed {
@@ -49,6 +46,14 @@ impl sealed::Sealed for () {
     }
 }
 
+impl Edited for bool {}
+
+impl sealed::Sealed for bool {
+    fn into_result(self) -> Result<(), Error> {
+        Ok(())
+    }
+}
+
 impl Edited for Result<(), Error> {}
 
 impl sealed::Sealed for Result<(), Error> {
@@ -60,16 +65,30 @@ impl sealed::Sealed for Result<(), Error> {
 impl<T: Object + Serialize + Clone> Objects<T> {
     /// Writes what `edit` changes in `object`, its status apart, and nothing if it changes nothing.
     ///
-    /// Only the changed fields are sent, with lists whole, on condition that the object is still
-    /// the same. If it is not, `edit` runs again on the server's current version, up to five times
-    /// in all. An object that has been deleted, or replaced by another of its name, is
+    /// The changed fields are sent, with lists whole, on condition that the object is still the
+    /// same. If it is not, `edit` runs again on the server's current version, up to five times in
+    /// all. An object that has been deleted, or replaced by another of its name, is
     /// [not found](Error::is_not_found).
+    ///
+    /// Fields that `T` lacks are left alone. A default that `T` shows and the server does not hold
+    /// is stored along with any change to the same top-level field, such as `spec`. To find those,
+    /// or to set a null, it needs the stored object, and reads it unless the cache has it packed.
     pub async fn modify<R: Edited>(
         &self,
         object: &Arc<T>,
         mut edit: impl FnMut(&mut T) -> R,
     ) -> Result<Written<T>, Error> {
-        self.converge(object, None, |current| changes(current, &mut edit)).await
+        self.try_modify(object, |object| edit(object).into_result()).await
+    }
+
+    /// Like [`modify`](Self::modify), for an edit that can fail with an error of your own. Nothing
+    /// is then written.
+    pub async fn try_modify<E: From<Error>>(
+        &self,
+        object: &Arc<T>,
+        mut edit: impl FnMut(&mut T) -> Result<(), E>,
+    ) -> Result<Written<T>, E> {
+        self.converge(object, None, |current| changes(current, None, &mut edit)).await
     }
 
     /// Like [`modify`](Self::modify), for the status subresource. Other changes are ignored.
@@ -81,11 +100,16 @@ impl<T: Object + Serialize + Clone> Objects<T> {
         object: &Arc<T>,
         mut edit: impl FnMut(&mut T) -> R,
     ) -> Result<Written<T>, Error> {
-        let plan = |current: &T| {
-            let status = changes(current, &mut edit)?.and_then(|it| it.get("status").cloned());
-            Ok(status.map(|status| json!({ "status": status })))
-        };
-        self.converge(object, STATUS, plan).await
+        self.try_modify_status(object, |object| edit(object).into_result()).await
+    }
+
+    /// Like [`modify_status`](Self::modify_status), for an edit that can fail with an error of your own.
+    pub async fn try_modify_status<E: From<Error>>(
+        &self,
+        object: &Arc<T>,
+        mut edit: impl FnMut(&mut T) -> Result<(), E>,
+    ) -> Result<Written<T>, E> {
+        self.converge(object, STATUS, |current| changes(current, STATUS, &mut edit)).await
     }
 
     /// [Modifies](Self::modify) the object that `initial` names. If there is none, creates `initial`
@@ -98,58 +122,131 @@ impl<T: Object + Serialize + Clone> Objects<T> {
         initial: T,
         mut edit: impl FnMut(&mut T) -> R,
     ) -> Result<Written<T>, Error> {
+        self.try_create_or_update(initial, |object| edit(object).into_result()).await
+    }
+
+    /// Like [`create_or_update`](Self::create_or_update), for an edit that can fail with an error of
+    /// your own.
+    pub async fn try_create_or_update<E: From<Error>>(
+        &self,
+        initial: T,
+        mut edit: impl FnMut(&mut T) -> Result<(), E>,
+    ) -> Result<Written<T>, E> {
         let key = ObjectKey::of(&initial);
         let mut current = self.get(&key).await?;
         let mut attempt = 1;
         loop {
+            // The outer error is the edit's.
             let outcome = match &current {
-                Some(current) => self.modify(current, &mut edit).await,
+                Some(current) => {
+                    self.converge_apart(current, None, |it| changes(it, None, &mut edit)).await?
+                }
                 None => {
-                    let created = self.create(&edited(&initial, &mut edit)?).await;
-                    created.map(|object| Written::created(Arc::new(object)))
+                    let new = edited(&initial, &mut edit)?;
+                    let created = self.put(Method::POST, &new, None).await;
+                    created.map(|(it, answer)| Written {
+                        object: Arc::new(it),
+                        outcome: answer.outcome,
+                    })
                 }
             };
             let raced = |error: &Error| match current {
-                Some(_) => error.is_not_found(),
+                Some(_) => matches!(error, Error::Gone { .. }),
                 None => error.is_already_exists(),
             };
             if attempt == ATTEMPTS || !outcome.as_ref().is_err_and(raced) {
-                return outcome;
+                return Ok(outcome?);
             }
             attempt += 1;
-            current = self.live().get(&key).await?;
+            current = self.client.live().of(&self.kind).get(&key).await?;
         }
     }
 }
 
 impl<T: Object> Objects<T> {
-    /// Sends the merge patch that `plan` makes for the current version of `object`, if it makes one.
-    pub(super) async fn converge(
+    /// Writes the changes that `plan` has for the current version of `object`, if it has any.
+    pub(super) async fn converge<E: From<Error>>(
         &self,
         object: &Arc<T>,
         subresource: Option<&str>,
-        mut plan: impl FnMut(&T) -> Result<Option<Value>, Error>,
-    ) -> Result<Written<T>, Error> {
+        plan: impl FnMut(&T) -> Result<Option<Changes>, E>,
+    ) -> Result<Written<T>, E> {
+        Ok(self.converge_apart(object, subresource, plan).await??)
+    }
+
+    /// The same, with the plan's error outside and the client's inside.
+    async fn converge_apart<E>(
+        &self,
+        object: &Arc<T>,
+        subresource: Option<&str>,
+        mut plan: impl FnMut(&T) -> Result<Option<Changes>, E>,
+    ) -> Result<Result<Written<T>, Error>, E> {
         let given = Summary::of(&**object);
         // Compared with an old version, a change back to that version would look like no change.
-        let mut current =
-            if self.is_outdated(&given) { self.reread(&given).await? } else { object.clone() };
-        let mut attempt = 1;
+        let mut base = if self.is_outdated(&given) {
+            self.reread(&given).await
+        } else {
+            Ok(Base { object: object.clone(), raw: None })
+        };
+        let mut attempt = 0;
         loop {
-            let Some(mut patch) = plan(&current)? else {
-                return Ok(Written { object: current, outcome: Outcome::Skipped });
+            attempt += 1;
+            let current = match base {
+                Ok(current) => current,
+                Err(error) => return Ok(Err(error)),
             };
-            patch["metadata"]["resourceVersion"] = json!(current.meta().resource_version);
-            match self.send_patch(given.key(), subresource, Patch::merge(patch)).await {
-                Err(error) if error.is_conflict() && attempt < ATTEMPTS => attempt += 1,
-                // A missing subresource is a 404 too, so only a read shows that the object is gone.
-                Err(error) if error.is_not_found() => {
-                    return Err(self.reread(&given).await.err().unwrap_or(error));
+            let Some(changes) = plan(&current.object)? else { return Ok(Ok(current.skipped())) };
+            base = match self.write(&given, current, subresource, changes).await {
+                Ok(Attempt::Done(written)) => return Ok(Ok(written)),
+                Ok(Attempt::Outdated(newer)) => Ok(newer),
+                Err(error) if error.is_conflict() && attempt < ATTEMPTS => {
+                    self.reread(&given).await
                 }
-                response => return Ok(Written::sent(Arc::new(self.object_in(&response?)?))),
-            }
-            current = self.reread(&given).await?;
+                // Only a read shows that it is this object that is gone.
+                Err(error) if error.is_not_found() => self.reread(&given).await.and(Err(error)),
+                Err(error) => Err(error),
+            };
         }
+    }
+
+    async fn write(
+        &self,
+        given: &Summary,
+        base: Base<T>,
+        subresource: Option<&str>,
+        mut changes: Changes,
+    ) -> Result<Attempt<T>, Error> {
+        let version = base.object.meta().resource_version.as_deref();
+        // A built-in kind has its defaults on the server.
+        let wants_defaults = changes.has_neighbours() && !self.resolve().await?.is_fixed();
+        let mut stored = None;
+        if wants_defaults || changes.has_null() {
+            let summary = Summary::of(&*base.object);
+            stored = match &base.raw {
+                Some(raw) => Some(self.decode_as(raw)?),
+                None => self.informers().iter().find_map(|it| it.served_json(&summary)),
+            };
+            if stored.is_none() && (changes.has_null() || changes.may_hide_defaults()) {
+                let newer = self.reread(given).await?;
+                match &newer.raw {
+                    Some(raw) if newer.object.meta().resource_version.as_deref() == version => {
+                        stored = Some(self.decode_as(raw)?);
+                    }
+                    _ => return Ok(Attempt::Outdated(newer)),
+                }
+            }
+        }
+        let patch = match &stored {
+            Some(stored) => {
+                changes.add_defaults(stored);
+                changes.into_patch_for(stored)
+            }
+            None => Some(changes.into_patch(version)),
+        };
+        Ok(Attempt::Done(match patch {
+            Some(patch) => self.send_patch(given.key(), subresource, patch).await?,
+            None => base.skipped(),
+        }))
     }
 
     fn is_outdated(&self, object: &Summary) -> bool {
@@ -166,44 +263,62 @@ impl<T: Object> Objects<T> {
 
     /// The caller's answer rests on what this finds, even if nothing is then written. So it is noted
     /// like a write, and later reads agree with it.
-    async fn reread(&self, object: &Summary) -> Result<Arc<T>, Error> {
-        let same = |found: &Arc<T>| {
-            object.uid().is_empty() || found.meta().uid.as_deref() == Some(object.uid())
-        };
+    pub(super) async fn reread(&self, object: &Summary) -> Result<Base<T>, Error> {
+        let same =
+            |found: &RawObject| object.uid().is_empty() || found.summary().uid() == object.uid();
         let gone = || Error::Gone { kind: self.kind.to_string(), key: object.key().clone() };
-        let flight = self.shared().ledger.begin(self.kind.gvk(), object.key(), self.informers());
-        let found = self.live().get(object.key()).await.map(|found| found.filter(same));
+        let (gvk, key) = (self.kind.gvk(), object.key());
+        let flight = self.shared().ledger.begin(gvk, Some(key), self.informers());
+        let found = self.get_raw(key).await.map(|found| found.filter(same));
         flight.end(match &found {
-            Ok(Some(found)) => Effect::Stored(Summary::of(&**found)),
+            Ok(Some(found)) => Effect::Stored(found.summary().clone()),
             Ok(None) => Effect::Deleted(vec![object.uid().to_owned()]),
             Err(_) => Effect::None,
         });
-        found?.ok_or_else(gone)
-    }
-
-    fn live(&self) -> Self {
-        self.client.live().of(&self.kind)
+        let raw = found?.ok_or_else(gone)?;
+        Ok(Base { object: Arc::new(self.decode(&raw)?), raw: Some(raw) })
     }
 }
 
-fn edited<T: Object + Clone, R: Edited>(
+/// The version of an object that an edit starts from.
+pub(super) struct Base<T> {
+    object: Arc<T>,
+    /// Present if it was just read from the server.
+    raw: Option<RawObject>,
+}
+
+impl<T> Base<T> {
+    fn skipped(self) -> Written<T> {
+        Written { object: self.object, outcome: Outcome::Skipped }
+    }
+}
+
+enum Attempt<T> {
+    Done(Written<T>),
+    /// Nothing was sent, since the server turned out to have this newer version.
+    Outdated(Base<T>),
+}
+
+fn edited<T: Object + Clone, E: From<Error>>(
     object: &T,
-    edit: &mut impl FnMut(&mut T) -> R,
-) -> Result<T, Error> {
+    edit: &mut impl FnMut(&mut T) -> Result<(), E>,
+) -> Result<T, E> {
     let mut new = object.clone();
-    edit(&mut new).into_result()?;
+    edit(&mut new)?;
     let (from, to) = (ObjectKey::of(object), ObjectKey::of(&new));
     if from != to {
-        return Err(Error::Usage(format!("an edit must not rename {from:?} to {to:?}")));
+        return Err(Error::Usage(format!("an edit must not rename {from:?} to {to:?}")).into());
     }
     Ok(new)
 }
 
-fn changes<T: Object + Serialize + Clone, R: Edited>(
+fn changes<T: Object + Serialize + Clone, E: From<Error>>(
     object: &T,
-    edit: &mut impl FnMut(&mut T) -> R,
-) -> Result<Option<Value>, Error> {
-    Ok(difference(&comparable(object)?, &comparable(&edited(object, edit)?)?))
+    only: Option<&str>,
+    edit: &mut impl FnMut(&mut T) -> Result<(), E>,
+) -> Result<Option<Changes>, E> {
+    let new = comparable(&edited(object, edit)?)?;
+    Ok(Changes::between::<T>(comparable(object)?, new, only))
 }
 
 /// The server stores no empty metadata, which `labels_mut()` and the like leave behind.
@@ -221,49 +336,4 @@ fn comparable(object: &impl Serialize) -> Result<Value, Error> {
         metadata.entry(field).or_insert(empty);
     }
     Ok(value)
-}
-
-impl<T> Clone for Written<T> {
-    fn clone(&self) -> Self {
-        Self { object: self.object.clone(), outcome: self.outcome }
-    }
-}
-
-impl<T> Written<T> {
-    pub(super) fn created(object: Arc<T>) -> Self {
-        Self { object, outcome: Outcome::Created }
-    }
-
-    pub(super) fn sent(object: Arc<T>) -> Self {
-        Self { object, outcome: Outcome::Sent }
-    }
-
-    /// Whether the write created the object.
-    pub fn was_created(&self) -> bool {
-        self.outcome == Outcome::Created
-    }
-
-    /// Whether nothing needed to change, so that no write was sent.
-    pub fn was_skipped(&self) -> bool {
-        self.outcome == Outcome::Skipped
-    }
-
-    /// The object.
-    pub fn into_object(self) -> Arc<T> {
-        self.object
-    }
-}
-
-impl<T> Deref for Written<T> {
-    type Target = Arc<T>;
-
-    fn deref(&self) -> &Arc<T> {
-        &self.object
-    }
-}
-
-impl<T> fmt::Debug for Written<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Written").field(&self.outcome).finish()
-    }
 }

@@ -27,10 +27,59 @@ struct Metadata {
     deletion_grace_period_seconds: Option<i64>,
 }
 
+impl Metadata {
+    fn summary(&self) -> Summary {
+        Summary::new(
+            ObjectKey::new(self.namespace.as_deref(), &self.name),
+            &self.uid,
+            self.resource_version.as_str().into(),
+            self.labels.iter().flatten().collect(),
+        )
+    }
+}
+
+impl Reply {
+    fn is_status(&self) -> bool {
+        self.api_version == "v1" && self.kind == "Status"
+    }
+}
+
+pub(super) fn is_status(body: &[u8]) -> bool {
+    serde_json::from_slice::<Reply>(body).is_ok_and(|reply| reply.is_status())
+}
+
+/// The objects in a list, or `None` for any other answer.
+pub(super) fn listed_in(body: &[u8]) -> Option<Vec<Summary>> {
+    #[derive(Deserialize)]
+    struct List {
+        kind: String,
+        items: Option<Vec<Reply>>,
+    }
+    let list = serde_json::from_slice::<List>(body).ok().filter(|it| it.kind.ends_with("List"))?;
+    Some(list.items.iter().flatten().map(|item| item.metadata.summary()).collect())
+}
+
+pub(super) fn is_unsent(error: &Error) -> bool {
+    matches!(error, Error::Request(error) if error.is_connect())
+}
+
+/// For a write whose answer need not be the object, as with most subresources.
+pub(super) fn of_action(gvk: &GroupVersionKind, body: &[u8]) -> Effect {
+    match serde_json::from_slice::<Reply>(body) {
+        Ok(reply) if reply.kind == gvk.kind => of_success(gvk, false, body),
+        // A Scale has its object's version.
+        Ok(Reply { kind, metadata, .. })
+            if kind == "Scale" && !metadata.resource_version.is_empty() =>
+        {
+            Effect::Reached(metadata.resource_version.as_str().into())
+        }
+        _ => Effect::Unknown,
+    }
+}
+
 pub(super) fn of_failure(error: &Error) -> Effect {
-    let unsent = matches!(error, Error::Request(error) if error.is_connect());
     // A server error can come after the write has reached storage.
-    if unsent || error.code().is_some_and(|code| code < 500) {
+    if is_unsent(error) || error.code().is_some_and(|code| code < 500) {
         Effect::None
     } else {
         Effect::Unknown
@@ -38,14 +87,13 @@ pub(super) fn of_failure(error: &Error) -> Effect {
 }
 
 pub(super) fn of_success(gvk: &GroupVersionKind, is_delete: bool, body: &[u8]) -> Effect {
-    let Ok(Reply { api_version, kind, metadata }) = serde_json::from_slice(body) else {
-        return Effect::Unknown;
-    };
+    let Ok(reply) = serde_json::from_slice::<Reply>(body) else { return Effect::Unknown };
+    let Reply { kind, metadata, .. } = &reply;
     let text_at = |pointer| {
         let value: serde_json::Value = serde_json::from_slice(body).ok()?;
         Some(value.pointer(pointer)?.as_str()?.to_owned())
     };
-    if is_delete && api_version == "v1" && kind == "Status" {
+    if is_delete && reply.is_status() {
         return text_at("/details/uid").map_or(Effect::Unknown, |uid| Effect::Deleted(vec![uid]));
     }
     if metadata.name.is_empty() {
@@ -53,7 +101,7 @@ pub(super) fn of_success(gvk: &GroupVersionKind, is_delete: bool, body: &[u8]) -
     }
     // A Namespace has a second list of finalizers, which its metadata alone does not show.
     let is_namespace = gvk.group.is_empty() && gvk.kind == "Namespace";
-    let released = metadata.finalizers.is_none_or(|it| it.is_empty())
+    let released = metadata.finalizers.as_ref().is_none_or(Vec::is_empty)
         && metadata.deletion_grace_period_seconds.unwrap_or(0) == 0;
     let gone = match metadata.deletion_timestamp {
         None => is_delete,
@@ -61,11 +109,5 @@ pub(super) fn of_success(gvk: &GroupVersionKind, is_delete: bool, body: &[u8]) -
         Some(_) if kind == "Namespace" => text_at("/spec/finalizers/0").is_none(),
         Some(_) => return Effect::Unknown,
     };
-    let object = Summary::new(
-        ObjectKey::new(metadata.namespace.as_deref(), &metadata.name),
-        &metadata.uid,
-        metadata.resource_version.as_str().into(),
-        metadata.labels.iter().flatten().collect(),
-    );
-    if gone { Effect::Finalized(object) } else { Effect::Stored(object) }
+    if gone { Effect::Finalized(metadata.summary()) } else { Effect::Stored(metadata.summary()) }
 }

@@ -2,10 +2,9 @@ use std::{fmt, sync::Arc};
 
 use kube_core::{FinalizerExt, ResourceExt};
 use kubeloop_core::Object;
-use serde_json::json;
 
 use super::Objects;
-use crate::Error;
+use crate::{Error, changes::Changes};
 
 /// Where an object stands with one finalizer, from [`Objects::finalizer`].
 ///
@@ -56,12 +55,11 @@ impl<T: Object> Objects<T> {
         let is_live = |object: &T| object.meta().deletion_timestamp.is_none();
         let add = |object: &T| {
             Ok((is_live(object) && !object.has_finalizer(name)).then(|| {
-                let all = object.finalizers().iter().map(String::as_str).chain([name]);
-                json!({ "metadata": { "finalizers": all.collect::<Vec<_>>() } })
+                Changes::finalizers(object.finalizers().iter().map(String::as_str).chain([name]))
             }))
         };
         let object = match self.converge(object, None, add).await {
-            Err(error) if error.is_not_found() => return Ok(Lifecycle::Released),
+            Err(Error::Gone { .. }) => return Ok(Lifecycle::Released),
             written => written?.into_object(),
         };
         Ok(if is_live(&object) {
@@ -85,12 +83,12 @@ impl<T: Object> Cleanup<T> {
         let remove = |object: &T| {
             Ok(object.has_finalizer(&self.name).then(|| {
                 let others = object.finalizers().iter().filter(|it| **it != self.name);
-                json!({ "metadata": { "finalizers": others.collect::<Vec<_>>() } })
+                Changes::finalizers(others.map(String::as_str))
             }))
         };
         match self.objects.converge(&self.object, None, remove).await {
-            Err(error) if !error.is_not_found() => Err(error),
-            _ => Ok(()),
+            Ok(_) | Err(Error::Gone { .. }) => Ok(()),
+            Err(error) => Err(error),
         }
     }
 }

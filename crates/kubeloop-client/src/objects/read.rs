@@ -1,16 +1,15 @@
 //! Reads: from the cache if it can answer, and otherwise from the server.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use http::Method;
 use kubeloop_cache::{Intent, Request, Selection};
 use kubeloop_core::{FieldFilter, Object, ObjectKey, ResourceInfo};
 use kubeloop_informer::{Informer, WatchHandle};
-use kubeloop_wire::{ListOptions, Query, RawObject, path};
+use kubeloop_wire::{List, ListOptions, Pager, Paging, Query, RawObject, path};
 use tokio::time::timeout;
 
 use super::{Objects, cached::Answer};
-use crate::{Error, ledger::Tick, transport};
+use crate::Error;
 
 const PAGE_SIZE: u32 = 500;
 
@@ -18,22 +17,66 @@ impl<T: Object> Objects<T> {
     /// One object, or `None` if it does not exist.
     pub async fn get(&self, key: &ObjectKey) -> Result<Option<Arc<T>>, Error> {
         let (informer, resource) = self.peek().await?;
-        let key = self.locate(&resource, key)?;
+        let attempt = |served: ResourceInfo| {
+            let informer = informer.as_ref().filter(|_| served == resource);
+            async move { self.get_as(informer, &served, key).await }
+        };
+        self.rediscovering(resource.clone(), attempt).await
+    }
+
+    async fn get_as(
+        &self,
+        informer: Option<&Informer<T>>,
+        resource: &ResourceInfo,
+        key: &ObjectKey,
+    ) -> Result<Option<Arc<T>>, Error> {
+        let key = self.locate(resource, key)?;
         // Checked here too, so that a bad name fails alike whether or not the kind is cached.
-        let uri = path(&resource, key.namespace(), Some(key.name()), None)?;
-        if let Some(informer) = &informer
+        let uri = path(resource, key.namespace(), Some(key.name()), None)?;
+        if let Some(informer) = informer
             && let Answer::Known(found) = self.cached_get(informer, &key).await
         {
             return Ok(found);
         }
-        let found = self.fetch(&uri).await;
-        found.map_err(|error| self.explain(error, informer.as_ref(), key.namespace()))
+        let found = self.fetch(&key, &uri).await;
+        let found = found.map_err(|error| self.explain(error, informer, key.namespace()))?;
+        found.map(|raw| self.decode(&raw).map(Arc::new)).transpose()
+    }
+
+    /// One object from the server, not decoded.
+    pub(super) async fn get_raw(&self, key: &ObjectKey) -> Result<Option<RawObject>, Error> {
+        let attempt = |resource: ResourceInfo| async move {
+            let key = self.locate(&resource, key)?;
+            self.fetch(&key, &path(&resource, key.namespace(), Some(key.name()), None)?).await
+        };
+        self.rediscovering(self.resolve().await?, attempt).await
     }
 
     /// The selected objects, in key order. One that does not fit `T` is logged by name and left
     /// out, unless the cache has an earlier version that does.
     pub async fn list(&self, selection: &Selection<T>) -> Result<Vec<Arc<T>>, Error> {
         let (informer, resource) = self.peek().await?;
+        let attempt = |served: ResourceInfo| {
+            let informer = informer.as_ref().filter(|_| served == resource);
+            async move { self.list_as(informer, &served, selection).await }
+        };
+        let found = self.rediscovering(resource.clone(), attempt).await?;
+        // If the kind has become namespaced, that was a list of all namespaces.
+        if !resource.is_namespaced()
+            && found.iter().any(|object| object.meta().namespace.is_some())
+            && let Some(served) = self.moved(&resource, Duration::ZERO).await
+        {
+            return attempt(served).await;
+        }
+        Ok(found)
+    }
+
+    async fn list_as(
+        &self,
+        informer: Option<&Informer<T>>,
+        resource: &ResourceInfo,
+        selection: &Selection<T>,
+    ) -> Result<Vec<Arc<T>>, Error> {
         let allowed = &self.shared().namespaces;
         let parts = match selection.selected_namespace() {
             _ if !resource.is_namespaced() => vec![selection.clone().all_namespaces()],
@@ -42,13 +85,13 @@ impl<T: Object> Objects<T> {
             }
             namespace => {
                 namespace.map(|namespace| self.permit(namespace)).transpose()?;
-                path(&resource, namespace, None, None)?;
+                path(resource, namespace, None, None)?;
                 vec![selection.clone()]
             }
         };
         let mut found = Vec::new();
         for part in &parts {
-            found.extend(self.list_part(informer.as_ref(), &resource, part).await?);
+            found.extend(self.list_part(informer, resource, part).await?);
         }
         if parts.len() > 1 {
             found.sort_by_cached_key(|object| ObjectKey::of(&**object));
@@ -70,7 +113,7 @@ impl<T: Object> Objects<T> {
             || fields.equalities().chain(fields.inequalities()).all(is_metadata);
         let cached = informer.filter(|_| has_fields);
         if let Some(informer) = cached
-            && let Answer::Known(found) = self.cached_list(informer, selection).await
+            && let Answer::Known(found) = self.cached_list(informer, resource, selection).await
         {
             return Ok(found);
         }
@@ -127,14 +170,17 @@ impl<T: Object> Objects<T> {
         key: &ObjectKey,
     ) -> Result<Option<Arc<T>>, Error> {
         let name = FieldFilter::equal("metadata.name", key.name())?;
-        let query = self
-            .query(&self.resolve().await?)
-            .namespace(key.namespace())
-            .labels(&watch.labels().to_string())
-            .fields(&watch.fields().clone().and(name).to_string());
+        let fields = watch.fields().clone().and(name).to_string();
         let start = self.shared().ledger.now();
         let pick = |raw: &RawObject| (raw.summary().key() == key).then(|| raw.clone());
-        let Some(raw) = self.fetch_all(&query, 1, pick).await?.pop() else { return Ok(None) };
+        let attempt = |resource| {
+            let query = self.query(&resource).keep_managed_fields(watch.keeps_managed_fields());
+            let query = query.namespace(key.namespace()).labels(&watch.labels().to_string());
+            let query = query.fields(&fields);
+            async move { self.fetch_all(&query, 1, pick).await }
+        };
+        let found = self.rediscovering(self.resolve().await?, attempt).await?.pop();
+        let Some(raw) = found else { return Ok(None) };
         self.shared().ledger.saw_object(self.kind.gvk(), start, raw.summary());
         Ok(informer.admit(self.decode(&raw)?).map(Arc::new))
     }
@@ -165,57 +211,64 @@ impl<T: Object> Objects<T> {
         }
     }
 
-    async fn fetch(&self, uri: &str) -> Result<Option<Arc<T>>, Error> {
+    async fn fetch(&self, key: &ObjectKey, uri: &str) -> Result<Option<RawObject>, Error> {
+        // No object has such a name. A cache finds none, and the server calls the request malformed.
+        if key.name().contains('%') {
+            return Ok(None);
+        }
         let start = self.shared().ledger.now();
-        let request = transport::request(Method::GET, uri, self.kind.is_metadata_only(), None)?;
-        let raw = match self.noting_absence(self.shared().transport.send(request).await) {
-            Err(error) if error.is_not_found() => return Ok(None),
-            response => RawObject::from_json(self.kind.gvk(), response?.bytes())?,
-        };
+        let response = self.shared().transport.get(uri, self.kind.is_metadata_only()).await?;
+        let Some(response) = response else { return Ok(None) };
+        let raw = self.raw_in(&response)?;
         self.shared().ledger.saw_object(self.kind.gvk(), start, raw.summary());
-        Ok(Some(Arc::new(self.decode(&raw)?)))
+        Ok(Some(raw))
     }
 
-    fn query(&self, resource: &ResourceInfo) -> Query {
-        Query::new(resource.clone()).metadata_only(self.kind.is_metadata_only()).protobuf(false)
+    pub(super) fn query(&self, resource: &ResourceInfo) -> Query {
+        Query::new(resource.clone())
+            .metadata_only(self.kind.is_metadata_only())
+            .keep_managed_fields(self.keeps_managed_fields())
+            .protobuf(false)
     }
 
     /// What `pick` makes of the listed objects, page by page until there are at least `limit`.
-    async fn fetch_all<R>(
+    pub(super) async fn fetch_all<R>(
         &self,
         query: &Query,
         limit: usize,
         pick: impl Fn(&RawObject) -> Option<R>,
     ) -> Result<Vec<R>, Error> {
-        let transport = &self.shared().transport;
+        let (shared, kind) = (self.shared(), || self.kind.to_string());
+        let mut pager = Pager::new(ListOptions::default().limit(PAGE_SIZE));
         let mut found = Vec::new();
-        let mut token = String::new();
-        let mut page_size = PAGE_SIZE;
         // Every page has the version of the first.
-        let start = self.shared().ledger.now();
+        let start = shared.ledger.now();
         loop {
-            let options = ListOptions::default().limit(page_size).continue_from(&token);
-            let page = transport.retrying(|left| {
-                let page = timeout(left, self.fetch_page(query, options.clone(), start, &pick));
-                async {
-                    let (kind, limit) = (self.kind.to_string(), transport.timeout());
-                    page.await.unwrap_or(Err(Error::ListTimedOut { kind, limit }))
+            let page = shared.transport.retrying(|left| {
+                let page = timeout(left, self.fetch_page(query, pager.options(), &pick));
+                let limit = shared.transport.timeout();
+                async move {
+                    page.await.unwrap_or_else(|_| Err(Error::ListTimedOut { kind: kind(), limit }))
                 }
             });
-            match self.noting_absence(page.await) {
-                Ok((objects, next)) if next.as_ref() != Some(&token) => {
+            let page = match page.await {
+                Ok((page, objects)) => {
                     found.extend(objects);
-                    match next {
-                        Some(next) if found.len() < limit && page_size > 0 => token = next,
-                        _ => return Ok(found),
-                    }
+                    page.resource_version()
+                        .inspect(|it| shared.ledger.saw_list(self.kind.gvk(), start, it));
+                    Ok(page)
                 }
-                Err(Error::Request(error)) if error.code() == Some(400) && token.is_empty() => {
+                Err(Error::Request(error)) if error.code() == Some(400) && found.is_empty() => {
                     return Err(Error::UnsupportedSelector(error));
                 }
-                Err(error) if error.code() != Some(410) || token.is_empty() => return Err(error),
-                // The token has expired, or leads nowhere: start again, without pages.
-                _ => (found, token, page_size) = (Vec::new(), String::new(), 0),
+                Err(Error::Request(error)) => Err(error),
+                Err(error) => return Err(error),
+            };
+            match pager.advance(page)? {
+                Paging::More if found.len() < limit => {}
+                Paging::More | Paging::Complete(_) => return Ok(found),
+                Paging::Restart => found.clear(),
+                Paging::Endless => return Err(Error::EndlessList { kind: kind() }),
             }
         }
     }
@@ -224,17 +277,13 @@ impl<T: Object> Objects<T> {
         &self,
         query: &Query,
         options: ListOptions,
-        start: Tick,
         pick: &impl Fn(&RawObject) -> Option<R>,
-    ) -> Result<(Vec<R>, Option<String>), Error> {
+    ) -> Result<(List, Vec<R>), Error> {
         let mut page = query.list(self.client.kube(), options).await?;
         let mut found = Vec::new();
         while let Some(raw) = page.next().await? {
             found.extend(pick(&raw));
         }
-        if let Some(version) = page.resource_version() {
-            self.shared().ledger.saw_list(self.kind.gvk(), start, version);
-        }
-        Ok((found, page.continue_token().map(str::to_owned)))
+        Ok((page, found))
     }
 }

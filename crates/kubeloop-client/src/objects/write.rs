@@ -1,73 +1,52 @@
-//! Writes of one request each.
+//! Creating, replacing and patching, with one request each.
 
 use std::sync::Arc;
 
-use http::{Method, StatusCode};
+use http::Method;
 use kubeloop_core::{Object, ObjectKey};
-use kubeloop_wire::{RawObject, Response, path};
+use kubeloop_wire::Response;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Objects, Written, effect};
-use crate::{
-    DeleteParams, Error, Patch,
-    ledger::Effect,
-    transport::{self, JSON},
+use super::{
+    Objects, Written, effect,
+    send::{Answer, Call},
 };
+use crate::{Error, Patch};
 
 pub(super) const STATUS: Option<&str> = Some("status");
 
-/// What became of an object that was to be deleted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Deleted {
-    /// It has been removed.
-    Now,
-    /// It is marked for deletion, and finalizers or a grace period still hold it.
-    Pending,
-    /// There was no such object.
-    Already,
-}
-
-struct Call<'a> {
-    method: Method,
-    key: &'a ObjectKey,
-    subresource: Option<&'a str>,
-    content_type: &'static str,
-    body: Vec<u8>,
-    force: bool,
-}
-
 impl<T: Object + Serialize> Objects<T> {
     /// Creates an object, by its `name` or its `generateName`, and returns it as it was stored.
+    ///
+    /// For a kind that is not stored it returns the server's answer, such as a SubjectAccessReview
+    /// with its status. Where the server only reports success, as for a Binding, it returns `object`.
     pub async fn create(&self, object: &T) -> Result<T, Error> {
-        self.put(Method::POST, object, None).await
+        Ok(self.put(Method::POST, object, None).await?.0)
     }
 
-    /// Replaces an object, its status apart. It is a conflict if its `resourceVersion` is old.
+    /// Replaces an object, its status apart. It is a conflict if its `resourceVersion` is old, and
+    /// the result has the same one if nothing changed.
     ///
     /// Fields that `T` lacks, or that a transform dropped, are erased. [`modify`](Self::modify)
     /// leaves them alone.
     pub async fn update(&self, object: &T) -> Result<T, Error> {
-        self.put(Method::PUT, object, None).await
+        Ok(self.put(Method::PUT, object, None).await?.0)
     }
 
     /// Like [`update`](Self::update), for the status subresource.
     pub async fn update_status(&self, object: &T) -> Result<T, Error> {
-        self.put(Method::PUT, object, STATUS).await
+        Ok(self.put(Method::PUT, object, STATUS).await?.0)
     }
 
     /// Applies an object on the server, which creates it if need be. The request is always sent.
     ///
-    /// Give only the fields that you want to manage: those that you gave last time and now leave
-    /// out are removed. They are taken from other managers, except by a client
+    /// Give only the fields that you want to manage: those that you applied last time and now leave
+    /// out are removed. One that `create`, `update` or a patch set is never removed that way, even
+    /// if this client set it. Fields are taken from other managers, except by a client
     /// [`without_force`](crate::Client::without_force).
     pub async fn apply(&self, object: &T) -> Result<Written<T>, Error> {
-        let patch = Patch::apply(encode(object)?);
-        let response = self.send_patch(&ObjectKey::of(object), None, patch).await?;
-        let object = Arc::new(self.object_in(&response)?);
-        let created = response.status() == StatusCode::CREATED;
-        Ok(if created { Written::created(object) } else { Written::sent(object) })
+        self.send_patch(&ObjectKey::of(object), None, Patch::apply(encode(object)?)).await
     }
 
     /// Like [`apply`](Self::apply), for the status subresource.
@@ -75,142 +54,86 @@ impl<T: Object + Serialize> Objects<T> {
         self.patch_status(&ObjectKey::of(object), Patch::apply(encode(object)?)).await
     }
 
-    async fn put(&self, method: Method, object: &T, subresource: Option<&str>) -> Result<T, Error> {
+    pub(super) async fn put(
+        &self,
+        method: Method,
+        object: &T,
+        subresource: Option<&str>,
+    ) -> Result<(T, Answer), Error> {
         if self.kind.is_metadata_only() {
             let advice = "patch or apply it, or use the full type";
             let problem = format!("metadata alone cannot create or replace {}", self.kind);
             return Err(Error::Usage(format!("{problem}; {advice}")));
         }
-        let mut value = encode(object)?;
+        let (key, mut value) = (ObjectKey::of(object), encode(object)?);
         self.fill_in_type(&mut value);
-        let (key, body) = (&ObjectKey::of(object), value.to_string().into_bytes());
-        let call = Call { method, key, subresource, content_type: JSON, body, force: false };
-        self.object_in(&self.send(call).await?)
+        let answer = self.send(Call { subresource, ..Call::json(method, &key, &value) }).await?;
+        let result = match self.object_in(&answer.response) {
+            // It has no name, so it is no stored object.
+            Err(Error::Request(_)) if effect::is_status(answer.response.bytes()) => {
+                serde_json::from_str(&value.to_string()).map_err(|it| Error::Encode(it.into()))
+            }
+            Err(Error::Request(_)) if self.is_answer(&answer.response) => {
+                let kind = self.kind.to_string();
+                answer.response.decode().map_err(|source| Error::Decode { kind, key, source })
+            }
+            result => result,
+        };
+        Ok((result?, answer))
+    }
+
+    /// Anything can be decoded as some types, so the answer must at least say that it is of this kind.
+    fn is_answer(&self, response: &Response) -> bool {
+        response.decode::<kube_core::TypeMeta>().is_ok_and(|it| it.kind == self.kind.gvk().kind)
     }
 }
 
 impl<T: Object> Objects<T> {
     /// Patches an object, and returns it as it was stored.
     pub async fn patch(&self, key: &ObjectKey, patch: Patch) -> Result<T, Error> {
-        self.object_in(&self.send_patch(key, None, patch).await?)
+        self.object_in(&self.send(self.patch_call(key, patch)).await?.response)
     }
 
     /// Like [`patch`](Self::patch), for the status subresource. Paths still start at the object.
     pub async fn patch_status(&self, key: &ObjectKey, patch: Patch) -> Result<T, Error> {
-        self.object_in(&self.send_patch(key, STATUS, patch).await?)
-    }
-
-    /// Deletes an object. One that does not exist is no error.
-    ///
-    /// Its dependents are deleted in the background, also for kinds such as Job whose default on
-    /// the server is to orphan them.
-    pub async fn delete(&self, key: &ObjectKey) -> Result<Deleted, Error> {
-        self.delete_with(key, &DeleteParams::background()).await
-    }
-
-    /// Like [`delete`](Self::delete), with your own preconditions, grace period and propagation.
-    pub async fn delete_with(
-        &self,
-        key: &ObjectKey,
-        params: &DeleteParams,
-    ) -> Result<Deleted, Error> {
-        // The server reads a delete's options from its body alone, if it has one.
-        let dry_run = params.dry_run || self.client.options.dry_run;
-        let objects = Self::new(
-            if dry_run { self.client.dry_run() } else { self.client.clone() },
-            self.kind.clone(),
-        );
-        let body = encode(&DeleteParams { dry_run, ..params.clone() })?.to_string().into_bytes();
-        let method = Method::DELETE;
-        let call = Call { method, key, subresource: None, content_type: JSON, body, force: false };
-        match objects.send(call).await {
-            Ok(response) => match effect::of_success(self.kind.gvk(), true, response.bytes()) {
-                Effect::Stored(_) => Ok(Deleted::Pending),
-                _ => Ok(Deleted::Now),
-            },
-            Err(error) if error.is_not_found() => Ok(Deleted::Already),
-            Err(error) => Err(error),
-        }
+        let call = Call { subresource: STATUS, ..self.patch_call(key, patch) };
+        self.object_in(&self.send(call).await?.response)
     }
 
     pub(super) async fn send_patch(
         &self,
         key: &ObjectKey,
         subresource: Option<&str>,
-        mut patch: Patch,
-    ) -> Result<Response, Error> {
+        patch: Patch,
+    ) -> Result<Written<T>, Error> {
+        let Answer { response, outcome } =
+            self.send(Call { subresource, ..self.patch_call(key, patch) }).await?;
+        Ok(Written { object: Arc::new(self.object_in(&response)?), outcome })
+    }
+
+    pub(super) fn patch_call<'a>(&self, key: &'a ObjectKey, mut patch: Patch) -> Call<'a> {
         if patch.is_apply() {
             self.fill_in_type(&mut patch.value);
             if let Some(Value::Object(metadata)) = patch.value.get_mut("metadata") {
                 metadata.remove("managedFields");
             }
         }
-        let force = patch.is_apply() && self.client.options.force;
-        let (content_type, body) = (patch.content_type, patch.bytes());
-        self.send(Call { method: Method::PATCH, key, subresource, content_type, body, force }).await
+        Call::patch(key, &patch, self.client.options.force)
     }
 
     /// An object that names another kind is left for the server to refuse.
     fn fill_in_type(&self, value: &mut Value) {
+        let is_partial = self.kind.is_metadata_only() && value["kind"] != "Scale";
         let (Value::Object(fields), gvk) = (value, self.kind.gvk()) else { return };
         for (field, text) in [("apiVersion", gvk.api_version()), ("kind", gvk.kind.clone())] {
-            if self.kind.is_metadata_only() || !fields.contains_key(field) {
+            if is_partial || !fields.contains_key(field) {
                 fields.insert(field.into(), text.into());
             }
         }
     }
 
-    pub(super) fn object_in(&self, response: &Response) -> Result<T, Error> {
-        self.decode(&RawObject::from_json(self.kind.gvk(), response.bytes())?)
-    }
-
-    /// Every write passes through here, and into the ledger.
-    async fn send(&self, call: Call<'_>) -> Result<Response, Error> {
-        let (shared, gvk) = (self.shared(), self.kind.gvk());
-        let resource = self.resolve().await?;
-        let key = self.locate(&resource, call.key)?;
-        let name = (call.method != Method::POST).then(|| key.name());
-        let is_delete = call.method == Method::DELETE;
-        let mut uri = path(&resource, key.namespace(), name, call.subresource)?;
-        if !is_delete {
-            uri = format!("{uri}?{}", self.parameters(call.force));
-        }
-        let metadata_only = self.kind.is_metadata_only() && !is_delete;
-        let body = Some((call.content_type, call.body));
-        let request = transport::request(call.method, &uri, metadata_only, body)?;
-        if self.client.options.dry_run {
-            return self.noting_absence(shared.transport.send(request).await);
-        }
-
-        let informers = self.informers();
-        let cached = informers.iter().filter(|_| is_delete).filter_map(|it| it.summary(&key));
-        let cached: Vec<_> = cached.map(|object| object.uid().to_owned()).collect();
-        let flight = shared.ledger.begin(gvk, &key, informers);
-        let outcome = shared.transport.send(request).await;
-        flight.end(match &outcome {
-            Ok(response) => match effect::of_success(gvk, is_delete, response.bytes()) {
-                // Whatever had the name before the deleted object is gone too.
-                Effect::Deleted(uids) => Effect::Deleted([cached, uids].concat()),
-                effect => effect,
-            },
-            // The caller is told that it is gone, so the next read must agree.
-            Err(error) if error.is_not_found() && !cached.is_empty() => Effect::Deleted(cached),
-            Err(error) => effect::of_failure(error),
-        });
-        self.noting_absence(outcome)
-    }
-
-    fn parameters(&self, force: bool) -> String {
-        let options = &self.client.options;
-        let pairs = [
-            Some(("fieldManager", &*options.field_manager)),
-            self.shared().validation.as_ref().map(|it| ("fieldValidation", it.as_str())),
-            options.dry_run.then_some(("dryRun", "All")),
-            force.then_some(("force", "true")),
-        ];
-        form_urlencoded::Serializer::new(String::new())
-            .extend_pairs(pairs.iter().flatten())
-            .finish()
+    fn object_in(&self, response: &Response) -> Result<T, Error> {
+        self.decode(&self.raw_in(response)?)
     }
 }
 

@@ -1,0 +1,193 @@
+//! The way of every write to one object: to the server, and into the ledger.
+
+use http::{Method, StatusCode};
+use kubeloop_core::{GroupVersionKind, Object, ObjectKey, ResourceInfo, ResourceVersion};
+use kubeloop_wire::{Response, path};
+use serde_json::Value;
+
+use super::{Objects, effect, written::Outcome};
+use crate::{
+    Error, Patch,
+    ledger::{Effect, Span},
+    transport::{self, JSON},
+};
+
+pub(super) struct Call<'a> {
+    pub(super) method: Method,
+    pub(super) key: &'a ObjectKey,
+    pub(super) subresource: Option<&'a str>,
+    /// For the query, beside those of the client's options.
+    pub(super) parameters: Vec<(&'a str, &'a str)>,
+    /// Whether the answer will be decoded as `T`, which may be metadata alone.
+    pub(super) answers_with_object: bool,
+    pub(super) content_type: &'static str,
+    pub(super) body: Vec<u8>,
+    /// The version that the object must have.
+    pub(super) precondition: Option<ResourceVersion>,
+}
+
+pub(super) struct Answer {
+    pub(super) response: Response,
+    pub(super) outcome: Outcome,
+}
+
+impl<'a> Call<'a> {
+    pub(super) fn json(method: Method, key: &'a ObjectKey, body: &Value) -> Self {
+        Self {
+            answers_with_object: method != Method::DELETE,
+            method,
+            key,
+            subresource: None,
+            parameters: Vec::new(),
+            content_type: JSON,
+            body: body.to_string().into_bytes(),
+            precondition: body["metadata"]["resourceVersion"].as_str().map(Into::into),
+        }
+    }
+
+    pub(super) fn patch(key: &'a ObjectKey, patch: &Patch, force: bool) -> Self {
+        Self {
+            parameters: Vec::from_iter((patch.is_apply() && force).then_some(("force", "true"))),
+            content_type: patch.content_type,
+            body: patch.bytes(),
+            precondition: patch.precondition().map(Into::into),
+            ..Self::json(Method::PATCH, key, &Value::Null)
+        }
+    }
+}
+
+impl<T: Object> Objects<T> {
+    pub(super) async fn send(&self, call: Call<'_>) -> Result<Answer, Error> {
+        let attempt = |resource: ResourceInfo| {
+            let call = &call;
+            async move {
+                let key = self.locate(&resource, call.key)?;
+                let send = || self.send_to(&resource, &key, call);
+                self.telling_404s_apart(&resource, &key, call.subresource, send).await
+            }
+        };
+        self.rediscovering(self.resolve().await?, attempt).await
+    }
+
+    async fn send_to(
+        &self,
+        resource: &ResourceInfo,
+        key: &ObjectKey,
+        call: &Call<'_>,
+    ) -> Result<Answer, Error> {
+        let shared = self.shared();
+        let is_delete = call.method == Method::DELETE;
+        let name = (call.method != Method::POST || call.subresource.is_some()).then(|| key.name());
+        let mut uri = path(resource, key.namespace(), name, call.subresource)?;
+        if !is_delete {
+            uri = transport::with_query(uri, self.parameters().chain(call.parameters.clone()));
+        }
+        let metadata_only = self.kind.is_metadata_only() && call.answers_with_object;
+        let body = Some((call.content_type, call.body.clone()));
+        let request = transport::request(call.method.clone(), &uri, metadata_only, body)?;
+        if self.client.options.dry_run {
+            let response = shared.transport.send(request).await?;
+            let created = response.status() == StatusCode::CREATED && call.subresource.is_none();
+            return Ok(Answer { response, outcome: Outcome::Rehearsed { created } });
+        }
+
+        let target = target_of(resource);
+        let (gvk, informers) = (target.gvk(), self.informers_of(target.gvk()));
+        let is_watched = !informers.is_empty();
+        let cached = Vec::from_iter(informers.iter().filter_map(|it| it.summary(key)));
+        let cached_uids = || Vec::from_iter(cached.iter().map(|it| it.uid().to_owned()));
+        let mut earlier = Vec::from_iter(cached.iter().map(|it| it.resource_version().clone()));
+        let (notes, _) = shared.ledger.notes(gvk, Span::Key(key), |_, _| true);
+        earlier.extend(notes.iter().filter_map(|(_, note)| note.version().cloned()));
+
+        let flight = shared.ledger.begin(gvk, Some(key), informers);
+        let response = match shared.transport.send(request).await {
+            Ok(response) => response,
+            Err(error) => {
+                // If the caller is told that it is gone, the next read must agree.
+                let removes = is_delete || call.subresource == Some("eviction");
+                let gone = removes && self.is_object_missing(&error) && !cached.is_empty();
+                flight.end(if gone {
+                    Effect::Deleted(cached_uids())
+                } else {
+                    effect::of_failure(&error)
+                });
+                return Err(error);
+            }
+        };
+        let is_direct = target == *resource && call.subresource.is_none_or(|it| it == "status");
+        let effect = match is_direct {
+            true => effect::of_success(gvk, is_delete, response.bytes()),
+            false => effect::of_action(gvk, response.bytes()),
+        };
+        let outcome = outcome(call, &response, &effect, &earlier);
+        flight.end(match effect {
+            // Whatever had the name before the deleted object is gone too.
+            Effect::Deleted(uids) => Effect::Deleted([cached_uids(), uids].concat()),
+            // An eviction or a binding answers only that it worked. Without a look at what it
+            // did, reads would have to avoid the cache for a minute.
+            Effect::Unknown if !is_direct && is_watched => match self.look(&target, key).await {
+                Ok(Some(object)) => effect::of_success(gvk, false, object.bytes()),
+                Ok(None) if !cached.is_empty() => Effect::Deleted(cached_uids()),
+                _ => Effect::Unknown,
+            },
+            effect => effect,
+        });
+        Ok(Answer { response, outcome })
+    }
+
+    /// The object's metadata, from the server.
+    pub(super) async fn look(
+        &self,
+        resource: &ResourceInfo,
+        key: &ObjectKey,
+    ) -> Result<Option<Response>, Error> {
+        let uri = path(resource, key.namespace(), Some(key.name()), None)?;
+        self.shared().transport.get(&uri, true).await
+    }
+
+    fn parameters(&self) -> impl Iterator<Item = (&str, &str)> {
+        let options = &self.client.options;
+        let pairs = [
+            Some(("fieldManager", &*options.field_manager)),
+            self.shared().validation.as_ref().map(|it| ("fieldValidation", it.as_str())),
+            options.dry_run.then_some(("dryRun", "All")),
+        ];
+        pairs.into_iter().flatten()
+    }
+}
+
+/// The resource whose object a write changes: a Binding is not stored, but sets its Pod's node.
+fn target_of(resource: &ResourceInfo) -> ResourceInfo {
+    if resource.gvk().group.is_empty() && resource.gvk().kind == "Binding" {
+        return ResourceInfo::namespaced(GroupVersionKind::gvk("", "v1", "Pod"), "pods");
+    }
+    resource.clone()
+}
+
+/// A write that changes nothing keeps the object's version. `earlier` are versions that the object
+/// is known to have had before the write.
+fn outcome(
+    call: &Call<'_>,
+    response: &Response,
+    effect: &Effect,
+    earlier: &[ResourceVersion],
+) -> Outcome {
+    let version = match effect {
+        _ if response.status() == StatusCode::CREATED && call.subresource.is_none() => {
+            return Outcome::Created;
+        }
+        Effect::Finalized(_) | Effect::Deleted(_) => return Outcome::Changed,
+        Effect::Stored(object) => object.resource_version(),
+        Effect::Reached(version) => version,
+        Effect::None | Effect::Unknown => return Outcome::Unknown,
+    };
+    match call.precondition.as_ref().filter(|it| !it.is_empty()) {
+        _ if version.is_empty() => Outcome::Unknown,
+        Some(before) if before != version => Outcome::Changed,
+        Some(_) => Outcome::Unchanged,
+        None if earlier.contains(version) => Outcome::Unchanged,
+        // The new version may be someone else's.
+        None => Outcome::Unknown,
+    }
+}

@@ -24,11 +24,12 @@ pub struct Selection<T> {
     /// The conditions on `fields`, as lookups. The flag is false for an inequality.
     field_terms: Vec<(Arc<dyn Term<T>>, bool)>,
     /// Makes the index of a field as the server reads it. Set along with any field.
-    served_index: Option<fn(&str) -> Index<T, String>>,
+    served_index: Option<FieldIndex<T>>,
     index_terms: Vec<Arc<dyn Term<T>>>,
     limit: Option<usize>,
 }
 
+type FieldIndex<T> = fn(&str) -> Index<T, String>;
 type Found<T> = Vec<(ObjectKey, Entry<T>)>;
 
 trait Term<T>: Send + Sync {

@@ -47,7 +47,7 @@ impl fmt::Debug for Watch {
 #[non_exhaustive]
 pub enum WatchStart {
     /// With the first change after this version. After an empty one, with an `Added` for every
-    /// object first, and nothing that marks their end.
+    /// object first, and no bookmarks.
     After(ResourceVersion),
     /// With an `Added` for every object, in no order, and then a bookmark that marks their end.
     ///
@@ -66,7 +66,11 @@ impl WatchStart {
     }
 
     pub(crate) fn parameters(self) -> Parameters {
-        let mut parameters = vec![("watch", "true".into()), ("allowWatchBookmarks", "true".into())];
+        let mut parameters = vec![("watch", "true".into())];
+        // With bookmarks and no version, a server may take it for a streaming list, and refuse that.
+        if !matches!(&self, Self::After(version) if version.is_empty()) {
+            parameters.push(("allowWatchBookmarks", "true".into()));
+        }
         let version = match self {
             Self::After(version) => Some(version),
             Self::StreamingList { not_older_than } => {

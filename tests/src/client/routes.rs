@@ -1,9 +1,8 @@
 //! One question has one answer, from the cache or from the server.
 
 use k8s_openapi::api::{
-    apps::v1::ReplicaSet,
     batch::v1::Job,
-    core::v1::{Event, Node},
+    core::v1::{Event, Namespace, Node, ReplicationController, Secret, Service},
 };
 use kube_core::{DynamicObject, ObjectMeta};
 use kubeloop::informer::Settings;
@@ -71,10 +70,10 @@ async fn a_custom_resource_is_selected_as_the_server_would() {
     check(&rig, &slim, "spec.size=3", &["unset"]).await;
 
     // By a field that the server does not know, an absent value is still `false`.
-    let _informer = rig.cache.informer(&dynamic).await.unwrap();
+    let informer = rig.cache.informer(&dynamic).await.unwrap();
     let hidden = rig.all().fields("spec.hidden=false".parse().unwrap());
     for requests in [1, 0] {
-        _informer.wait_synced(PATIENCE).await.unwrap();
+        informer.wait_synced(PATIENCE).await.unwrap();
         rig.proxy.clear_requests();
         assert_eq!(rig.client.of(&dynamic).list(&hidden).await.unwrap().len(), 2);
         assert_eq!(rig.live_reads(), requests);
@@ -96,8 +95,11 @@ async fn a_built_in_kind_is_selected_by_the_servers_own_rules_without_a_request(
         .await
         .unwrap();
     template["spec"]["restartPolicy"] = "Always".into();
-    let spec = json!({ "template": template, "selector": { "matchLabels": labels } });
-    client.create::<ReplicaSet>(&rig.object("r", json!({ "spec": spec }))).await.unwrap();
+    let spec = json!({ "template": template, "selector": labels });
+    client
+        .create::<ReplicationController>(&rig.object("r", json!({ "spec": spec })))
+        .await
+        .unwrap();
     let involved = json!({ "namespace": rig.env.namespace, "name": "free" });
     for (name, mut event) in [
         ("new", json!({ "reportingComponent": "me" })),
@@ -119,12 +121,37 @@ async fn a_built_in_kind_is_selected_by_the_servers_own_rules_without_a_request(
         check(&rig, &pods, "spec.host=n", &["placed"]).await,
         check(&rig, &KindOf::<Slim>::new(), "spec.nodeName=n", &["placed"]).await,
         check(&rig, &KindOf::<Job>::new(), "status.successful=0", &["j"]).await,
-        check(&rig, &KindOf::<ReplicaSet>::new(), "status.replicas=0", &["r"]).await,
+        check(&rig, &KindOf::<ReplicationController>::new(), "status.replicas=0", &["r"]).await,
         check(&rig, &KindOf::<Event>::new(), "source=me", &["new", "old"]).await,
         check(&rig, &KindOf::<Node>::new(), &of_node("spec.unschedulable=false"), &[node]).await,
         check(&rig, &KindOf::<Node>::new(), &of_node("spec.unschedulable="), &[]).await,
     ];
     assert_eq!(requests, [0; 11]);
+
+    // The server knows each of the other fields that the cache takes it to know.
+    let unset = |prefix: &str, names: &str| {
+        Vec::from_iter(names.split(' ').map(|name| format!("{prefix}{name}!=x"))).join(",")
+    };
+    let fields = unset("spec.", "restartPolicy schedulerName serviceAccountName");
+    check(
+        &rig,
+        &pods,
+        &format!("{fields},status.podIP=,status.nominatedNodeName="),
+        &["free", "placed"],
+    )
+    .await;
+    let fields =
+        unset("involvedObject.", "apiVersion fieldPath kind name namespace resourceVersion uid");
+    check(
+        &rig,
+        &KindOf::<Event>::new(),
+        &format!("{fields},reason=,type=,reportingComponent=me"),
+        &["new"],
+    )
+    .await;
+    check(&rig, &KindOf::<Secret>::new(), "type=Opaque", &[]).await;
+    check(&rig, &KindOf::<Service>::new(), &unset("spec.", "clusterIP type"), &[]).await;
+    check(&rig, &KindOf::<Namespace>::new(), &of_node("status.phase=Active"), &[node]).await;
 }
 
 #[tokio::test]

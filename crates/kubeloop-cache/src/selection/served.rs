@@ -52,7 +52,6 @@ const BUILT_IN: &[(&str, &[&str])] = &[
             "status.podIP",
         ],
     ),
-    ("ReplicaSet", &["status.replicas:0"]),
     ("ReplicationController", &["status.replicas:0"]),
     ("Secret", &["type"]),
     ("Service", &["spec.clusterIP", "spec.type"]),

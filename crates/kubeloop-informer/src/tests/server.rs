@@ -58,6 +58,7 @@ pub(super) struct State {
     pub(super) version: u64,
     pub(super) absent: bool,
     pub(super) no_streaming: bool,
+    pub(super) no_list_versions: bool,
     /// One for each of the next requests.
     pub(super) faults: VecDeque<Fault>,
     /// For every request with this verb.
@@ -225,6 +226,13 @@ impl State {
                 }
                 None
             }
+            Verb::Watch if self.no_list_versions => {
+                assert_eq!(from, None);
+                for object in self.visible(namespace) {
+                    connection.send(&json!({"type": "ADDED", "object": object}));
+                }
+                None
+            }
             Verb::Watch => {
                 connection.after = from.expect("a watch says where to start");
                 if connection.after < self.compacted {
@@ -258,6 +266,9 @@ impl State {
             return Some(410);
         }
         let mut metadata = json!({"resourceVersion": (version + 1).to_string()});
+        if self.no_list_versions {
+            metadata = json!({});
+        }
         let limit = query.get("limit").map_or(usize::MAX, |limit| limit.parse().unwrap());
         if items.len() > limit {
             metadata["continue"] = self.pages.len().to_string().into();

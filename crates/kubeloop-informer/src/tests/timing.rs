@@ -282,3 +282,28 @@ async fn continue_tokens_that_go_round_in_a_circle_are_an_error() {
     assert!(matches!(informer.status().failure(), Some(Error::RepeatedPage)));
     assert_eq!(server.verbs(), [Verb::List; 4]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn without_list_versions_nothing_is_missed_between_two_watches() {
+    let server = Server::default();
+    (server.state().no_streaming, server.state().no_list_versions) = (true, true);
+    server.put("a", 1);
+    server.put("b", 1);
+    let (informer, mut events) = synced(builder(&server)).await;
+    assert_eq!(after(MINUTE, &mut events).await, "");
+    assert_eq!(server.verbs(), [Verb::Stream, Verb::List, Verb::Watch, Verb::List]);
+    server.put("a", 2);
+    assert_eq!(after(SECOND, &mut events).await, "a=2");
+
+    server.state().log.clear();
+    server.unseen(|server| server.delete("b"));
+    assert_eq!(after(MINUTE, &mut events).await, "?b=1");
+    assert_eq!(server.verbs(), [Verb::Watch, Verb::List]);
+    assert_eq!(informer.status().state(), State::Watching);
+
+    // If no watch can be had, lists go on.
+    server.state().standing = vec![(Verb::Watch, Fault::Status(405))];
+    server.unseen(|server| server.put("c", 1));
+    assert_eq!(after(MINUTE, &mut events).await, "+c=1");
+    assert_eq!(informer.status().failure().unwrap().code(), Some(405));
+}

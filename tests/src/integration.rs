@@ -10,6 +10,7 @@ mod leader;
 mod manager;
 mod pod_updater;
 mod protobuf;
+mod readme;
 mod source;
 mod support;
 mod webapp;

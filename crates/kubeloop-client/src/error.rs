@@ -90,6 +90,13 @@ pub enum Error {
         /// The controller's kind and name.
         controller: String,
     },
+    /// The object has no controller, so someone else made it or it was orphaned.
+    #[error("{key:?} exists and has no controller; delete it, or give it an owner reference")]
+    #[non_exhaustive]
+    NotControlled {
+        /// The object.
+        key: ObjectKey,
+    },
     /// A call or a setting that cannot work. The message says what to change.
     #[error("{0}")]
     #[non_exhaustive]

@@ -14,7 +14,7 @@ pub trait ControlledExt: Resource + Sized {
     ///
     /// It asks the server nothing. On an object that you built yourself it cannot know that the name
     /// is someone else's, and applying that object would take theirs over. Check what is stored with
-    /// [`is_controlled_by`](Self::is_controlled_by), inside the edit of `create_or_update`.
+    /// [`check_controller`](Self::check_controller), inside the edit of `create_or_update`.
     ///
     /// # Errors
     /// If the object has another controller; if the owner did not come from the server, and so has
@@ -44,8 +44,7 @@ pub trait ControlledExt: Resource + Sized {
             (group(old), &old.kind, &old.name) == (group(&new), &new.kind, &new.name)
         };
         if let Some(other) = controller(self).filter(|old| !is_same(old)) {
-            let controller = format!("{} {}", other.kind, other.name);
-            return Err(Error::AlreadyControlled { key, controller });
+            return Err(already_controlled(key, other));
         }
         let references = self.owner_references_mut();
         let place = references.iter().position(is_same);
@@ -61,12 +60,29 @@ pub trait ControlledExt: Resource + Sized {
     fn is_controlled_by<O: Resource>(&self, owner: &impl AsObject<O>) -> bool {
         controller(self).is_some_and(|it| Some(&it.uid) == owner.as_object().meta().uid.as_ref())
     }
+
+    /// Fails unless `owner` [is this object's controller](Self::is_controlled_by). At the end of an
+    /// edit, it keeps the edit away from an object that someone else made, or that was orphaned.
+    ///
+    /// # Errors
+    /// [`AlreadyControlled`](Error::AlreadyControlled) or [`NotControlled`](Error::NotControlled).
+    fn check_controller<O: Resource>(&self, owner: &impl AsObject<O>) -> Result<(), Error> {
+        match controller(self) {
+            _ if self.is_controlled_by(owner) => Ok(()),
+            Some(other) => Err(already_controlled(ObjectKey::of(self), other)),
+            None => Err(Error::NotControlled { key: ObjectKey::of(self) }),
+        }
+    }
 }
 
 impl<T: Resource> ControlledExt for T {}
 
 fn controller(object: &impl Resource) -> Option<&OwnerReference> {
     object.owner_references().iter().find(|reference| reference.controller == Some(true))
+}
+
+fn already_controlled(key: ObjectKey, by: &OwnerReference) -> Error {
+    Error::AlreadyControlled { key, controller: format!("{} {}", by.kind, by.name) }
 }
 
 fn group(reference: &OwnerReference) -> &str {
@@ -91,12 +107,14 @@ mod tests {
             assert!(matches!(child.set_controller(&owner), Err(Error::Usage(_))));
         }
         let (first, second) = (object("a", "owner", Some("1")), object("a", "owner", Some("2")));
+        assert!(matches!(child.check_controller(&first), Err(Error::NotControlled { .. })));
         child.set_controller(&first).unwrap();
         child.set_controller(&second).unwrap();
         let error = child.set_controller(&object("a", "rival", Some("3"))).unwrap_err();
         assert_eq!(error.to_string(), "a/child is already controlled by ConfigMap owner");
 
         assert!(child.is_controlled_by(&second) && !child.is_controlled_by(&first));
+        assert!(matches!(child.check_controller(&first), Err(Error::AlreadyControlled { .. })));
         let [reference] = child.owner_references() else { panic!("expected one reference") };
         assert_eq!(reference.block_owner_deletion, Some(true));
     }

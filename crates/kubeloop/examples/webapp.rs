@@ -1,7 +1,7 @@
 //! An operator that keeps a Deployment for each `WebApp`, and rolls it when its Secret changes.
 //!
 //! ```sh
-//! cargo run --example webapp -- --print-crd | kubectl apply -f -
+//! cargo run --example webapp -- --print-crd | kubectl apply --server-side -f -
 //! cargo run --example webapp -- --leader-elect --probe-addr 127.0.0.1:8081
 //! ```
 
@@ -15,8 +15,16 @@ use k8s_openapi::{
     api::{apps::v1::Deployment, core::v1::Secret},
     apimachinery::pkg::apis::meta::v1::Condition,
 };
-use kube::{CustomResource, CustomResourceExt, core::PartialObjectMeta};
-use kubeloop::{client, controller::Error, prelude::*};
+use kube::{
+    CustomResource, CustomResourceExt,
+    api::{DeleteParams, Preconditions},
+    core::PartialObjectMeta,
+};
+use kubeloop::{
+    client::Error::{AlreadyControlled, NotControlled},
+    controller::Error,
+    prelude::*,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -92,12 +100,18 @@ fn secret_key(app: &WebApp) -> Option<ObjectKey> {
 }
 
 async fn reconcile(app: Arc<WebApp>, client: Client) -> Result<Action, Error> {
-    let key = ObjectKey::of(&*app);
+    let key = ObjectKey::of(&app);
     let app = match client.finalizer(&app, FINALIZER).await? {
         Lifecycle::Live(app) => app,
         Lifecycle::Deleting(cleanup) => {
-            if client.get::<Deployment>(&key).await?.is_some_and(|it| it.is_controlled_by(&*app)) {
-                client.delete::<Deployment>(&key).await?;
+            let orphans = cleanup.object().finalizers().iter().any(|it| it == "orphan");
+            let deployment = client.get::<Deployment>(&key).await?;
+            if let Some(ours) = deployment.filter(|it| !orphans && it.is_controlled_by(&app)) {
+                // Only as it was read: the cache may not show yet that it has been orphaned.
+                let same =
+                    Preconditions { uid: ours.uid(), resource_version: ours.resource_version() };
+                let params = DeleteParams::background().preconditions(same);
+                client.delete_with::<Deployment>(&key, &params).await?;
             }
             cleanup.finish().await?;
             return Ok(Action::done());
@@ -113,7 +127,9 @@ async fn reconcile(app: Arc<WebApp>, client: Client) -> Result<Action, Error> {
     };
     let version = secret.iter().flatten().find_map(|secret| secret.resource_version());
     let replicas = i32::try_from(app.spec.replicas).map_err(Error::terminal)?;
-    let deployment = client.create_or_update(new_deployment(&app)?, |deployment| {
+    let mut new = new_deployment(&app)?;
+    new.set_controller(&app)?;
+    let deployment = client.create_or_update(new, |deployment| {
         let spec = &mut deployment.spec;
         spec.replicas = Some(replicas);
         let containers = &mut spec.template.spec.get_or_insert_default().containers;
@@ -126,14 +142,14 @@ async fn reconcile(app: Arc<WebApp>, client: Client) -> Result<Action, Error> {
             Some(it) => annotations.get_or_insert_default().insert(SECRET_VERSION.into(), it),
             None => annotations.as_mut().and_then(|all| all.remove(SECRET_VERSION)),
         };
-        deployment.set_controller(&*app)
+        deployment.check_controller(&app)
     });
     let deployment = deployment.await.map_err(|error| {
-        let is_taken = matches!(error, client::Error::AlreadyControlled { .. });
+        let is_taken = matches!(error, AlreadyControlled { .. } | NotControlled { .. });
         if is_taken || error.is_invalid() { Error::terminal(error) } else { error.into() }
     })?;
     if deployment.was_created() {
-        client.recorder().normal(&*app, "Created", format!("Created the Deployment {key}"));
+        client.recorder().normal(&app, "Created", format!("Created the Deployment {key}"));
     }
 
     let generation = app.meta().generation;

@@ -8,12 +8,17 @@ use std::{
 };
 
 use k8s_openapi::{
-    api::{apps::v1::Deployment, coordination::v1::Lease, core::v1::Secret, events::v1::Event},
+    api::{
+        apps::v1::Deployment,
+        coordination::v1::Lease,
+        core::v1::{Namespace, Secret},
+        events::v1::Event,
+    },
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use kube_client::{
     Api, ResourceExt,
-    api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams},
+    api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams},
 };
 use kubeloop_envtest::{ControlPlane, User, proxy::Select};
 use serde_json::{Value, json};
@@ -33,12 +38,23 @@ impl Rig {
         let enforced = "--enable-admission-plugins=OwnerReferencesPermissionEnforcement";
         let plane = own_plane().api_server_arg(enforced).start().await.unwrap();
         let env = Env::on(&plane).await;
+        // With `--warnings-as-errors`, this refuses a Deployment whose Pods would be refused.
+        let restricted =
+            json!({"metadata": {"labels": {"pod-security.kubernetes.io/warn": "restricted"}}});
+        let namespaces = Api::<Namespace>::all(env.client.clone());
+        namespaces.patch("default", &Default::default(), &Patch::Merge(restricted)).await.unwrap();
         let manifest =
             concat!(env!("CARGO_MANIFEST_DIR"), "/../crates/kubeloop/examples/webapp.yaml");
         let mut kubectl = Command::new(plane.kubectl().unwrap());
         kubectl.env_clear().env("KUBECONFIG", plane.kubeconfig());
         let cache = tempfile::tempdir().unwrap();
-        kubectl.env("HOME", cache.path()).args(["create", "--validate=strict", "-f", manifest]);
+        kubectl.env("HOME", cache.path()).args([
+            "create",
+            "--validate=strict",
+            "--warnings-as-errors",
+            "-f",
+            manifest,
+        ]);
         let output = kubectl.output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         let operator = plane.add_user("system:serviceaccount:default:webapp", []).await.unwrap();
@@ -158,17 +174,22 @@ async fn copes_with_odd_specs_and_the_deployments_of_others() {
     let rival =
         json!({"apiVersion": "v1", "kind": "Pod", "name": "x", "uid": "1", "controller": true});
     put("taken", json!([rival]), json!([theirs])).await;
-    put("sidecar", json!([]), json!([theirs, {"name": "app", "image": "old"}])).await;
+    put("unowned", json!([]), json!([theirs])).await;
+    let unowned = rig.deployment("unowned").await;
 
     let long = "a".repeat(253);
     rig.apply("huge", json!({"image": "one", "replicas": 1_u64 << 32})).await;
     rig.apply("refused", json!({"image": "", "replicas": 1})).await;
-    for name in ["taken", "sidecar", &long] {
+    for name in ["taken", "unowned", "sidecar", &long] {
         rig.apply(name, json!({"image": "one", "replicas": 1})).await;
     }
     rig.apply("path", json!({"image": "one", "replicas": 1, "secretName": "a/b"})).await;
     rig.expect(&long, json!(["one", 1, null, "True"])).await;
     rig.expect("path", json!(["one", 1, null, "False"])).await;
+    rig.expect("sidecar", json!(["one", 1, null, "True"])).await;
+    let containers = json!({"containers": [theirs, {"name": "app", "image": "old"}]});
+    let inject = Patch::Merge(json!({"spec": {"replicas": 7, "template": {"spec": containers}}}));
+    deployments.patch("sidecar", &Default::default(), &inject).await.unwrap();
     rig.expect("sidecar", json!(["theirs", 1, null, "True"])).await;
     let spec = json!(rig.deployment("sidecar").await.unwrap().spec);
     assert_eq!(spec["template"]["spec"]["containers"][1]["image"], "one");
@@ -178,10 +199,47 @@ async fn copes_with_odd_specs_and_the_deployments_of_others() {
     deployments.delete("taken", &Default::default()).await.unwrap();
     rig.expect("taken", json!(["one", 1, null, "True"])).await;
 
+    operator.logged("/unowned exists and has no controller").await;
+    rig.apps.delete("unowned", &Default::default()).await.unwrap();
+    eventually("the WebApp to go", async || rig.apps.get_opt("unowned").await.unwrap().is_none())
+        .await;
+    assert_eq!(rig.deployment("unowned").await, unowned);
+
     operator.terminate().await;
     let refused = Select::writes().when(|it| it.status().is_some_and(|status| status == 422));
     let attempts = proxy.requests(&refused).len();
     assert!(attempts <= 2, "{attempts} attempts, for one creation and one new finalizer");
+}
+
+#[tokio::test]
+async fn leaves_an_orphaned_deployment_even_if_its_cache_lags() {
+    let rig = Rig::new().await;
+    rig.install_crd().await;
+    let _collector = rig.plane.start_controller_manager(&[]).await.unwrap();
+    let proxy = rig.operator.proxy().unwrap();
+    let mut operator = Example::start("webapp", proxy.kubeconfig(), &[]);
+    for (name, lags) in [("a", false), ("b", true)] {
+        rig.apply(name, json!({"image": "one", "replicas": 1})).await;
+        rig.expect(name, json!(["one", 1, null, "True"])).await;
+        let hold =
+            |resource| lags.then(|| proxy.hold_events(&Select::watches().resource(resource)));
+        let (apps, deployments) = (hold("webapps"), hold("deployments"));
+        rig.apps.delete(name, &DeleteParams::orphan()).await.unwrap();
+        let finalizers =
+            async || rig.apps.get_opt(name).await.unwrap().map(|it| it.finalizers().len());
+        eventually("the orphaning", async || finalizers().await < Some(2)).await;
+        if lags {
+            // The operator now sees a plain deletion, and a Deployment that is still its own.
+            proxy.force_relist(&Select::watches().resource("webapps"));
+            drop(apps);
+            let deletes = Select::writes().method(http::Method::DELETE);
+            eventually("its attempt", async || !proxy.requests(&deletes).is_empty()).await;
+        }
+        drop(deployments);
+        eventually_eq("the WebApp's finalizers", None, finalizers).await;
+        assert_eq!(rig.deployment(name).await.unwrap().owner_references(), []);
+    }
+    operator.terminate().await;
 }
 
 #[tokio::test]

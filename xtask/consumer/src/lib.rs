@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{CustomResource, api::ObjectMeta};
+use kube::CustomResource;
 use kubeloop::{client::Client, controller::Error, prelude::*};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -15,16 +15,17 @@ pub struct GreetingSpec {
 }
 
 pub async fn reconcile(greeting: Arc<Greeting>, client: Client) -> Result<Action, Error> {
-    let config = ConfigMap {
-        metadata: ObjectMeta {
-            name: greeting.metadata.name.clone(),
-            namespace: greeting.namespace(),
-            owner_references: Some(greeting.controller_owner_ref(&()).into_iter().collect()),
-            ..ObjectMeta::default()
-        },
-        data: Some([("text".into(), format!("Hello, {}", greeting.spec.to))].into()),
-        ..ConfigMap::default()
+    if greeting.metadata.deletion_timestamp.is_some() {
+        return Ok(Action::done());
+    }
+    let mut new = ConfigMap::default();
+    new.metadata.name = Some(greeting.name_any());
+    new.metadata.namespace = greeting.namespace();
+    new.set_controller(&greeting)?;
+    let edit = |config: &mut ConfigMap| {
+        config.data = Some([("text".into(), format!("Hello, {}", greeting.spec.to))].into());
+        config.check_controller(&greeting)
     };
-    client.apply(&config).await?;
+    client.create_or_update(new, edit).await?;
     Ok(Action::done())
 }

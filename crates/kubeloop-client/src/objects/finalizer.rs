@@ -37,14 +37,14 @@ impl<T: Object> Objects<T> {
     ///
     /// ```no_run
     /// # use std::sync::Arc;
-    /// # use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+    /// # use k8s_openapi::api::core::v1::ConfigMap;
     /// # use kubeloop_client::{Client, Error, Lifecycle};
-    /// # use kubeloop_core::ObjectKey;
+    /// # async fn unpublish(_: &ConfigMap) -> Result<(), Error> { Ok(()) }
     /// # async fn reconcile(config: Arc<ConfigMap>, client: Client) -> Result<(), Error> {
     /// let config = match client.finalizer(&config, "example.com/cleanup").await? {
     ///     Lifecycle::Live(config) => config,
     ///     Lifecycle::Deleting(cleanup) => {
-    ///         client.delete::<Secret>(&ObjectKey::of(&*config)).await?;
+    ///         unpublish(&config).await?; // Whatever the garbage collector cannot do.
     ///         return cleanup.finish().await;
     ///     }
     ///     Lifecycle::Released => return Ok(()),

@@ -27,8 +27,17 @@ use crate::{
 /// 1. the file named by `TEST_ASSET_ETCD`, `TEST_ASSET_KUBE_APISERVER` and so on, if that is set;
 /// 2. else the folder named by `KUBEBUILDER_ASSETS`, if that is set;
 /// 3. else the first of these that has it: the [`assets`](Self::assets) folder, the newest release
-///    that `cargo xtask install` put in the user's cache folder, the newest that setup-envtest
-///    installed, and `/usr/local/kubebuilder/bin`.
+///    that this crate put in the user's cache folder, the newest that setup-envtest installed, and
+///    `/usr/local/kubebuilder/bin`.
+///
+/// Nothing is downloaded unless you ask. With `KUBELOOP_ENVTEST_INSTALL=1` in the environment,
+/// [`start`](Self::start) installs them if one of the first three is missing: with micromamba, mamba
+/// or conda, or else from the upstream envtest archive, which has no `kube-controller-manager`. The
+/// value `archive` skips conda. This crate's command does the same ahead of the tests:
+///
+/// ```sh
+/// cargo install kubeloop-envtest --features k8s-openapi/latest && kubeloop-envtest install
+/// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Builder {
@@ -85,6 +94,7 @@ impl Builder {
     pub async fn start(self) -> Result<ControlPlane> {
         let search = Search::from_environment(self.assets.clone());
         let timeouts = self.timeouts(&search)?;
+        assets::install_on_request(&search).await?;
         let etcd_binary = assets::find(&search, "etcd")?;
         let api_server_binary = assets::find(&search, "kube-apiserver")?;
 

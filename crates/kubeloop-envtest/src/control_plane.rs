@@ -113,7 +113,7 @@ impl ControlPlane {
     ///
     /// It collects garbage and empties deleted Namespaces, without leader election. Each of `args`
     /// replaces any default of the same name (`--controllers=…`, `--leader-elect=true`). It looks
-    /// for new kinds only every 30 seconds, so install CRDs first. setup-envtest does not install
+    /// for new kinds only every 30 seconds, so install CRDs first. The upstream archive lacks
     /// this binary; conda-forge's `kubernetes-server` has it.
     pub async fn start_controller_manager(&self, args: &[&str]) -> Result<Server> {
         let args: Vec<_> = args.iter().map(ToString::to_string).collect();

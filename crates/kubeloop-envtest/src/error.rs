@@ -11,13 +11,9 @@ pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 #[allow(missing_docs, reason = "each variant's message shows what its fields mean")]
 pub enum Error {
     /// A binary is in none of the places that [`Builder`](crate::Builder) lists.
-    #[error(
-        "found no {name} in {searched:?}; set KUBEBUILDER_ASSETS to a folder that has it \
-         (from `setup-envtest use -p path`, or conda-forge's kubernetes-server and etcd), \
-         or run `cargo xtask install` in a checkout of kubeloop"
-    )]
+    #[error("found no {name} in {searched:?}; {advice}")]
     #[non_exhaustive]
-    MissingBinary { name: &'static str, searched: Vec<PathBuf> },
+    MissingBinary { name: &'static str, searched: Vec<PathBuf>, advice: String },
 
     /// A server exited before it was ready.
     #[error("{name} ended before it was ready ({status}); its last log lines:\n{log}")]

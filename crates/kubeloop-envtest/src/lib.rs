@@ -8,7 +8,7 @@
 //! - A [`proxy`] between your code and the server injects faults and records requests.
 //!
 //! It needs Linux or macOS, a running (not paused) tokio clock, and the binaries that [`Builder`]
-//! describes.
+//! describes. To download those, run your tests once with `KUBELOOP_ENVTEST_INSTALL=1`.
 //!
 //! # Using it alone
 //!
@@ -41,6 +41,7 @@ mod control_plane;
 mod crd;
 mod error;
 mod folder;
+mod installer;
 mod pki;
 mod port;
 mod process;

@@ -1,5 +1,6 @@
 //! The test environment itself.
 
 mod cluster;
+mod install;
 mod processes;
 mod proxy;

@@ -1,5 +1,4 @@
-//! Where the binaries are looked for. The repository's installer compiles this file too, so that
-//! the two cannot disagree; it may use only `std` and `dirs`.
+//! Where the binaries are looked for.
 
 use std::{
     env::consts::{ARCH, OS},
@@ -9,7 +8,7 @@ use std::{
 };
 
 /// Everything outside the program that decides where to look.
-#[derive(Debug, Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Search {
     pub(crate) variables: Vec<(OsString, OsString)>,
     pub(crate) configured: Option<PathBuf>,
@@ -32,17 +31,29 @@ impl Search {
     /// The binary's path, or every path that was tried.
     pub(crate) fn find(&self, name: &str) -> Result<PathBuf, Vec<PathBuf>> {
         let candidates = self.candidates(name);
-        candidates.iter().find(|path| path.is_file()).cloned().ok_or(candidates)
+        // A bare name would be run from `PATH`, and a relative one from a command's own folder.
+        let found = candidates.iter().find(|path| path.is_file());
+        found.and_then(|path| std::path::absolute(path).ok()).ok_or(candidates)
     }
 
-    /// The path that a variable names. It is final: a typo must not silently test another version.
-    pub(crate) fn pinned(&self, name: &str) -> Option<PathBuf> {
-        let own = self.variable(&format!("TEST_ASSET_{}", name.to_uppercase().replace('-', "_")));
-        own.or_else(|| Some(self.variable("KUBEBUILDER_ASSETS")?.join(name)))
+    /// Whether the binary is missing, and would be found once installed.
+    pub(crate) fn lacks(&self, name: &str) -> bool {
+        self.pinned(name).is_none() && self.find(name).is_err()
+    }
+
+    /// The variable that says where the binary is, and that path. It is final: a typo must not
+    /// silently test another version.
+    pub(crate) fn pinned(&self, name: &str) -> Option<(String, PathBuf)> {
+        const FOLDER: &str = "KUBEBUILDER_ASSETS";
+        let own = format!("TEST_ASSET_{}", name.to_uppercase().replace('-', "_"));
+        match self.variable(&own) {
+            Some(path) => Some((own, path)),
+            None => Some((FOLDER.into(), self.variable(FOLDER)?.join(name))),
+        }
     }
 
     fn candidates(&self, name: &str) -> Vec<PathBuf> {
-        if let Some(path) = self.pinned(name) {
+        if let Some((_, path)) = self.pinned(name) {
             return vec![path];
         }
         let releases = self.stores.iter().flat_map(|store| newest_first(store));
@@ -63,8 +74,8 @@ impl Search {
     }
 }
 
-/// The store that `cargo xtask install` fills.
-pub(crate) fn own_store() -> Option<PathBuf> {
+/// The store that the installer fills.
+pub(super) fn own_store() -> Option<PathBuf> {
     dirs::cache_dir().map(|cache| cache.join("kubeloop/envtest"))
 }
 

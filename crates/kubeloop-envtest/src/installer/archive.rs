@@ -13,10 +13,14 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use sha2::{Digest, Sha512};
 
-use super::{MINOR, REQUIRED, search::platform};
-use crate::shell;
+use super::{
+    MINOR, REQUIRED,
+    program::{run, say},
+    search::platform,
+};
 
-const MAX_DOWNLOAD: u64 = 512 << 20;
+/// For a download, and for each binary in it.
+const MAX_BYTES: u64 = 512 << 20;
 
 #[derive(Deserialize)]
 struct Index {
@@ -34,7 +38,9 @@ struct Archive {
 
 /// Unpacks the newest patch release for this machine into `folder`, and returns `VERSION-OS-ARCH`.
 pub(super) fn install(index_url: &str, folder: &Path) -> Result<String> {
-    let index: Index = serde_saphyr::from_slice(&download(index_url, folder)?)
+    let index = download(index_url, folder)?;
+    let index_url = shown(index_url);
+    let index: Index = serde_saphyr::from_slice(&index)
         .with_context(|| format!("{index_url} is not an index of envtest releases"))?;
     let platform = platform();
     let candidates = index.releases.iter().filter_map(|(version, archives)| {
@@ -47,6 +53,9 @@ pub(super) fn install(index_url: &str, folder: &Path) -> Result<String> {
         })?;
 
     let bytes = download(self_link, folder)?;
+    let self_link = shown(self_link);
+    // This takes a while in the debug build of a test.
+    say(format_args!("Checking and unpacking it"));
     let actual: String = Sha512::digest(&bytes).iter().map(|byte| format!("{byte:02x}")).collect();
     ensure!(
         actual.eq_ignore_ascii_case(hash),
@@ -58,7 +67,7 @@ pub(super) fn install(index_url: &str, folder: &Path) -> Result<String> {
 
 /// curl shows progress, knows the user's proxies and certificates, and costs no build time.
 fn download(url: &str, folder: &Path) -> Result<Vec<u8>> {
-    eprintln!("Downloading {url}");
+    say(format_args!("Downloading {}", shown(url)));
     let file = tempfile::NamedTempFile::new_in(folder)?;
     let mut curl = Command::new("curl");
     curl.args([
@@ -72,13 +81,20 @@ fn download(url: &str, folder: &Path) -> Result<Vec<u8>> {
         "=https",
     ])
     .args(["--connect-timeout", "30", "--speed-limit", "1", "--speed-time", "60"])
-    .args(["--max-filesize", &MAX_DOWNLOAD.to_string(), "--url", url, "--output"])
+    .args(["--max-filesize", &MAX_BYTES.to_string(), "--url", url, "--output"])
     .arg(file.path());
     if url.starts_with("http://127.0.0.1:") {
         curl.args(["--noproxy", "127.0.0.1"]);
     }
-    shell::run(&mut curl).with_context(|| format!("could not download {url}"))?;
+    run(&mut curl).with_context(|| format!("could not download {}", shown(url)))?;
     Ok(fs::read(file.path())?)
+}
+
+/// `url` without a mirror's user and password.
+fn shown(url: &str) -> String {
+    let (scheme, rest) = url.split_at(url.find("://").map_or(0, |at| at + 3));
+    let authority = rest.split('/').next().unwrap_or(rest);
+    format!("{scheme}{}", &rest[authority.rfind('@').map_or(0, |at| at + 1)..])
 }
 
 /// Writes only the expected binaries, under names of our own, whatever paths the archive holds.
@@ -89,6 +105,7 @@ fn unpack(bytes: &[u8], folder: &Path) -> Result<()> {
         let path = entry.path()?.into_owned();
         let name = REQUIRED.into_iter().find(|name| path.ends_with(name));
         if let Some(name) = name.filter(|_| entry.header().entry_type().is_file()) {
+            ensure!(entry.size() <= MAX_BYTES, "its {name} is over {} MiB", MAX_BYTES >> 20);
             let mut file =
                 File::options().write(true).create_new(true).mode(0o755).open(folder.join(name))?;
             io::copy(&mut entry, &mut file)?;

@@ -1,1 +1,0 @@
-../../../crates/kubeloop-envtest/src/assets/search.rs

@@ -1,3 +1,4 @@
+mod discovery;
 mod read;
 #[cfg(test)]
 mod tests;
@@ -7,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use http::{Request, StatusCode, header};
+use http::StatusCode;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde_json::{Value, json};
 
@@ -102,7 +103,7 @@ pub(crate) async fn uninstall(api: &Api, name: &str) -> Result<(), BoxError> {
     api.delete(&path(name)).await?;
     api.until(|| async {
         Ok(api.get(&path(name)).await?.status == StatusCode::NOT_FOUND
-            && discovered_versions(api, group, plural).await?.is_empty())
+            && discovery::versions(api, group, plural).await?.is_empty())
     })
     .await
 }
@@ -117,7 +118,7 @@ async fn is_served(api: &Api, name: &str) -> Result<bool, BoxError> {
     }
 
     let (group, plural) = (text(&crd["spec"]["group"]), text(&crd["spec"]["names"]["plural"]));
-    let discovered = discovered_versions(api, group, plural).await?;
+    let discovered = discovery::versions(api, group, plural).await?;
     for version in items(&crd["spec"]["versions"]).filter(|version| version["served"] == true) {
         let version = text(&version["name"]);
         let legacy = api.get(&format!("/apis/{group}/{version}")).await?.body;
@@ -135,25 +136,6 @@ async fn is_served(api: &Api, name: &str) -> Result<bool, BoxError> {
         }
     }
     Ok(true)
-}
-
-/// The versions in which aggregated discovery lists a resource.
-async fn discovered_versions(
-    api: &Api,
-    group: &str,
-    plural: &str,
-) -> Result<Vec<String>, BoxError> {
-    let accept = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
-    let groups =
-        api.send(Request::get("/apis").header(header::ACCEPT, accept), None).await?.success()?;
-    Ok(items(&groups["items"])
-        .filter(|found| found["metadata"]["name"] == group)
-        .flat_map(|found| items(&found["versions"]))
-        .filter(|version| {
-            items(&version["resources"]).any(|resource| resource["resource"] == plural)
-        })
-        .map(|version| text(&version["version"]).to_owned())
-        .collect())
 }
 
 fn path(name: &str) -> String {

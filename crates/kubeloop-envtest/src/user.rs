@@ -14,8 +14,9 @@ use crate::{
 };
 
 const RBAC: &str = "rbac.authorization.k8s.io";
-/// Each role also allows one made-up resource of this group, so that asking about that resource
-/// tells exactly when the role is in force.
+/// Each role also allows one made-up resource of this group, and is also bound to one made-up user,
+/// both named after it. Asking about those tells exactly when the role is in force, whatever
+/// wildcards the real user has from other roles.
 const MARKER_GROUP: &str = "envtest.invalid";
 
 /// Someone with permissions of their own, from [`ControlPlane::add_user`](crate::ControlPlane::add_user).
@@ -129,13 +130,13 @@ impl User {
         Ok(())
     }
 
-    /// Takes away every permission granted so far, and waits until the server refuses them.
+    /// Takes away every permission granted through this value, and waits until the server refuses them.
     ///
     /// The server checks a watch only when it opens, so open watches go on.
     pub async fn revoke(&self) -> Result<()> {
         let api = self.shared.api()?;
         for role in self.roles.lock().await.iter() {
-            role.unbind(&api, &self.name)
+            role.unbind(&api)
                 .await
                 .step(format_args!("revoke the permissions of {}", self.name))?;
         }
@@ -184,20 +185,23 @@ impl Role {
     async fn bind(&self, api: &Api, user: &str) -> Result<(), BoxError> {
         let binding = json!({
             "roleRef": { "apiGroup": RBAC, "kind": self.kind("Role"), "name": self.name },
-            "subjects": [{ "apiGroup": RBAC, "kind": "User", "name": user }],
+            "subjects": [
+                { "apiGroup": RBAC, "kind": "User", "name": user },
+                { "apiGroup": RBAC, "kind": "User", "name": self.name },
+            ],
         });
         self.apply(api, "RoleBinding", binding).await?;
-        api.until(|| self.is_in_force(api, user)).await
+        api.until(|| self.is_in_force(api)).await
     }
 
-    async fn unbind(&self, api: &Api, user: &str) -> Result<(), BoxError> {
+    async fn unbind(&self, api: &Api) -> Result<(), BoxError> {
         api.delete(&self.path("RoleBinding")).await?;
-        api.until(|| async { Ok(!self.is_in_force(api, user).await?) }).await
+        api.until(|| async { Ok(!self.is_in_force(api).await?) }).await
     }
 
-    async fn is_in_force(&self, api: &Api, user: &str) -> Result<bool, BoxError> {
+    async fn is_in_force(&self, api: &Api) -> Result<bool, BoxError> {
         let marker = json!({ "group": MARKER_GROUP, "resource": self.name, "verb": "get", "namespace": self.namespace });
-        let review = json!({ "spec": { "user": user, "resourceAttributes": marker } });
+        let review = json!({ "spec": { "user": self.name, "resourceAttributes": marker } });
         let answer =
             api.post("/apis/authorization.k8s.io/v1/subjectaccessreviews", &review).await?;
         Ok(answer.success()?["status"]["allowed"] == true)

@@ -10,6 +10,7 @@ use serde_json::json;
 
 use crate::support::{
     Env, Example, Widget, WidgetKind, config_map, eventually, own_plane, shared_plane, unique,
+    within,
 };
 
 /// The HTTP status of an outcome.
@@ -41,6 +42,17 @@ async fn permissions_hold_as_soon_as_they_are_granted_revoked_or_restored() {
     assert_eq!(codes().await, (403, 403));
     user.restore().await.unwrap();
     assert_eq!(codes().await, (200, 200));
+}
+
+#[tokio::test]
+async fn a_wildcard_in_another_grant_does_not_hold_up_a_revocation() {
+    let env = Env::new().await;
+    let list = Permission::new("", "configmaps", &["list"]);
+    let user = shared_plane().add_user(&unique("user"), [list]).await.unwrap();
+    user.grant([Permission::new("*", "*", &["get"])]).await.unwrap();
+    within("the revocation", user.revoke()).await.unwrap();
+    let api = Api::<ConfigMap>::namespaced(user.client(), &env.namespace);
+    assert_eq!((code(api.list(&Default::default()).await), code(api.get("a").await)), (403, 403));
 }
 
 #[tokio::test]

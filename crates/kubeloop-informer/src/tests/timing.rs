@@ -280,7 +280,7 @@ async fn continue_tokens_that_go_round_in_a_circle_are_an_error() {
     let informer = builder(&server).settings(settings).start().unwrap();
     sleep(SECOND / 2).await;
     assert!(matches!(informer.status().failure(), Some(Error::RepeatedPage)));
-    assert_eq!(server.verbs(), [Verb::List; 4]);
+    assert_eq!(server.verbs(), [Verb::List; 8], "round the circle, and once more without a limit");
 }
 
 #[tokio::test(start_paused = true)]

@@ -111,6 +111,7 @@ impl Builder {
             transport: Transport::new(self.kube, self.request_timeout),
             ledger: Ledger::default(),
             selectable: Default::default(),
+            sent_nulls: Default::default(),
             namespaces: self.namespaces,
             read_your_writes: self.read_your_writes,
             cache_wait: self.cache_wait,

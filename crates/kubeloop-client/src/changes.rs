@@ -4,7 +4,10 @@
 //! changed may be sent. It also shows defaults that the server does not hold, and writes `null`
 //! both for an absent field and for a real null.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::BTreeSet,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+};
 
 use kubeloop_core::Object;
 use serde::Serialize;
@@ -63,6 +66,28 @@ impl Changes {
             value.take_if(|value| value.is_null() && implied.is_null());
             value.iter_mut().for_each(|value| remove_nulls(value, implied));
         }
+    }
+
+    /// Makes each null mean that the field is absent, for a kind that has no use for nulls.
+    pub(crate) fn remove_nulls(&mut self) {
+        for (_, value) in &mut self.fields {
+            value.take_if(|value| value.is_null());
+            value.iter_mut().for_each(|value| remove_nulls(value, &value.clone()));
+        }
+        let old = |path| at(&self.old, path).filter(|old| !old.is_null());
+        self.fields =
+            Vec::from_iter(self.fields.iter().filter(|it| old(&it.0) != it.1.as_ref()).cloned());
+    }
+
+    /// A hash of each change that sets a null.
+    pub(crate) fn nulls(&self) -> impl Iterator<Item = u64> {
+        let with_nulls =
+            self.fields.iter().filter(|(_, value)| value.as_ref().is_some_and(has_null));
+        with_nulls.map(|field| BuildHasherDefault::<DefaultHasher>::default().hash_one(field))
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.fields.len()
     }
 
     /// Whether it sets a null, which a merge patch cannot do.

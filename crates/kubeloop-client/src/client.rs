@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::{
     Builder, DeleteParams, Deleted, Edited, Error, Lifecycle, Objects, Patch, Recorder,
     Subresource, ValidationDirective, Written, builder::field_manager, ledger::Ledger,
-    objects::Selectable, transport::Transport,
+    objects::Selectable, sent_nulls::SentNulls, transport::Transport,
 };
 
 /// Reads and writes objects of any kind. Cheap to clone.
@@ -31,6 +31,7 @@ pub(crate) struct Shared {
     pub(crate) ledger: Ledger,
     pub(crate) recorder: Recorder,
     pub(crate) selectable: Selectable,
+    pub(crate) sent_nulls: SentNulls,
     /// Empty for all of them.
     pub(crate) namespaces: BTreeSet<String>,
     pub(crate) read_your_writes: bool,

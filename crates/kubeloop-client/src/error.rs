@@ -194,6 +194,13 @@ impl Error {
         Some(&causes.iter().find(|cause| cause.reason == "DisruptionBudget")?.message)
     }
 
+    /// Whether it is this very object that was not found. A request for a subresource can also miss
+    /// another one, such as a Pod's Node for its log.
+    pub(crate) fn misses(&self, plural: &str, key: &ObjectKey) -> bool {
+        let details = self.status().and_then(|status| status.details.as_ref());
+        self.is_not_found() && details.is_some_and(|it| it.kind == plural && it.name == key.name())
+    }
+
     pub(crate) fn retry_after(&self) -> Option<Duration> {
         self.request()?.retry_after()
     }

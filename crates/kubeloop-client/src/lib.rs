@@ -54,6 +54,7 @@ mod objects;
 mod owner;
 mod patch;
 mod recorder;
+mod sent_nulls;
 #[cfg(test)]
 mod tests;
 mod text;

@@ -20,8 +20,8 @@ pub trait ControlledExt: Resource + Sized {
     /// If the object has another controller; if the owner did not come from the server, and so has
     /// no UID; or if the owner has a namespace and the object is not in it, for which the garbage
     /// collector would delete the object or never collect it.
-    fn set_controller<O: TypedObject>(&mut self, owner: &impl AsObject<O>) -> Result<(), Error> {
-        self.set_dynamic_controller(owner.as_object(), &())
+    fn set_controller<O: TypedObject>(&mut self, owner: &O) -> Result<(), Error> {
+        self.set_dynamic_controller(owner, &())
     }
 
     /// Like [`set_controller`](Self::set_controller), for an owner of a kind chosen at run time.

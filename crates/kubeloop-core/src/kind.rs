@@ -140,6 +140,8 @@ impl ResourceInfo {
 
     /// Whether its plural, scope and subresources are fixed, since its API group is one that no
     /// CustomResourceDefinition can have: the core group, `apps`, or another without a dot.
+    // Hidden: a rule of thumb that discovery, the cache and the client must share.
+    #[doc(hidden)]
     pub fn is_fixed(&self) -> bool {
         !self.gvk().group.contains('.')
     }

@@ -44,7 +44,7 @@ impl<T: Object> AnyStore for WeakStore<ObjectKey, T> {
     }
 
     fn served_json(&self, object: &Summary) -> Option<Value> {
-        let entry = running(self)?.entry(object.key())?;
+        let entry = running(self).filter(|_| !T::metadata_api())?.entry(object.key())?;
         let stored: &Summary = entry.summary()?;
         let same =
             (stored.uid(), stored.resource_version()) == (object.uid(), object.resource_version());
@@ -121,7 +121,7 @@ impl Monitor {
         self.store.summary(key)
     }
 
-    /// That version of the object as the server sent it, if it is held packed.
+    /// That version of the object as the server sent it, if it is held whole and packed.
     // Hidden for the reason that `served_json` is.
     #[doc(hidden)]
     pub fn served_json(&self, object: &Summary) -> Option<Value> {

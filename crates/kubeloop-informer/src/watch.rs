@@ -113,6 +113,8 @@ impl WatchHandle {
     }
 
     /// Whether what it stores has its `managedFields`.
+    // Hidden: for the client, whose answers must look like its cache's.
+    #[doc(hidden)]
     pub fn keeps_managed_fields(&self) -> bool {
         self.plan.keeps_managed_fields
     }

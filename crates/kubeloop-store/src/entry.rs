@@ -20,6 +20,8 @@ pub trait Record<V>: Send + Sync + 'static {
     }
 
     /// What the value is made from, for the producer's own use; see [`Entry::source`].
+    // Hidden: only the informer needs its bytes back.
+    #[doc(hidden)]
     fn source(&self) -> Option<&dyn Any> {
         None
     }
@@ -56,6 +58,8 @@ impl<V: 'static> Entry<V> {
     }
 
     /// The record's source, if it has one of type `S`.
+    // Hidden for the reason that `Record::source` is.
+    #[doc(hidden)]
     pub fn source<S: Any>(&self) -> Option<&S> {
         match &self.0 {
             Repr::Plain(_) => None,

@@ -37,6 +37,8 @@ impl RawObject {
     /// # Errors
     ///
     /// As for `from_json`.
+    // Hidden: for the client, whose answers must look like its cache's.
+    #[doc(hidden)]
     pub fn from_json_whole(gvk: &GroupVersionKind, bytes: &[u8]) -> Result<Self, Error> {
         Self::read(gvk, bytes, true)
     }

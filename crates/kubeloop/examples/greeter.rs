@@ -19,7 +19,7 @@ async fn reconcile(greeting: Arc<Greeting>, client: Client) -> Result<Action, Er
     let mut new = ConfigMap::default();
     new.metadata.name = Some(greeting.name_any());
     new.metadata.namespace = greeting.namespace();
-    new.set_controller(&greeting)?;
+    new.set_controller(&*greeting)?;
     let edit = |config: &mut ConfigMap| {
         config.data = Some([("text".into(), format!("Hello, {}", greeting.spec.to))].into());
         config.check_controller(&greeting) // Fails if it is someone else's, or has been orphaned.

@@ -128,7 +128,7 @@ async fn reconcile(app: Arc<WebApp>, client: Client) -> Result<Action, Error> {
     let version = secret.iter().flatten().find_map(|secret| secret.resource_version());
     let replicas = i32::try_from(app.spec.replicas).map_err(Error::terminal)?;
     let mut new = new_deployment(&app)?;
-    new.set_controller(&app)?;
+    new.set_controller(&*app)?;
     let deployment = client.create_or_update(new, |deployment| {
         let spec = &mut deployment.spec;
         spec.replicas = Some(replicas);

@@ -93,6 +93,10 @@ async fn any_subresource_can_be_read_or_posted_to() {
     assert_eq!(log.get_bytes(&key).await.unwrap(), Some(Vec::new()), "it has no node yet");
     let error = log.parameter("container", "x&container=c").get_bytes(&key).await.unwrap_err();
     assert!(error.to_string().contains("x&container=c is not valid"), "{error}");
+    running_pod(&rig, "lost").await;
+    let log = client.subresource::<Pod>("log");
+    assert!(log.get_bytes(&rig.key("lost")).await.is_err(), "it is the Node that is missing");
+    assert_eq!(log.get_bytes(&rig.key("absent")).await.unwrap(), None);
     let unknown = client.subresource::<Pod>("../a").get::<Pod>(&key).await;
     assert_eq!(unknown.unwrap_err().code(), None);
 }
@@ -138,7 +142,7 @@ async fn a_budgets_refusal_returns_at_once_and_throttling_is_retried() {
         rig.proxy.clear_requests();
         let Ok(Evicted::Refused { reason, .. }) = rig.client.evict(&pod).await else { panic!() };
         assert!(reason.contains("guard"), "{reason}");
-        assert_eq!(rig.count(Select::all()), 1);
+        assert_eq!(rig.count(Select::writes()), 1);
     };
     // Until the budget has a status, the server also asks for a wait of 10 s.
     refuses().await;
@@ -146,6 +150,9 @@ async fn a_budgets_refusal_returns_at_once_and_throttling_is_retried() {
     refuses().await;
 
     rig.client.patch_status::<PodDisruptionBudget>(&rig.key("guard"), status(1)).await.unwrap();
+    let mut predecessor = pod.clone();
+    predecessor.metadata.uid = Some("earlier".into());
+    assert_eq!(rig.client.evict(&predecessor).await.unwrap(), Evicted::Already);
     let _busy = rig.proxy.inject(&Select::writes(), Fault::fail(Failure::new(429)).times(2));
     assert_eq!(rig.client.evict(&pod).await.unwrap(), Evicted::Accepted);
 }
@@ -187,13 +194,16 @@ async fn a_collection_is_never_deleted_more_widely_than_it_was_selected() {
     let nodes = rig.client.dry_run().delete_collection(&rig.all::<Node>()).await;
     assert!(matches!(nodes, Err(Error::Usage { .. })));
     assert_eq!(rig.count(Select::writes()), 0);
+    let (_informer, _hold) = (rig.watch::<ConfigMap>().await, rig.hold());
     let by_data = rig.all::<ConfigMap>().fields("data.value=2".parse().unwrap());
     assert!(rig.client.delete_collection(&by_data).await.unwrap_err().is_bad_selector());
+    let old = rig.client.get::<ConfigMap>(&rig.key("a")).await.unwrap().unwrap();
+    assert_eq!(rig.live_reads(), 0, "an outright refusal leaves no doubt");
 
-    let (_informer, _hold) = (rig.watch::<ConfigMap>().await, rig.hold());
     let _lost = rig.proxy.inject(&Select::writes(), Fault::lose_response());
     rig.client.delete_collection::<ConfigMap>(&rig.all()).await.unwrap_err();
     assert_eq!(rig.value("a").await, None);
+    assert!(rig.client.modify(&old, |_| ()).await.unwrap_err().is_not_found());
 }
 
 #[tokio::test]
@@ -267,7 +277,7 @@ async fn an_edit_can_fail_in_its_own_way_or_end_in_a_condition_and_wrappers_pass
     let written = client.modify_status(&widget, edit).await.unwrap();
     assert_eq!([ObjectKey::of(&widget), ObjectKey::of(&written)], [rig.key("w"), rig.key("w")]);
     let mut child = rig.map("child", "1");
-    child.set_controller(&written).unwrap();
+    child.set_controller(&**written).unwrap();
     assert!(child.is_controlled_by(&widget));
 
     client.recorder().normal(&*written, "Checked", "");

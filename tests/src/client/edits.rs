@@ -111,3 +111,36 @@ async fn what_a_transform_changed_is_not_written_back() {
     let status = &written.unwrap().into_object().status.clone();
     assert_eq!((&*status.phase, status.ready, &status.note), ("Down", true, &None));
 }
+
+#[tokio::test]
+async fn a_watch_of_metadata_is_not_taken_for_the_stored_object() {
+    let rig = Rig::new().await;
+    rig.with_status(json!({ "phase": "Up", "theirs": 1 })).await;
+    let _informer = rig.watch::<kube_core::PartialObjectMeta<Widget>>().await;
+    let stored = rig.edit_status(|it| it.free = json!({ "a": null })).await;
+    assert_eq!(
+        stored,
+        json!({ "phase": "Up", "ready": false, "free": { "a": null }, "theirs": 1 })
+    );
+}
+
+#[tokio::test]
+async fn a_null_where_none_can_be_stored_removes_the_field_once() {
+    let (rig, kind) = (Rig::new().await, WidgetKind::shared().await);
+    rig.env.put_config_map("a", "1").await;
+    kind.put(&rig.env, "a", 1).await;
+    let maps = KindOf::<ConfigMap>::new().gvk().clone();
+    for (gvk, section, field) in [(maps, "data", "value"), (kind.gvk(), "spec", "size")] {
+        let objects = rig.client.of(&KindOf::<DynamicObject>::dynamic(gvk));
+        let mut object = objects.get(&rig.key("a")).await.unwrap().unwrap();
+        for is_repeat in [false, true] {
+            let written =
+                objects.modify(&object, |it| it.data[section][field] = Value::Null).await.unwrap();
+            assert_eq!(
+                (written.was_skipped(), written.data[section].get(field)),
+                (is_repeat, None)
+            );
+            object = written.into_object();
+        }
+    }
+}

@@ -73,9 +73,12 @@ async fn a_later_list_is_paged_like_the_first() {
     proxy.force_relist(&Select::watches());
     eventually_eq("the lists", 2, async || informer.status().lists()).await;
 
-    let pages = proxy.requests(&Select::verb(Verb::List));
-    assert_eq!(Vec::from_iter(pages.iter().map(|it| it.query("limit"))), vec![Some("2".into()); 3]);
+    let mut pages = proxy.requests(&Select::verb(Verb::List));
     assert_eq!(pages[0].query("resourceVersionMatch").unwrap(), "NotOlderThan");
+    assert_eq!(pages[0].query("limit").unwrap(), "2");
+    // The server refuses that if its cache has not reached the version.
+    pages.retain(|page| page.status().is_some_and(|status| status.is_success()));
+    assert_eq!(Vec::from_iter(pages.iter().map(|it| it.query("limit"))), vec![Some("2".into()); 3]);
     assert_eq!(informer.store().len(), 5);
 }
 

@@ -21,7 +21,7 @@ pub async fn reconcile(greeting: Arc<Greeting>, client: Client) -> Result<Action
     let mut new = ConfigMap::default();
     new.metadata.name = Some(greeting.name_any());
     new.metadata.namespace = greeting.namespace();
-    new.set_controller(&greeting)?;
+    new.set_controller(&*greeting)?;
     let edit = |config: &mut ConfigMap| {
         config.data = Some([("text".into(), format!("Hello, {}", greeting.spec.to))].into());
         config.check_controller(&greeting)

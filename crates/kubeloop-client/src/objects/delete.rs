@@ -121,10 +121,11 @@ impl<T: Object> Objects<T> {
         let response = match shared.transport.send(request).await {
             Ok(response) => response,
             Err(error) => {
-                // Any other refusal may be of one object, after others have gone.
-                if let Some(flight) =
-                    flight.filter(|_| effect::is_unsent(&error) || error.is_throttled())
-                {
+                // A refusal that names an object may have come after others had gone.
+                let details = error.status().and_then(|status| status.details.as_ref());
+                let is_outright = details.is_none_or(|details| details.name.is_empty())
+                    && matches!(error.code(), Some(400 | 401 | 403 | 404 | 405 | 429));
+                if let Some(flight) = flight.filter(|_| is_outright || effect::is_unsent(&error)) {
                     flight.end(Effect::None);
                 }
                 return Err(match error {

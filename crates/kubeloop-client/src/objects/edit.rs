@@ -70,9 +70,10 @@ impl<T: Object + Serialize + Clone> Objects<T> {
     /// all. An object that has been deleted, or replaced by another of its name, is
     /// [not found](Error::is_not_found).
     ///
-    /// Fields that `T` lacks are left alone. A default that `T` shows and the server does not hold
-    /// is stored along with any change to the same top-level field, such as `spec`. To find those,
-    /// or to set a null, it needs the stored object, and reads it unless the cache has it packed.
+    /// Fields that `T` lacks are left alone. In a custom resource, a default that `T` shows and the
+    /// server does not hold is stored along with any change to the same top-level field, such as
+    /// `spec`. To find those, or to set a null, it needs the stored object, and reads it unless the
+    /// cache has it packed.
     pub async fn modify<R: Edited>(
         &self,
         object: &Arc<T>,
@@ -217,11 +218,20 @@ impl<T: Object> Objects<T> {
         mut changes: Changes,
     ) -> Result<Attempt<T>, Error> {
         let version = base.object.meta().resource_version.as_deref();
-        // A built-in kind has its defaults on the server.
-        let wants_defaults = changes.has_neighbours() && !self.resolve().await?.is_fixed();
+        let (summary, sent_nulls) = (Summary::of(&*base.object), &self.shared().sent_nulls);
+        // In a built-in kind, unset has a meaning of its own, and a null becomes a zero.
+        let is_built_in = self.resolve().await?.is_fixed();
+        if is_built_in && changes.has_null() {
+            changes.remove_nulls();
+        }
+        let nulls = Vec::from_iter(changes.nulls());
+        if nulls.iter().filter(|&&null| sent_nulls.contains(&summary, null)).count()
+            == changes.len()
+        {
+            return Ok(Attempt::Done(base.skipped()));
+        }
         let mut stored = None;
-        if wants_defaults || changes.has_null() {
-            let summary = Summary::of(&*base.object);
+        if changes.has_null() || (!is_built_in && changes.has_neighbours()) {
             stored = match &base.raw {
                 Some(raw) => Some(self.decode_as(raw)?),
                 None => self.informers().iter().find_map(|it| it.served_json(&summary)),
@@ -243,21 +253,24 @@ impl<T: Object> Objects<T> {
             }
             None => Some(changes.into_patch(version)),
         };
-        Ok(Attempt::Done(match patch {
-            Some(patch) => self.send_patch(given.key(), subresource, patch).await?,
-            None => base.skipped(),
-        }))
+        let Some(patch) = patch else { return Ok(Attempt::Done(base.skipped())) };
+        let written = self.send_patch(given.key(), subresource, patch).await?;
+        for null in nulls.into_iter().filter(|_| !self.client.options.dry_run) {
+            sent_nulls.insert(&Summary::of(&**written), null);
+        }
+        Ok(Attempt::Done(written))
     }
 
     fn is_outdated(&self, object: &Summary) -> bool {
         let (key, version) = (object.key(), object.resource_version());
-        let (newer_writes, _) =
+        let (newer_writes, of_any_object) =
             self.shared().ledger.notes(self.kind.gvk(), Span::Key(key), |_, it| {
                 it.is_in_doubt() || it.outdates(object)
             });
         let mut cached = self.informers().into_iter().filter_map(|informer| informer.summary(key));
         version.is_empty()
             || !newer_writes.is_empty()
+            || of_any_object.is_some_and(|note| note.is_in_doubt())
             || cached.any(|cached| is_older(version, cached.resource_version()))
     }
 

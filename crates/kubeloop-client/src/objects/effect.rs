@@ -55,7 +55,7 @@ pub(super) fn listed_in(body: &[u8]) -> Option<Vec<Summary>> {
         kind: String,
         items: Option<Vec<Reply>>,
     }
-    let list = serde_json::from_slice::<List>(body).ok().filter(|it| it.kind.ends_with("List"))?;
+    let list = serde_json::from_slice::<List>(body).ok().filter(|it| it.kind != "Status")?;
     Some(list.items.iter().flatten().map(|item| item.metadata.summary()).collect())
 }
 

@@ -29,7 +29,7 @@ impl Client {
     /// Deletes a Pod if its disruption budgets allow. A budget's refusal returns at once.
     ///
     /// `pod` is a `Pod` from the server, its metadata, or a slim struct for one. Only that very Pod
-    /// is evicted, never a later one of its name.
+    /// is evicted, never a later one of its name. It is looked up first, which needs `get` on Pods.
     ///
     /// # Errors
     /// If `pod` has no UID, or in the ways of any write.
@@ -58,6 +58,11 @@ impl Client {
             return Err(Error::Usage(format!("the Pod {key:?} has no UID; {advice}")));
         }
         let pods = self.of(&KindOf::<kube_core::PartialObjectMeta<Pod>>::new());
+        // The server looks at the UID last. By then it has charged a successor's budget.
+        match pods.reread(&pod).await {
+            Err(Error::Gone { .. }) => return Ok(Evicted::Already),
+            outcome => outcome?,
+        };
         let (pods, mut params) = pods.for_deletion(params);
         let preconditions = params.preconditions.get_or_insert_with(Preconditions::default);
         preconditions.uid.get_or_insert_with(|| pod.uid().into());
@@ -74,7 +79,7 @@ impl Client {
         let denial = error.status().filter(|status| status.code == 429 && error.is_denied());
         if let Some(reason) = error.budget_refusal().or(denial.map(|status| &*status.message)) {
             Ok(Evicted::Refused { reason: reason.into() })
-        } else if pods.is_object_missing(&error)
+        } else if error.misses("pods", key)
             || (error.is_conflict() && matches!(pods.reread(&pod).await, Err(Error::Gone { .. })))
         {
             Ok(Evicted::Already)

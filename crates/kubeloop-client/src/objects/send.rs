@@ -105,9 +105,11 @@ impl<T: Object> Objects<T> {
             Ok(response) => response,
             Err(error) => {
                 // If the caller is told that it is gone, the next read must agree.
-                let removes = is_delete || call.subresource == Some("eviction");
-                let gone = removes && self.is_object_missing(&error) && !cached.is_empty();
-                flight.end(if gone {
+                let gone = match call.subresource {
+                    None => is_delete && self.is_object_missing(&error),
+                    Some(name) => name == "eviction" && error.misses(resource.plural(), key),
+                };
+                flight.end(if gone && !cached.is_empty() {
                     Effect::Deleted(cached_uids())
                 } else {
                     effect::of_failure(&error)

@@ -129,12 +129,12 @@ impl<T: Object> Subresource<T> {
             let uri = transport::with_query(uri, self.parameters());
             let request = transport::request(Method::GET, &uri, false, None)?;
             let send = || objects.shared().transport.send(request.clone());
-            objects.telling_404s_apart(&resource, &key, name, send).await
+            match objects.telling_404s_apart(&resource, &key, name, send).await {
+                Err(error) if error.misses(resource.plural(), &key) => Ok(None),
+                response => response.map(Some),
+            }
         };
-        match objects.rediscovering(objects.resolve().await?, attempt).await {
-            Err(error) if error.is_not_found() => Ok(None),
-            response => response.map(Some),
-        }
+        objects.rediscovering(objects.resolve().await?, attempt).await
     }
 
     fn decode<R: DeserializeOwned>(

@@ -120,8 +120,14 @@ where
     fn take(&mut self, cx: &mut Context<'_>, arrivals: &mut Arrivals) {
         // Without members nothing ever arrives, but one round is needed to sync.
         arrivals.changes |= !mem::replace(&mut self.started, true);
-        for member in 0..self.members.len() {
-            if self.members[member].take(cx, arrivals) == Continuity::Restarted {
+        // At one instant, or a key that is on its way between two members could be seen in neither.
+        let taken = Feed::take_all(&mut self.members, cx, arrivals);
+        if self.synced && self.members.iter().any(Feed::is_lost) {
+            // This round publishes nothing, and the next hears of the end again.
+            arrivals.ended = None;
+        }
+        for (member, continuity) in taken.into_iter().enumerate() {
+            if continuity == Continuity::Restarted {
                 for key in self.members[member].vanished(self.rows.keys()) {
                     self.set(member, key, None);
                 }
@@ -135,6 +141,9 @@ where
                 self.set(member, change.key, change.new);
                 budget.spend(Budget::LIGHT)?;
             }
+        }
+        if self.members.iter().any(Feed::is_lost) {
+            return ControlFlow::Continue(());
         }
         if !self.synced {
             if !self.members.iter().all(Feed::is_synced) {

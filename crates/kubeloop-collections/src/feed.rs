@@ -48,32 +48,66 @@ impl<K: Key, V: Value> Feed<K, V> {
         self.subscription.backlog()
     }
 
+    /// Whether changes were lost, and the batch that makes up for them has yet to be taken.
+    pub(crate) fn is_lost(&self) -> bool {
+        self.lost
+    }
+
     pub(crate) fn take(&mut self, cx: &mut Context<'_>, arrivals: &mut Arrivals) -> Continuity {
         while let Poll::Ready(taken) = self.subscription.poll_batch(cx) {
-            match taken {
-                Ok(batch) => {
-                    self.synced = batch.is_synced();
-                    self.batch = Some(batch);
-                    arrivals.changes = true;
-                    if std::mem::take(&mut self.lost) {
-                        return Continuity::Restarted;
-                    }
-                }
-                // A store can itself end for this reason, and then there is nothing to go back to.
-                Err(reason @ Ended::Lagged { .. })
-                    if self.store().end_reason().as_ref() != Some(&reason) =>
-                {
-                    let store = self.store().name();
-                    tracing::warn!(store, %reason, "a collection is reading its source afresh");
-                    self.subscription = self.store().subscribe_with(self.options.clone());
-                    self.lost = true;
-                    continue;
-                }
-                Err(reason) => _ = arrivals.ended.get_or_insert(reason),
+            if let Some(continuity) = self.accept(taken, arrivals) {
+                return continuity;
             }
-            break;
         }
         Continuity::Unbroken
+    }
+
+    /// Takes from all of `feeds` at one instant, except for any that is left [lost](Self::is_lost).
+    pub(crate) fn take_all(
+        feeds: &mut [Self],
+        cx: &mut Context<'_>,
+        arrivals: &mut Arrivals,
+    ) -> Vec<Continuity> {
+        let taken = Subscription::poll_batches(feeds.iter_mut().map(|it| &mut it.subscription), cx);
+        let accept = |(feed, taken): (&mut Self, _)| {
+            let Poll::Ready(taken) = taken else { return Continuity::Unbroken };
+            feed.accept(taken, arrivals).unwrap_or_else(|| {
+                // So that another round follows at once, to poll the new subscription.
+                arrivals.changes = true;
+                Continuity::Unbroken
+            })
+        };
+        feeds.iter_mut().zip(taken).map(accept).collect()
+    }
+
+    /// `None` if it had to subscribe again.
+    fn accept(
+        &mut self,
+        taken: Result<Batch<K, V>, Ended>,
+        arrivals: &mut Arrivals,
+    ) -> Option<Continuity> {
+        match taken {
+            Ok(batch) => {
+                self.synced = batch.is_synced();
+                self.batch = Some(batch);
+                arrivals.changes = true;
+                if std::mem::take(&mut self.lost) {
+                    return Some(Continuity::Restarted);
+                }
+            }
+            // A store can itself end for this reason, and then there is nothing to go back to.
+            Err(reason @ Ended::Lagged { .. })
+                if self.store().end_reason().as_ref() != Some(&reason) =>
+            {
+                let store = self.store().name();
+                tracing::warn!(store, %reason, "a collection is reading its source afresh");
+                self.subscription = self.store().subscribe_with(self.options.clone());
+                self.lost = true;
+                return None;
+            }
+            Err(reason) => _ = arrivals.ended.get_or_insert(reason),
+        }
+        Some(Continuity::Unbroken)
     }
 
     pub(crate) fn next(&mut self) -> Option<EntryChange<K, V>> {

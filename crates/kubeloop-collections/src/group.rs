@@ -1,6 +1,6 @@
-use std::{fmt, mem, ops::ControlFlow, sync::Arc, task::Context};
+use std::{collections::BTreeMap, fmt, mem, ops::ControlFlow, sync::Arc, task::Context};
 
-use foldhash::HashSet;
+use foldhash::HashMap;
 use kubeloop_store::{Changes, Entry, Index, Writer};
 use serde::{Serialize, Serializer};
 
@@ -53,23 +53,39 @@ impl<K: Key, V: Value> Serialize for Group<K, V> {
 }
 
 /// Keeps a store of the groups of an index.
+///
+/// It works from the changes alone. The source may be ahead of them, so groups read from there would
+/// be of different moments, and could show a value that is moving in both of them or in neither.
 pub(crate) struct Grouping<K, V, I> {
     feed: Feed<K, V>,
     index: Index<V, I>,
-    /// Changes were lost, so any published group may be wrong.
+    /// Changes were lost, and this round has the whole of the source.
     restarted: bool,
-    dirty: HashSet<I>,
-    /// Before sync, `dirty` is rid of its unused terms when it outgrows this.
-    prune_at: usize,
-    /// What is left of `dirty` while the groups are being read.
-    reading: Vec<I>,
+    edits: HashMap<I, Edits<K, V>>,
+    /// What is left of `edits` while the groups are being made.
+    making: Vec<(I, Edits<K, V>)>,
     changes: Changes<I, Group<K, V>>,
 }
 
-impl<K, V, I> Grouping<K, V, I> {
+/// How a group differs from the published one. `None` removes a member.
+type Edits<K, V> = BTreeMap<K, Option<Entry<V>>>;
+
+impl<K: Key, V: Value, I: Key> Grouping<K, V, I> {
     pub(crate) fn new(feed: Feed<K, V>, index: Index<V, I>) -> Self {
-        let (dirty, reading, changes) = Default::default();
-        Self { feed, index, restarted: false, dirty, prune_at: 0, reading, changes }
+        let (edits, making, changes) = Default::default();
+        Self { feed, index, restarted: false, edits, making, changes }
+    }
+
+    fn leave(&mut self, term: I, key: &K, is_published: bool) {
+        if is_published {
+            self.edits.entry(term).or_default().insert(key.clone(), None);
+        } else if let Some(edits) = self.edits.get_mut(&term) {
+            // Nothing is kept of what came and went, since sync may never come.
+            edits.remove(key);
+            if edits.is_empty() {
+                self.edits.remove(&term);
+            }
+        }
     }
 }
 
@@ -82,39 +98,57 @@ impl<K: Key, V: Value, I: Key> Node for Grouping<K, V, I> {
 
     fn work(&mut self, budget: &mut Budget, writer: &Self::Writers) -> ControlFlow<()> {
         if mem::take(&mut self.restarted) {
-            self.dirty.extend(writer.entries().into_iter().map(|(term, _)| term));
+            let emptied = |(term, group): (I, Entry<Group<K, V>>)| {
+                (term, group.value().keys().map(|key| (key.clone(), None)).collect())
+            };
+            self.edits = writer.entries().into_iter().map(emptied).collect();
         }
         while let Some(change) = self.feed.next() {
-            let sides = change.old.iter().chain(&change.new);
-            self.dirty.extend(sides.flat_map(|entry| self.index.terms(entry)));
+            for term in change.old.map(|old| self.index.terms(&old)).unwrap_or_default() {
+                let is_published = writer.entry(&term).is_some();
+                self.leave(term, &change.key, is_published);
+            }
+            for term in change.new.iter().flat_map(|new| self.index.terms(new)) {
+                self.edits.entry(term).or_default().insert(change.key.clone(), change.new.clone());
+            }
             budget.spend(Budget::HEAVY)?;
         }
         if !self.feed.is_synced() {
-            // No group is out yet, so an empty one needs no removal. Sync may never come.
-            if self.dirty.len() > self.prune_at {
-                self.dirty.retain(|term| self.feed.store().count(&self.index, term) > 0);
-                self.prune_at = 2 * self.dirty.len();
-            }
             return ControlFlow::Continue(());
         }
-        self.reading.extend(mem::take(&mut self.dirty));
-        // The source may be ahead of the feed. If so, its later changes bring these terms back.
-        while let Some(term) = self.reading.pop() {
-            let mut members = self.feed.store().lookup_entries(&self.index, &term);
-            members.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        self.making.extend(mem::take(&mut self.edits));
+        while let Some((term, edits)) = self.making.pop() {
+            let published = writer.entry(&term).map(|group| group.value());
+            let members = edited(published.as_ref().map_or(&[], |group| &group.0), edits);
             let cost = Budget::LIGHT * (1 + members.len());
             if members.is_empty() {
                 self.changes.remove(term);
-            } else if !writer.entry(&term).is_some_and(|group| group.value().is(&members)) {
+            } else if !published.is_some_and(|group| group.is(&members)) {
                 self.changes.insert(term, Group(members).into());
             }
             budget.spend(cost)?;
         }
-        self.reading = Vec::new();
+        self.making = Vec::new();
         writer.apply(mem::take(&mut self.changes));
         writer.mark_synced();
         ControlFlow::Continue(())
     }
+}
+
+/// `members` and the result are in key order.
+fn edited<K: Key, V>(mut members: &[(K, Entry<V>)], edits: Edits<K, V>) -> Vec<(K, Entry<V>)> {
+    let mut result = Vec::with_capacity(members.len() + edits.len());
+    for (key, entry) in edits {
+        let (before, after) = match members.binary_search_by(|member| member.0.cmp(&key)) {
+            Ok(at) => (at, at + 1),
+            Err(at) => (at, at),
+        };
+        result.extend_from_slice(&members[..before]);
+        result.extend(entry.map(|entry| (key, entry)));
+        members = &members[after..];
+    }
+    result.extend_from_slice(members);
+    result
 }
 
 impl<K: Key, V: Value, I: Key> Inspect for Grouping<K, V, I> {

@@ -142,24 +142,44 @@ impl<K, V> Mailbox<K, V> {
         limit: NonZeroUsize,
         waker: Option<&Waker>,
     ) -> Poll<Result<Batch<K, V>, Ended>> {
-        let mut state = self.0.lock();
-        let limit = limit.get();
-        if let Sync::After(left) = state.sync {
-            state.sync = if left > limit { Sync::After(left - limit) } else { Sync::Delivered };
-        } else if state.changes.is_empty() {
-            return state.idle(waker).map(Err);
-        }
-        let synced = state.sync == Sync::Delivered;
-        let changes = if state.changes.len() > limit {
-            state.changes.drain(..limit).collect()
-        } else {
-            mem::take(&mut state.changes)
-        };
-        Poll::Ready(Ok(Batch { changes, synced }))
+        self.0.lock().take_batch(limit, waker)
+    }
+
+    /// Takes from several distinct mailboxes at one instant. Nothing else locks two at once, and
+    /// only its subscriber takes from a mailbox, so the order of the locks does not matter.
+    pub(crate) fn take_batches<'a>(
+        mailboxes: impl Iterator<Item = (&'a Self, NonZeroUsize)>,
+        waker: &Waker,
+    ) -> Vec<Poll<Result<Batch<K, V>, Ended>>>
+    where
+        Self: 'a,
+    {
+        let locked = Vec::from_iter(mailboxes.map(|(mailbox, limit)| (mailbox.0.lock(), limit)));
+        locked.into_iter().map(|(mut state, limit)| state.take_batch(limit, Some(waker))).collect()
     }
 }
 
 impl<K, V> State<K, V> {
+    fn take_batch(
+        &mut self,
+        limit: NonZeroUsize,
+        waker: Option<&Waker>,
+    ) -> Poll<Result<Batch<K, V>, Ended>> {
+        let limit = limit.get();
+        if let Sync::After(left) = self.sync {
+            self.sync = if left > limit { Sync::After(left - limit) } else { Sync::Delivered };
+        } else if self.changes.is_empty() {
+            return self.idle(waker).map(Err);
+        }
+        let synced = self.sync == Sync::Delivered;
+        let changes = if self.changes.len() > limit {
+            self.changes.drain(..limit).collect()
+        } else {
+            mem::take(&mut self.changes)
+        };
+        Poll::Ready(Ok(Batch { changes, synced }))
+    }
+
     fn idle(&mut self, waker: Option<&Waker>) -> Poll<Ended> {
         if self.changes.capacity() > IDLE_CAPACITY {
             self.changes = VecDeque::new();

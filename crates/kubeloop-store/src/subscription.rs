@@ -123,6 +123,29 @@ impl<K, V> Subscription<K, V> {
         Poll::Ready(batch)
     }
 
+    /// [`poll_batch`](Self::poll_batch) for several subscriptions at one instant: if a change is in
+    /// one batch, no change that was made before it is left waiting in another subscription (unless
+    /// that has a [`batch_limit`](SubscribeOptions::batch_limit)). The results are in the same order.
+    pub fn poll_batches<'a>(
+        subscriptions: impl IntoIterator<Item = &'a mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Vec<Poll<Result<Batch<K, V>, Ended>>>
+    where
+        Self: 'a,
+    {
+        let mut subscriptions = Vec::from_iter(subscriptions);
+        let Poll::Ready(budget) = coop::poll_proceed(cx) else {
+            return subscriptions.iter().map(|_| Poll::Pending).collect();
+        };
+        subscriptions.iter_mut().for_each(|subscription| subscription.poll_revoked(cx));
+        let mailboxes = subscriptions.iter().map(|it| (&*it.mailbox, it.batch_limit));
+        let batches = Mailbox::take_batches(mailboxes, cx.waker());
+        if batches.iter().any(Poll::is_ready) {
+            budget.made_progress();
+        }
+        batches
+    }
+
     /// What [`next_batch`](Self::next_batch) would give, or `None` if it would wait.
     pub fn try_batch(&mut self) -> Option<Result<Batch<K, V>, Ended>> {
         if self.store.is_revoked() {

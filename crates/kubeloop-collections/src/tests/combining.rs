@@ -75,3 +75,65 @@ async fn groups_that_come_and_go_before_sync_are_forgotten() {
     settle().await;
     assert_eq!(groups.keys(), [Arc::new(99)]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_moves_between_two_of_many_members_is_updated() {
+    let sets = Vec::from_iter((0..300).map(|n| set_of([(n, n)])));
+    let joined = collection("joined").join(&Vec::from_iter(sets.iter().map(StaticSet::store)));
+    let mut log = Log::of(&joined).await;
+    // Enough changes to use up the task's budget between the first member and the last.
+    sets.iter().for_each(|set| set.insert(-1, 0));
+    sets[299].insert(0, 299);
+    sets[0].remove(0);
+    assert_eq!(log.take().await, "+-1=0 ~0=299");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_key_that_some_member_always_holds_is_never_deleted() {
+    for backlog_limit in [usize::MAX, 4] {
+        let sets = [set_of((0..2000).map(|key| (key, 0))), set_of([]), set_of([])];
+        let stores = sets.each_ref().map(StaticSet::store);
+        let outputs = [
+            collection("joined").backlog_limit(backlog_limit).join(&stores),
+            collection("merged").merge(&stores, |_, values| Some(*values[0])),
+        ];
+        let mut subscriptions = outputs.each_ref().map(Store::subscribe);
+        for output in &outputs {
+            output.synced().await.unwrap();
+        }
+        for step in 1..=12 {
+            for key in 0..2000 {
+                sets[step % 3].insert(key, step);
+                sets[(step - 1) % 3].remove(key);
+            }
+        }
+        sets[0].insert(-1, 0);
+        for changes in &mut subscriptions {
+            let mut is_last = false;
+            while !is_last {
+                for (key, _, new) in changes.next_batch().await.unwrap().entries() {
+                    assert!(new.is_some(), "{key} was deleted from {}", changes.store().name());
+                    is_last |= *key == -1;
+                }
+            }
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_value_that_moves_during_a_round_is_always_in_exactly_one_group() {
+    let input = set_of([(0, 0)]);
+    let groups = collection("groups").group_by(&input.store(), &Index::new("n", |n: &i32| [*n]));
+    let mut changes = groups.subscribe();
+    settle().await;
+    changes.try_batch();
+    // A round that is long enough to yield, and that touches the value's group.
+    (1..5000).for_each(|key| input.insert(key, 0));
+    tokio::task::yield_now().await;
+    input.insert(0, 1);
+    let batch = changes.next_batch().await.unwrap();
+    let (_, first) = batch.into_iter().next().unwrap();
+    assert_eq!(first.after().unwrap().len(), 5000, "the first round knows nothing of the move");
+    settle().await;
+    assert_eq!([0, 1].map(|term| groups.get(&term).unwrap().len()), [4999, 1]);
+}

@@ -138,7 +138,7 @@ impl<K: Key> Controller<K> {
         self
     }
 
-    /// Recognises [conflicts](Error::conflict), which are retried quietly. `is_conflict` is asked
+    /// Recognises [conflicts](Error::conflict), which are retried quietly at first. `is_conflict` is asked
     /// about a failed reconcile's error and each of its causes. It replaces any given earlier.
     pub fn conflicts(
         mut self,

@@ -12,13 +12,27 @@ pub(crate) type Classifier = dyn Fn(&(dyn StdError + 'static)) -> bool + Send + 
 /// Why a reconcile failed. `?` makes one from any error, `anyhow`'s included, or from a string.
 ///
 /// The key is retried with backoff unless the error is [terminal](Self::terminal). It displays with
-/// all its causes. To absorb every `std::error::Error` it cannot be one itself; see
+/// all its causes. To absorb every `std::error::Error` it cannot be one itself, but `?` turns it
+/// into an `anyhow::Error` or a `Box<dyn Error>`. For a box that is `Send`, use
 /// [`into_boxed`](Self::into_boxed).
 pub struct Error(BoxError);
 
 impl<E: Into<BoxError> + 'static> From<E> for Error {
     fn from(error: E) -> Self {
         Self(boxed(error))
+    }
+}
+
+impl From<Error> for anyhow::Error {
+    fn from(error: Error) -> Self {
+        // `from_boxed` would hide the type of the outermost error, should this become an `Error` again.
+        Self::new(Mark { kind: Kind::Converted, cause: error.0 })
+    }
+}
+
+impl From<Error> for Box<dyn StdError> {
+    fn from(error: Error) -> Self {
+        error.0
     }
 }
 
@@ -40,7 +54,8 @@ impl Error {
         Terminal::new(cause).into()
     }
 
-    /// A lost race with another writer. It is retried like any error, but logged at debug level only.
+    /// A lost race with another writer. It is retried like any error, but logged at debug level
+    /// until one key has met ten in a row.
     ///
     /// [`Controller::conflicts`](crate::Controller::conflicts) recognises conflicts that are not marked.
     pub fn conflict(cause: impl Into<BoxError> + 'static) -> Self {
@@ -200,6 +215,8 @@ enum Kind {
     Conflict,
     Ignored,
     Panic,
+    /// It has been through `anyhow`, which means nothing for the retry.
+    Converted,
 }
 
 impl Kind {
@@ -209,6 +226,7 @@ impl Kind {
             Self::Conflict => "conflict",
             Self::Ignored => "ignored",
             Self::Panic => "panicked",
+            Self::Converted => "error",
         }
     }
 }

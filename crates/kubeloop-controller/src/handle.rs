@@ -9,6 +9,7 @@ use crate::{
     inbox::{Inbox, When},
     lifecycle::Lifecycle,
     sources::Sources,
+    worker::Failures,
 };
 
 /// Controls and observes a [`Controller`](crate::Controller) from anywhere, its own reconciles included.
@@ -29,7 +30,7 @@ pub(crate) struct Shared<K> {
     pub(crate) lifecycle: Lifecycle,
     /// For each key whose last run did not succeed, how many in a row did not. The rate limiter's count
     /// will not do: it skips early runs, and need not tell keys apart.
-    pub(crate) failures: Mutex<HashMap<K, u32>>,
+    pub(crate) failures: Mutex<HashMap<K, Failures>>,
 }
 
 impl<K: Key> Handle<K> {

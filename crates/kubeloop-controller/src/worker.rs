@@ -14,6 +14,16 @@ use crate::{
 
 const GATE_INTERVAL: Duration = Duration::from_millis(100);
 const RELAUNCH_DELAY: Duration = Duration::from_secs(1);
+/// From this many conflicts in a row, a race no longer explains them.
+const RECURRING_CONFLICTS: u32 = 10;
+
+/// The runs of one key since it last succeeded.
+#[derive(Default)]
+pub(crate) struct Failures {
+    runs: u32,
+    /// Those that met a conflict, since the last that returned `Ok`.
+    conflicts: u32,
+}
 
 /// What the workers of one run share.
 pub(crate) struct Worker<K> {
@@ -90,7 +100,7 @@ impl<K: Key> Worker<K> {
         if !self.config.keep_delays {
             claim.cancel_delay();
         }
-        let failures = self.handle.shared.failures.lock().get(claim.key()).copied().unwrap_or(0);
+        let failures = self.handle.shared.failures.lock().get(claim.key()).map_or(0, |it| it.runs);
         let attempt = failures.saturating_add(1);
         let cancel = if self.config.timeout.is_some() {
             self.stop().child_token()
@@ -160,7 +170,7 @@ impl<K: Key> Worker<K> {
                 self.queue.add_with(claim.key().clone(), options);
             }
             Next::Backoff => {
-                self.count_failure(claim, attempt);
+                self.count_failure(claim, attempt, |_| 0);
                 claim.retry();
             }
         }
@@ -168,7 +178,10 @@ impl<K: Key> Worker<K> {
 
     fn failed(&self, claim: &Claim<K>, attempt: u32, error: &Error) -> Result<(), RunError> {
         self.metrics.failed(error);
-        self.count_failure(claim, attempt);
+        let is_conflict =
+            !error.is_terminal() && error.is_conflict(self.config.conflicts.as_deref());
+        let conflicts =
+            self.count_failure(claim, attempt, |n| n.saturating_add(is_conflict.into()));
         // Repeated from the span, which a filter that lets only errors through would disable.
         let (controller, key) = (&self.config.name, self.describe(claim.key()));
         if error.is_panic() && !self.config.recover_panics {
@@ -180,17 +193,26 @@ impl<K: Key> Worker<K> {
             tracing::error!(%controller, %key, %error, "reconcile failed; not retrying");
             return Ok(());
         }
-        if error.is_conflict(self.config.conflicts.as_deref()) {
+        if !is_conflict {
+            tracing::error!(%controller, %key, %error, "reconcile failed; retrying");
+        } else if conflicts < RECURRING_CONFLICTS {
             tracing::debug!(%controller, %key, %error, "reconcile met a conflict; retrying");
         } else {
-            tracing::error!(%controller, %key, %error, "reconcile failed; retrying");
+            tracing::error!(
+                %controller, %key, %error, conflicts,
+                "reconcile keeps meeting conflicts; retrying. Look for a stale version or another writer"
+            );
         }
         claim.retry();
         Ok(())
     }
 
-    fn count_failure(&self, claim: &Claim<K>, attempt: u32) {
-        self.handle.shared.failures.lock().insert(claim.key().clone(), attempt);
+    /// `conflicts` gives the new count of conflicts from the old, and that is returned.
+    fn count_failure(&self, claim: &Claim<K>, attempt: u32, conflicts: impl Fn(u32) -> u32) -> u32 {
+        let mut all = self.handle.shared.failures.lock();
+        let failures = all.entry(claim.key().clone()).or_default();
+        *failures = Failures { runs: attempt, conflicts: conflicts(failures.conflicts) };
+        failures.conflicts
     }
 
     fn reset_backoff(&self, claim: &Claim<K>, attempt: u32) {

@@ -70,3 +70,39 @@ async fn conflicts_are_retried_quietly_and_other_errors_are_logged_in_their_span
         "{errors:#?}"
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_conflict_that_keeps_recurring_is_logged_as_an_error() {
+    let (output, _guard) = Output::capture();
+    let controller = Controller::from_fn("web", |key, cx| {
+        ready(match (key, cx.attempt()) {
+            (0, ..=11) | (1, ..=9) => Err(Error::conflict("stale")),
+            (2, attempt @ ..=24) if attempt % 2 == 0 => Err(Error::conflict("stale")),
+            (2, ..=24) => Ok(Action::requeue()),
+            _ => Ok(Action::done()),
+        })
+    });
+    controller.source(listing(0..3, secs(0))).run_until(settle()).await.unwrap();
+
+    let errors = output.errors();
+    assert_eq!(errors.len(), 2, "{errors:#?}");
+    assert!(errors[0].contains("key=0 attempt=10") && errors[0].contains("stale"), "{errors:#?}");
+}
+
+#[test]
+fn the_question_mark_converts_to_anyhow_and_back_and_to_a_box() {
+    fn in_anyhow(error: Error) -> anyhow::Result<()> {
+        Err(error)?
+    }
+    fn in_a_box(error: Error) -> Result<(), Box<dyn std::error::Error>> {
+        Err(error)?
+    }
+    let converted = in_anyhow(Error::terminal("bad port").context("web")).unwrap_err();
+    assert_eq!(format!("{converted:#}"), "web: terminal error: bad port");
+    assert!(Error::from(converted).is_terminal());
+
+    let back = Error::from(in_anyhow(std::fmt::Error.into()).unwrap_err().context("step"));
+    assert!(back.find::<std::fmt::Error>().is_some() && !back.is_terminal());
+    assert_eq!(back.to_string(), format!("step: {}", std::fmt::Error));
+    assert!(in_a_box(std::fmt::Error.into()).unwrap_err().is::<std::fmt::Error>());
+}

@@ -36,11 +36,18 @@ impl<K: Key, V: Send + Sync + 'static> StoreSource<K, V> {
             Some(Err(_)) | None => {}
         }
         let initial = AddOptions::new().priority(LOW_PRIORITY);
-        cursor.present.iter().for_each(|key| feed.add_with(key.clone(), initial.clone()));
+        let add_all = |keys: &HashSet<K>| {
+            keys.iter().for_each(|key| feed.add_with(key.clone(), initial.clone()));
+        };
+        feed.report_gap(None);
+        let mut gaps = feed.gaps();
+        add_all(&cursor.present);
         feed.mark_synced();
         loop {
-            let batch = cursor.changes.next_batch().await?;
-            cursor.enqueue(batch, feed);
+            tokio::select! {
+                batch = cursor.changes.next_batch() => cursor.enqueue(batch?, feed),
+                _ = gaps.next() => add_all(&cursor.present),
+            }
         }
     }
 }

@@ -61,13 +61,20 @@ impl<T: 'static> Change<T> {
         Self::single(Cause::Add { initial }, new)
     }
 
+    /// A store replaces an entry only for a reason, even at the same version: a CRD's new default, say.
     pub(crate) fn update(old: Entry<T>, new: Entry<T>) -> Self {
+        let resync = old.ptr_eq(&new);
+        Self { replaced: Some(Side::new(old)), ..Self::single(Cause::Update { resync }, new) }
+    }
+
+    /// An update from one view of an object to another, which has entries of its own.
+    pub(crate) fn between_views(old: Entry<T>, new: Entry<T>) -> Self {
         let same_version = old
             .summary::<Summary>()
             .zip(new.summary())
             .is_some_and(|(old, new)| old == new && !new.resource_version().is_empty());
         let resync = same_version || old.ptr_eq(&new);
-        Self { replaced: Some(Side::new(old)), ..Self::single(Cause::Update { resync }, new) }
+        Self { cause: Cause::Update { resync }, ..Self::update(old, new) }
     }
 
     pub(crate) fn delete(old: Entry<T>, missed: bool) -> Self {
@@ -106,12 +113,13 @@ impl<T: 'static> Change<T> {
         self.latest.value()
     }
 
-    /// Whether this adds a value that was there when the source began to follow its store.
+    /// Whether this adds a value that was there when the source began to follow its store,
+    /// or repeats one after a [gap](crate::Kind#gaps).
     pub fn is_initial(&self) -> bool {
         self.cause == Cause::Add { initial: true }
     }
 
-    /// Whether this is an update from one version to the same version.
+    /// Whether this is an update that changes nothing.
     pub fn is_resync(&self) -> bool {
         self.cause == Cause::Update { resync: true }
     }

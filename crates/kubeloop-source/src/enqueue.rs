@@ -18,7 +18,11 @@ use crate::{Change, Held};
 /// Each key is added at once, and once per change. Initial objects and resyncs get
 /// [`LOW_PRIORITY`](kubeloop_workqueue::LOW_PRIORITY).
 #[must_use]
-pub struct Enqueue<T, K = ObjectKey>(Arc<Begin<T, K>>);
+pub struct Enqueue<T, K = ObjectKey> {
+    begin: Arc<Begin<T, K>>,
+    /// Whether an object's keys are known to have its own namespace, or none.
+    pub(crate) keeps_namespace: bool,
+}
 
 /// Runs at each start of a source, before its first change.
 type Begin<T, K> = dyn Fn(Feed<K>) -> BoxFuture<'static, Rule<T, K>> + Send + Sync;
@@ -55,7 +59,7 @@ impl<T: Send + Sync + 'static, K: Key> Enqueue<T, K> {
             let keys = keys(value);
             Box::pin(async { Vec::from_iter(keys.await) })
         });
-        Self(Arc::new(move |_| Box::pin(std::future::ready(Rule::Later(later.clone())))))
+        Self::new(Arc::new(move |_| Box::pin(std::future::ready(Rule::Later(later.clone())))))
     }
 
     /// Lets `handle` see each change and add what it likes, with any delay or priority.
@@ -73,18 +77,22 @@ impl<T: Send + Sync + 'static, K: Key> Enqueue<T, K> {
     /// ```
     pub fn with(handle: impl Fn(&Change<T>, &mut Keys<'_, K>) + Send + Sync + 'static) -> Self {
         let now: Arc<Now<T, K>> = Arc::new(handle);
-        Self(Arc::new(move |_| Box::pin(std::future::ready(Rule::Now(now.clone())))))
+        Self::new(Arc::new(move |_| Box::pin(std::future::ready(Rule::Now(now.clone())))))
+    }
+
+    fn new(begin: Arc<Begin<T, K>>) -> Self {
+        Self { begin, keeps_namespace: false }
     }
 
     pub(crate) async fn begin(&self, feed: &Feed<K>) -> Rule<T, K> {
-        (self.0)(feed.clone()).await
+        (self.begin)(feed.clone()).await
     }
 }
 
 impl<T: Resource + Send + Sync + 'static> Enqueue<T> {
     /// The object's own key. It decodes nothing.
     pub fn object() -> Self {
-        Self::with(|change, keys| keys.add(change.key()))
+        Self { keeps_namespace: true, ..Self::with(|change, keys| keys.add(change.key())) }
     }
 
     /// The object's direct owners of the kind `owner`; for an update, both the old and the new ones.
@@ -94,7 +102,9 @@ impl<T: Resource + Send + Sync + 'static> Enqueue<T> {
     /// up to 100,000 owners are held back, and added when it is.
     pub fn owner<O>(cache: impl Cache, owner: &KindOf<O>, which: Owners) -> Self {
         let (cache, gvk): (Arc<dyn Cache>, _) = (Arc::new(cache), owner.gvk().clone());
-        Self(Arc::new(move |feed| Box::pin(owner::begin(cache.clone(), gvk.clone(), which, feed))))
+        let begin: Arc<Begin<T, ObjectKey>> =
+            Arc::new(move |feed| Box::pin(owner::begin(cache.clone(), gvk.clone(), which, feed)));
+        Self { begin, keeps_namespace: true }
     }
 
     /// Those objects of another source that refer to this one. `keys` gives the keys that one of them
@@ -134,7 +144,7 @@ impl<T: Resource + Send + Sync + 'static> Enqueue<T> {
 
 impl<T, K> Clone for Enqueue<T, K> {
     fn clone(&self) -> Self {
-        Self(self.0.clone())
+        Self { begin: self.begin.clone(), keeps_namespace: self.keeps_namespace }
     }
 }
 

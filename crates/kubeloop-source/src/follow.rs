@@ -3,11 +3,15 @@
 use std::mem;
 
 use foldhash::HashMap;
+use futures::future::OptionFuture;
 use kubeloop_core::Summary;
 use kubeloop_store::{Batch, Ended, Entry, EntryChange, Store, Subscription};
-use kubeloop_workqueue::Key;
+use kubeloop_workqueue::{Gap, Gaps, Key};
 
 use crate::{Change, Keys, dispatch::Dispatch};
+
+/// How many objects are announced again before fresh changes get their turn.
+const REPLAY_STEP: usize = 16;
 
 /// Adds keys for a store's own key.
 pub(crate) type ByKey<S, K> = dyn Fn(&S, &mut Keys<'_, K>) + Send + Sync;
@@ -18,11 +22,15 @@ pub(crate) struct Follower<'a, S, T, K> {
     /// The view that has been announced. The store cannot stand in for it: that runs ahead, and has
     /// forgotten what was deleted after a subscription ended.
     seen: HashMap<S, Entry<T>>,
+    /// `None` if the source does not replay.
+    gaps: Option<Gaps>,
+    /// The keys that are still to be announced again after a gap.
+    replay: Vec<S>,
 }
 
 impl<'a, S: Key, T: Send + Sync + 'static, K: Key> Follower<'a, S, T, K> {
     pub(crate) fn new(dispatch: Dispatch<'a, T, K>, by_key: Option<&'a ByKey<S, K>>) -> Self {
-        Self { dispatch, by_key, seen: HashMap::default() }
+        Self { dispatch, by_key, seen: HashMap::default(), gaps: None, replay: Vec::new() }
     }
 
     /// Counts what `store` now holds as part of the old view, because it may have been read.
@@ -33,16 +41,20 @@ impl<'a, S: Key, T: Send + Sync + 'static, K: Key> Follower<'a, S, T, K> {
     }
 
     /// Announces how a new subscription to a synced store differs from the old view, and each of its
-    /// objects as initial.
+    /// objects as initial. The time before counts as a gap, which the other sources hear of.
     pub(crate) async fn enter(&mut self, changes: &mut Subscription<S, T>) -> Result<(), Ended> {
         let mut batch = changes.next_batch().await?;
+        (self.gaps, self.replay) = (self.dispatch.start_view(), Vec::new());
         let mut old_view = mem::take(&mut self.seen);
         let mut next = batch.next_undecoded();
         while let Some(replayed) = next.take_if(|change| change.initial) {
             if let Some((old, new)) = old_view.remove(&replayed.key).zip(replayed.new.clone()) {
                 let is_same = uid(&old) == uid(&new);
-                let change =
-                    if is_same { Change::update(old, new) } else { Change::delete(old, true) };
+                let change = if is_same {
+                    Change::between_views(old, new)
+                } else {
+                    Change::delete(old, true)
+                };
                 self.send(&replayed.key, change).await;
             }
             self.apply(replayed).await;
@@ -58,20 +70,55 @@ impl<'a, S: Key, T: Send + Sync + 'static, K: Key> Follower<'a, S, T, K> {
 
     /// Announces that the old view is gone, with nothing in its place.
     pub(crate) async fn clear(&mut self) {
+        (self.gaps, self.replay) = (self.dispatch.start_view(), Vec::new());
         let old_view = mem::take(&mut self.seen);
         self.delete(old_view).await;
     }
 
-    /// Announces every further change.
+    /// Announces every further change, and after a gap the objects that it concerns.
     pub(crate) async fn follow(&mut self, changes: &mut Subscription<S, T>) -> Ended {
         loop {
-            match changes.next_batch().await {
-                Ok(batch) => self.drain(batch).await,
-                Err(reason) => return reason,
+            // A gap waits for the replay before it, so that a run of gaps cannot starve any key.
+            let batch = if self.replay.is_empty() {
+                tokio::select! {
+                    batch = changes.next_batch() => Some(batch),
+                    Some(gap) = OptionFuture::from(self.gaps.as_mut().map(Gaps::next)) => {
+                        self.plan_replay(&gap);
+                        None
+                    }
+                }
+            } else {
+                self.replay_some().await;
+                changes.try_batch()
+            };
+            match batch {
+                Some(Ok(batch)) => self.drain(batch).await,
+                Some(Err(reason)) => return reason,
+                None => {}
             }
             if self.seen.capacity() > 256 && self.seen.len() < self.seen.capacity() / 8 {
                 self.seen.shrink_to(self.seen.len() * 2);
             }
+        }
+    }
+
+    fn plan_replay(&mut self, gap: &Gap) {
+        let is_local = self.dispatch.keeps_namespace();
+        let concerned = self.seen.iter().filter(|(_, entry)| {
+            let summary = entry.summary::<Summary>().filter(|_| is_local);
+            gap.concerns(summary.and_then(|it| it.key().namespace()))
+        });
+        self.replay = concerned.map(|(key, _)| key.clone()).collect();
+    }
+
+    async fn replay_some(&mut self) {
+        for key in self.replay.split_off(self.replay.len().saturating_sub(REPLAY_STEP)) {
+            if let Some(entry) = self.seen.get(&key) {
+                self.send(&key, Change::add(entry.clone(), true)).await;
+            }
+        }
+        if self.replay.is_empty() {
+            self.replay = Vec::new();
         }
     }
 

@@ -1,13 +1,15 @@
 use std::{convert::Infallible, error::Error, fmt, sync::Arc, time::Duration};
 
-use futures::{StreamExt, stream::FuturesUnordered};
+use futures::{Stream, StreamExt, stream::FuturesUnordered};
 use kubeloop_cache::{self as cache, Cache, CacheExt};
 use kubeloop_core::{KindOf, Object, ObjectKey};
 use kubeloop_informer::{self as informer, Informer, Status, SyncError, WatchHandle};
 use kubeloop_store::Ended;
 use kubeloop_workqueue::{BoxError, Feed, Key, Source, async_trait};
 
-use crate::{Enqueue, Held, POLL_INTERVAL, Predicate, dispatch::Route, follow::Follower};
+use crate::{
+    Enqueue, Held, POLL_INTERVAL, Predicate, dispatch::Route, follow::Follower, relists::relists,
+};
 
 /// How many informers in a row may end before they sync, as when a route changes during the request,
 /// before that counts as a failure.
@@ -21,6 +23,14 @@ const MAX_ENDED: usize = 3;
 ///
 /// If the cache takes the informer back, or stops it, the source asks for another and enqueues for the
 /// objects of both. One that only the old informer had is a delete whose final state is unknown.
+///
+/// # Gaps
+///
+/// A watch that lists again never shows what came and went meanwhile, though a reconcile may have
+/// seen or made it. The same goes for a new informer, and for a first sync after the work has begun.
+/// The source [reports](Feed::report_gap) each of these as a gap. Every `Kind` and
+/// [`StoreSource`](crate::StoreSource) of the same queue then announces its objects again as initial
+/// adds, as at a start: through its predicates, and at low priority.
 #[must_use = "a source does nothing until it is started"]
 pub struct Kind<T, K = ObjectKey> {
     cache: Arc<dyn Cache>,
@@ -68,6 +78,13 @@ impl<T: Object, K: Key> Kind<T, K> {
     /// Sets what happens while the kind's CRD is not installed.
     pub fn if_missing(self, if_missing: IfMissing) -> Self {
         Self { if_missing, ..self }
+    }
+
+    /// Whether it announces its objects again after a [gap](Self#gaps); on by default. Turn it off to
+    /// save the work if another source adds all the keys that this one could. It still reports its gaps.
+    pub fn replay_after_gaps(mut self, replay: bool) -> Self {
+        self.route.replays = replay;
+        self
     }
 
     /// Sets how long to wait before asking the cache again: 10 s by default, and at least 1 ms.
@@ -146,6 +163,18 @@ impl<T: Object, K: Key> Kind<T, K> {
         feed.retrying(error);
     }
 
+    async fn report_gaps(
+        &self,
+        mut relists: impl Stream<Item = Option<String>> + Unpin,
+        feed: &Feed<K>,
+    ) -> Infallible {
+        while let Some(namespace) = relists.next().await {
+            feed.report_gap(namespace.as_deref().filter(|_| self.route.enqueue.keeps_namespace));
+        }
+        // Every watch has stopped, which the store's end reports.
+        std::future::pending().await
+    }
+
     /// Keeps the source's status equal to that of a synced informer, which does its own logging.
     async fn relay_health(&self, informer: &Informer<T>, feed: &Feed<K>) -> Infallible {
         observe(&informer.watches(), |failures| {
@@ -210,12 +239,14 @@ impl<T: Object, K: Key> Source<K> for Kind<T, K> {
                 tokio::time::sleep(self.poll_interval).await;
                 continue;
             };
+            let relists = relists(&informer.watches());
             let reason = match follower.enter(&mut changes).await {
                 Ok(()) => {
                     feed.mark_synced();
                     tokio::select! {
                         reason = follower.follow(&mut changes) => reason,
                         never = self.relay_health(&informer, &feed) => match never {},
+                        never = self.report_gaps(relists, &feed) => match never {},
                     }
                 }
                 Err(reason) => reason,

@@ -12,6 +12,7 @@
 //!
 //! - A source has synced only when the keys for its initial objects are in the queue.
 //! - No change is lost when a route changes, an informer is replaced or a subscription falls behind.
+//! - After a [gap](Kind#gaps) in one watch, every source of the queue adds its keys again.
 //! - Initial objects and resyncs are queued at low priority.
 //! - An object is decoded only if a predicate or an enqueuer reads it, and then once.
 //! - A predicate or an enqueuer that panics affects that one change.
@@ -61,6 +62,7 @@ mod function;
 mod held;
 mod kind;
 mod predicate;
+mod relists;
 mod store;
 mod stream;
 #[cfg(test)]

@@ -1,4 +1,5 @@
 mod enqueue;
+mod gaps;
 mod kind;
 mod others;
 mod predicates;

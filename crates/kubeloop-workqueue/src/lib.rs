@@ -65,7 +65,9 @@ pub use crate::{
     limiter::RateLimiter,
     options::{AddOptions, LOW_PRIORITY, Trigger},
     queue::Queue,
-    source::{Feed, Running, Source, SourceError, SourceState, SourceStatus, Started, start},
+    source::{
+        Feed, Gap, Gaps, Running, Source, SourceError, SourceState, SourceStatus, Started, start,
+    },
 };
 
 /// What a queue can hold. Implemented for every type that qualifies.

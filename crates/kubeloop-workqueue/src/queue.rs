@@ -8,7 +8,7 @@ use std::{
 
 use foldhash::quality::RandomState;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use crate::{
     AddOptions, Builder, Claim, Key, RateLimiter,
@@ -16,6 +16,7 @@ use crate::{
     limiter,
     metrics::Metrics,
     next::Next,
+    source::Reported,
     state::State,
     timers::{Timer, deadline_after},
     waiters::Wakeups,
@@ -36,6 +37,7 @@ pub(crate) struct Shared<K> {
     pub(crate) limiter: Arc<dyn RateLimiter<K>>,
     /// Notified when the last claim is dropped after shutdown.
     pub(crate) drained: Notify,
+    pub(crate) gaps: watch::Sender<Reported>,
     name: Option<String>,
 }
 
@@ -105,7 +107,14 @@ impl<K: Key> Queue<K> {
         let shared = Arc::new_cyclic(|shared: &Weak<Shared<K>>| {
             let metrics = name.as_deref().and_then(|name| Metrics::new(name, shared.clone()));
             let state = OwnCacheLine(Mutex::new(State::new(ageing, metrics)));
-            Shared { state, hasher: RandomState::default(), limiter, drained: Notify::new(), name }
+            Shared {
+                state,
+                hasher: RandomState::default(),
+                limiter,
+                drained: Notify::new(),
+                gaps: watch::Sender::default(),
+                name,
+            }
         });
         Self { shared }
     }

@@ -1,5 +1,6 @@
 //! Things that feed a queue, and running them.
 
+mod gap;
 mod running;
 mod status;
 
@@ -7,8 +8,10 @@ use std::{fmt, sync::Arc};
 
 use tokio::sync::watch;
 
+pub(crate) use self::gap::Reported;
 use self::status::Progress;
 pub use self::{
+    gap::{Gap, Gaps},
     running::{Running, start},
     status::{SourceError, SourceState, SourceStatus, Started},
 };
@@ -128,6 +131,23 @@ impl<K: Key> Feed<K> {
     /// Reports that the trouble given to [`retrying`](Self::retrying) is over.
     pub fn recovered(&self) {
         self.progress.send_if_modified(Progress::recovered);
+    }
+
+    /// Reports that this source may have missed changes, and cannot tell which keys they concerned.
+    /// The sources that follow [`gaps`](Self::gaps) then add their keys again.
+    ///
+    /// `part` narrows that to one group of keys: for Kubernetes objects, a namespace. Nothing happens
+    /// if the queue has yet to hand out a key, since no work can have seen what the source missed.
+    pub fn report_gap(&self, part: Option<&str>) {
+        let shared = &self.queue.shared;
+        if shared.update(|state| state.has_handed_out) {
+            shared.gaps.send_modify(|reported| reported.add(part));
+        }
+    }
+
+    /// The gaps that any source of this queue reports from now on, this one included.
+    pub fn gaps(&self) -> Gaps {
+        Gaps::new(self.queue.shared.gaps.subscribe())
     }
 }
 

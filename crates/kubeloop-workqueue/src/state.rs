@@ -33,6 +33,7 @@ pub(crate) struct State<K> {
     timers: Timers,
     pub(crate) waiters: Waiters,
     pub(crate) metrics: Option<Box<Metrics>>,
+    pub(crate) has_handed_out: bool,
     held: usize,
     shut_down: bool,
 }
@@ -63,6 +64,7 @@ impl<K> State<K> {
             timers: Timers::default(),
             waiters: Waiters::default(),
             metrics,
+            has_handed_out: false,
             held: 0,
             shut_down: false,
         }
@@ -227,6 +229,7 @@ impl<K: Key> State<K> {
         entry.wanted = false;
         entry.held = true;
         self.held += 1;
+        self.has_handed_out = true;
         if let Some(metrics) = &mut self.metrics {
             metrics.taken(slot, entry.request.priority);
         }

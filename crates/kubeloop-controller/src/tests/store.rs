@@ -165,3 +165,30 @@ async fn retries_and_delays_follow_lasso() {
         [5, 20_480, 30_000, 30_000, 120_000, 7000]
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn another_sources_gap_runs_every_key_again_and_leaves_a_backoff_as_it_is() {
+    struct Gap;
+
+    #[async_trait]
+    impl Source<u32> for Gap {
+        async fn run(&self, feed: Feed<u32>) -> Result<(), BoxError> {
+            feed.mark_synced();
+            sleep(secs(1)).await;
+            feed.report_gap(None);
+            Ok(())
+        }
+    }
+
+    let ((writer, store), log) = (Store::new("numbers"), Log::new());
+    writer.insert(1, ());
+    writer.mark_synced();
+    let runs = log.clone();
+    let controller = Controller::for_store("test", store, move |_, _, cx| {
+        runs.push(cx.attempt());
+        ready(Err("down".into()))
+    });
+    let limiter = kubeloop_workqueue::limiter::Exponential::new(secs(10), secs(100)).unwrap();
+    controller.rate_limiter(limiter).source(Gap).run_until(sleep(secs(35))).await.unwrap();
+    assert_eq!(log.take(), [(1, 0), (2, 1000), (3, 10_000), (4, 30_000)]);
+}

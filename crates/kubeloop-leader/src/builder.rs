@@ -17,14 +17,15 @@ pub struct Builder {
     name: String,
     namespace: Option<String>,
     identity: Option<String>,
+    field_manager: String,
     timing: Timing,
     release: bool,
 }
 
 impl Builder {
     pub(crate) fn new(client: Client, name: String) -> Self {
-        let timing = Timing::default();
-        Self { client, name, namespace: None, identity: None, timing, release: true }
+        let (timing, field_manager) = (Timing::default(), "kubeloop".into());
+        Self { client, name, namespace: None, identity: None, field_manager, timing, release: true }
     }
 
     /// The Lease's namespace. The default is the client's, which in a Pod is the Pod's own.
@@ -38,6 +39,13 @@ impl Builder {
     /// Two live replicas with one identity both lead.
     pub fn identity(mut self, identity: impl Into<String>) -> Self {
         self.identity = Some(identity.into());
+        self
+    }
+
+    /// The name in the Lease's `managedFields`: 1 to 128 bytes of printable text. The default is
+    /// `kubeloop`, and a manager gives its own name.
+    pub fn field_manager(mut self, name: impl Into<String>) -> Self {
+        self.field_manager = name.into();
         self
     }
 
@@ -75,7 +83,7 @@ impl Builder {
     /// A name is invalid, or the timings break `lease_duration > renew_deadline > 1.2 ×
     /// retry_period` or `lease_duration > 1 s + 1.2 × retry_period`.
     pub fn build(self) -> Result<Elector, InvalidSetting> {
-        let Self { client, name, namespace, identity, timing, release } = self;
+        let Self { client, name, namespace, identity, field_manager, timing, release } = self;
         timing.check()?;
         if !is_lease_name(&name) {
             let rule = "up to 253 lower-case letters, digits, and inner hyphens and dots";
@@ -95,7 +103,12 @@ impl Builder {
             let problem = format!("has {length} bytes, and must have 1 to {MAX_IDENTITY_BYTES}");
             return Err(InvalidSetting::new("identity", problem));
         }
-        let api = LeaseApi::new(client, namespace, name, timing.request_deadline());
+        if !(1..=128).contains(&field_manager.len()) || field_manager.contains(char::is_control) {
+            let problem =
+                format!("is {field_manager:?}, and must be 1 to 128 bytes of printable text");
+            return Err(InvalidSetting::new("field_manager", problem));
+        }
+        let api = LeaseApi::new(client, namespace, name, &field_manager, timing.request_deadline());
         Ok(Elector::new(api, Leadership::new(identity), timing, release))
     }
 }

@@ -13,6 +13,8 @@ use crate::{
 
 /// Keeps a release that meets conflict after conflict from flooding the server.
 const CONFLICT_PAUSE: Duration = Duration::from_millis(50);
+/// How long a release may wait for a server that answers 429.
+const MAX_THROTTLED_RELEASE: Duration = Duration::from_secs(3);
 
 pub(crate) struct Candidate {
     api: Arc<LeaseApi>,
@@ -95,10 +97,17 @@ impl Candidate {
             return;
         }
         let deadline = self.timing.renew_deadline;
+        let throttled_until = Instant::now() + MAX_THROTTLED_RELEASE;
         let attempts = async {
             loop {
                 match self.try_release().await {
                     Err(error) if error.is_conflict() => sleep(CONFLICT_PAUSE).await,
+                    Err(error) => match error.retry_after() {
+                        Some(delay) if Instant::now() + delay <= throttled_until => {
+                            sleep(delay).await
+                        }
+                        _ => return Err(error),
+                    },
                     outcome => return outcome,
                 }
             }

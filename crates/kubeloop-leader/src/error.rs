@@ -37,6 +37,13 @@ impl LeaseError {
     pub(crate) fn is_conflict(&self) -> bool {
         matches!(self, Self::Request(error) if error.code() == Some(409))
     }
+
+    /// How long to wait, if the server is shedding load.
+    pub(crate) fn retry_after(&self) -> Option<Duration> {
+        let Self::Request(error) = self else { return None };
+        let delay = error.retry_after().unwrap_or_default().max(Duration::from_secs(1));
+        (error.code() == Some(429)).then_some(delay)
+    }
 }
 
 /// The leader lost its Lease, and its work was dropped.

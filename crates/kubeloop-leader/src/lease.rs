@@ -81,12 +81,23 @@ pub(crate) struct LeaseApi {
     // Both are valid Kubernetes names, which need no escaping in a path.
     namespace: String,
     name: String,
+    /// The query string of a write.
+    write_query: String,
     deadline: Duration,
 }
 
 impl LeaseApi {
-    pub(crate) fn new(client: Client, namespace: String, name: String, deadline: Duration) -> Self {
-        Self { client, namespace, name, deadline }
+    pub(crate) fn new(
+        client: Client,
+        namespace: String,
+        name: String,
+        field_manager: &str,
+        deadline: Duration,
+    ) -> Self {
+        let write_query = form_urlencoded::Serializer::new(String::new())
+            .append_pair("fieldManager", field_manager)
+            .finish();
+        Self { client, namespace, name, write_query, deadline }
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -126,6 +137,9 @@ impl LeaseApi {
         let mut path = format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", self.namespace);
         if method != Method::POST {
             path = format!("{path}/{}", self.name);
+        }
+        if method != Method::GET {
+            path = format!("{path}?{}", self.write_query);
         }
         let request = Request::builder()
             .method(method)

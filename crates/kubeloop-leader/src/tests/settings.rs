@@ -19,6 +19,8 @@ async fn each_bad_setting_is_refused_by_name() {
         (timed(secs(2), ms(1500), secs(1)), "lease_duration"),
         (good().namespace(""), "namespace"),
         (good().namespace("a/b"), "namespace"),
+        (good().field_manager(""), "field_manager"),
+        (good().field_manager("a\nb"), "field_manager"),
         (good().identity(""), "identity"),
         (good().identity("x".repeat(1025)), "identity"),
     ];

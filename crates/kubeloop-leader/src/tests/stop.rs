@@ -62,10 +62,12 @@ async fn a_release_spares_a_lease_that_has_passed_to_another() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_release_retries_conflicts_only_and_not_for_ever() {
+async fn a_release_retries_conflicts_and_throttling_only_and_not_for_ever() {
     for (script, standing, took, holder) in [
         (vec![Fault::None, Fault::Code(409)], Fault::None, ms(50), ""),
         (vec![], Fault::Code(409), secs(10), "a"),
+        (vec![Fault::None, Fault::Code(429)], Fault::None, secs(1), ""),
+        (vec![], Fault::Code(429), secs(3), "a"),
         (vec![], Fault::Code(500), secs(0), "a"),
         (vec![], Fault::Silence, secs(5), "a"),
     ] {

@@ -6,8 +6,8 @@ use kubeloop_core::GroupVersionKind;
 use kubeloop_leader::{Builder as ElectorBuilder, Elector};
 
 use crate::{
-    Error, Manager, exporter::Exporter, manager::Core, patience::Patience, probes::Probes,
-    requests, run::Run, server::Server, supervisor::Supervisor,
+    Error, Manager, exporter::Exporter, manager::Core, probes::Probes, requests, run::Run,
+    server::Server, stop_deadline::StopDeadline, supervisor::Supervisor,
 };
 
 /// Configures a [`Manager`].
@@ -16,7 +16,7 @@ pub struct Builder {
     name: String,
     /// For the elector, which has deadlines of its own.
     kube: kube_client::Client,
-    patience: Arc<Patience>,
+    stop_deadline: Arc<StopDeadline>,
     cache: kubeloop_cache::Builder,
     client: kubeloop_client::Builder,
     lease: Option<String>,
@@ -38,14 +38,14 @@ pub(crate) struct Settings {
 impl Builder {
     pub(crate) fn new(name: &str, kube: kube_client::Client) -> Self {
         let kube = requests::counting(kube);
-        let patience = Arc::<Patience>::default();
-        let limited = patience.limit(kube.clone());
+        let stop_deadline = Arc::<StopDeadline>::default();
+        let limited = stop_deadline.limit(kube.clone());
         Self {
             name: name.into(),
             cache: InformerCache::builder(limited.clone()),
             client: Client::builder(name, limited),
             kube,
-            patience,
+            stop_deadline,
             lease: None,
             elector: Box::new(|elector| elector),
             warm_standby: false,
@@ -100,7 +100,7 @@ impl Builder {
     /// How long all work together has to return once the manager stops; 30 s by default. What is left
     /// is aborted, and that is an error. Zero aborts at once with no error, and `Duration::MAX` never does.
     ///
-    /// Meanwhile a request of the manager's client fails if the server is silent for 3 s.
+    /// Meanwhile a request of the manager's client has at most 3 s, and so have its retries after a 429.
     pub fn grace_period(self, grace_period: Duration) -> Self {
         Self { grace_period, ..self }
     }
@@ -143,15 +143,16 @@ impl Builder {
     pub fn build(self) -> Result<Manager, Error> {
         self.validate()?;
         let informers = self.cache.build()?;
-        let elector = self.lease.map(|lease| (self.elector)(Elector::builder(&lease, self.kube)));
-        let elector = elector.map(ElectorBuilder::build).transpose()?;
         let client = self.client.cache(informers.clone()).discovery(informers.discovery().clone());
         let client = client.build().map_err(|error| Error::Client(error.into()))?;
+        let elector = self.lease.map(|lease| Elector::builder(&lease, self.kube));
+        let elector =
+            elector.map(|it| (self.elector)(it.field_manager(&self.name)).build()).transpose()?;
 
         let bind = |setting, addr: Option<_>| addr.map(|it| Server::bind(setting, it)).transpose();
         let probes = bind("probe_addr", self.probe_addr)?;
         let metrics = bind("metrics_addr", self.metrics_addr)?;
-        let stopping = self.patience.stopping.clone();
+        let stopping = self.stop_deadline.stopping.clone();
         let supervisor = Supervisor::new(stopping, self.grace_period, self.warm_standby);
         let leadership = elector.as_ref().map(Elector::leadership);
         let core = Core {
@@ -163,7 +164,7 @@ impl Builder {
             probes: Probes::new(supervisor.clone(), leadership.clone()),
             leadership,
             supervisor,
-            patience: self.patience,
+            stop_deadline: self.stop_deadline,
             views: Default::default(),
             run: Some(Run { elector, probes, metrics: metrics.map(Exporter::new).transpose()? })
                 .into(),

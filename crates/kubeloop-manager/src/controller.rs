@@ -1,17 +1,27 @@
 //! Wires a controller to the kinds that it watches.
 
+mod absent;
+mod companion;
+mod coverage;
+mod primary;
 mod watch;
 
 use std::{error::Error as StdError, fmt, sync::Arc};
 
 use kube_client::ResourceExt;
 use kubeloop_controller::{Action, Context, Controller, Error};
-use kubeloop_core::{KindOf, Object, ObjectKey, TypedObject};
-use kubeloop_source::{Change, Enqueue, Held, IfMissing, Kind, Metadata, Owners, Predicate};
+use kubeloop_core::{GroupVersionKind, KindOf, Object, ObjectKey, TypedObject};
+use kubeloop_source::{Change, Enqueue, IfMissing, Kind, Metadata, Owners, Predicate};
 use kubeloop_store::{Event, Store};
 use kubeloop_workqueue::Source;
 
+pub(crate) use self::coverage::UNWATCHED;
 pub use self::watch::WatchBuilder;
+use self::{
+    absent::AbsentKeys,
+    companion::WithCompanion,
+    primary::{Check, Primary},
+};
 use crate::{Manager, private::Route};
 
 /// Builds a controller for the objects of one kind, the *primary*, decoded as `P`.
@@ -26,6 +36,8 @@ pub struct ControllerBuilder<P> {
     predicates: Vec<Predicate<P>>,
     common: Common,
     sources: Vec<Plan<P>>,
+    /// Every watched kind, the primary included.
+    kinds: Vec<GroupVersionKind>,
     routes: Vec<Route>,
 }
 
@@ -36,13 +48,14 @@ struct Common {
     if_missing: IfMissing,
 }
 
-type Plan<P> = Box<dyn FnOnce(&Common, &Held<P>) -> Box<dyn Source<ObjectKey>> + Send>;
+type Plan<P> = Box<dyn FnOnce(&Common, &mut Primary<P>) -> Box<dyn Source<ObjectKey>> + Send>;
 
 impl<P: Object> ControllerBuilder<P> {
     pub(crate) fn new(manager: Manager, kind: KindOf<P>) -> Self {
         let name = manager.controller_name().map(str::to_owned);
         Self {
             name: name.unwrap_or_else(|| kind.gvk().kind.to_lowercase()),
+            kinds: vec![kind.gvk().clone()],
             routes: Vec::from_iter(manager.route(kind.gvk())),
             manager,
             kind,
@@ -105,6 +118,7 @@ impl<P: Object> ControllerBuilder<P> {
     /// Watches any kind, with options. [`owns`](Self::owns), [`references`](Self::references) and
     /// [`watches`](Self::watches) are short for this.
     pub fn watch<T: Object>(mut self, kind: KindOf<T>) -> WatchBuilder<P, T> {
+        self.kinds.push(kind.gvk().clone());
         self.routes.extend(self.manager.route(kind.gvk()));
         WatchBuilder::new(self, kind)
     }
@@ -154,7 +168,8 @@ impl<P: Object> ControllerBuilder<P> {
                 async move {
                     let (client, mandate, primary, reconcile) = &*shared;
                     // The kind may be optional and missing, or the key outside the cache's namespaces.
-                    let informer = primary.informer();
+                    primary.coverage.check_key(&key);
+                    let informer = primary.held.informer();
                     let Some(informer) =
                         informer.filter(|it| it.watches().iter().any(|watch| watch.covers(&key)))
                     else {
@@ -166,6 +181,9 @@ impl<P: Object> ControllerBuilder<P> {
                         () = cx.cancelled() => return Ok(Action::requeue()),
                     };
                     drop(informer);
+                    if let Some(object) = &object {
+                        primary.check_dependencies(&key, || object.clone());
+                    }
                     match object {
                         // The gate was open before the read, which may have waited.
                         Some(_) if mandate.has_lapsed() => Ok(Action::requeue()),
@@ -183,20 +201,29 @@ impl<P: Object> ControllerBuilder<P> {
         F: Fn(ObjectKey, Context) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<Action, Error>> + Send,
     {
-        self.finish(|_| reconcile)
+        self.finish(|primary| {
+            move |key, cx| {
+                primary.note_key(&key);
+                reconcile(key, cx)
+            }
+        })
     }
 
-    fn finish<F, Fut>(self, reconciler: impl FnOnce(Held<P>) -> F) -> Controller<ObjectKey>
+    fn finish<F, Fut>(self, reconciler: impl FnOnce(Primary<P>) -> F) -> Controller<ObjectKey>
     where
         F: Fn(ObjectKey, Context) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<Action, Error>> + Send,
     {
-        let Self { manager, kind, name, predicates, common, sources, routes } = self;
+        let Self { manager, kind, name, predicates, common, sources, kinds, routes } = self;
         let workers = manager.core.settings.workers_for(kind.gvk());
-        let primary = Kind::new(manager.cache(), kind, Enqueue::object());
+        let source = Kind::new(manager.cache(), kind, Enqueue::object());
         let predicates = common.predicates(predicates).map(passing_new_finalizers);
-        let primary = predicates.fold(primary.if_missing(common.if_missing), Kind::predicate);
-        let (held, reconcile) = (primary.held(), reconciler(primary.held()));
+        let source = predicates.fold(source.if_missing(common.if_missing), Kind::predicate);
+        let absent = AbsentKeys::new(&name, manager.cache(), kinds);
+        let mut primary = Primary::new(&name, source.held(), absent);
+        let sources = Vec::from_iter(sources.into_iter().map(|plan| plan(&common, &mut primary)));
+        let absent = primary.absent.clone();
+        let reconcile = reconciler(primary);
 
         let mut controller = Controller::from_fn(&name, move |key, cx| {
             // The routes last as long as anything can reconcile.
@@ -205,12 +232,11 @@ impl<P: Object> ControllerBuilder<P> {
         })
         .sync_timeout(manager.core.settings.sync_timeout)
         .conflicts(is_conflict)
-        .source(primary);
+        .source(WithCompanion(source, move |feed| absent.clone().replay_after_gaps(feed)));
         if let Some(workers) = workers {
             controller = controller.workers(workers);
         }
-        let sources = sources.into_iter().map(|plan| plan(&common, &held));
-        sources.fold(controller, Controller::source)
+        sources.into_iter().fold(controller, Controller::source)
     }
 }
 
@@ -232,11 +258,15 @@ fn passing_new_finalizers<P: Object>(predicate: Predicate<P>) -> Predicate<P> {
     }))
 }
 
+/// Whether the error is a lost race. A field that another manager owns is a 409 too, but it stays so.
 pub(crate) fn is_conflict(error: &(dyn StdError + 'static)) -> bool {
-    if let Some(error) = error.downcast_ref::<kubeloop_client::Error>() {
-        return error.is_conflict();
-    }
-    matches!(error.downcast_ref(), Some(kube_client::Error::Api(status)) if status.is_conflict())
+    let status = match (error.downcast_ref::<kubeloop_client::Error>(), error.downcast_ref()) {
+        (Some(error), _) if error.is_conflict() => error.status(),
+        (_, Some(kube_client::Error::Api(status))) if status.is_conflict() => Some(&**status),
+        _ => return false,
+    };
+    let mut causes = status.iter().flat_map(|it| &it.details).flat_map(|details| &details.causes);
+    !causes.any(|cause| cause.reason == "FieldManagerConflict")
 }
 
 impl<P> fmt::Debug for ControllerBuilder<P> {

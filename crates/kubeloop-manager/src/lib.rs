@@ -50,7 +50,7 @@ mod exporter;
 mod job;
 mod manager;
 mod mandate;
-mod patience;
+mod pending_writes;
 mod private;
 mod probes;
 mod recorder;
@@ -58,6 +58,7 @@ mod requests;
 mod run;
 mod server;
 mod signals;
+mod stop_deadline;
 mod supervisor;
 mod task;
 #[cfg(test)]

@@ -17,11 +17,11 @@ use crate::{
     Builder, Caching, ControllerBuilder, Engine, Error, Task,
     builder::Settings,
     mandate::Mandate,
-    patience::Patience,
     private::{Private, Route},
     probes::{Probe, Probes},
     run::Run,
     signals::Signals,
+    stop_deadline::StopDeadline,
     supervisor::Supervisor,
 };
 
@@ -46,7 +46,7 @@ pub(crate) struct Core {
     pub(crate) metrics_addr: Option<SocketAddr>,
     pub(crate) probes: Probes,
     pub(crate) supervisor: Arc<Supervisor>,
-    pub(crate) patience: Arc<Patience>,
+    pub(crate) stop_deadline: Arc<StopDeadline>,
     /// The caches given to `with_cache`, for metrics.
     pub(crate) views: Mutex<Vec<Weak<dyn Cache>>>,
     /// Here until the manager is run.

@@ -12,6 +12,8 @@ use metrics::{Counter, Gauge, Histogram, Key, KeyName, Metadata, SharedString, U
 use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusRecorder};
 use parking_lot::Mutex;
 
+use crate::controller::UNWATCHED;
+
 /// For the user's own histograms: Prometheus's default bounds.
 const DEFAULT_BUCKETS: &[f64] = &[0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0];
 
@@ -52,7 +54,9 @@ impl Drop for Series {
 }
 
 fn is_per_controller(metric: &str) -> bool {
-    metric.starts_with("controller_runtime_") || metric.starts_with("workqueue_")
+    metric.starts_with("controller_runtime_")
+        || metric.starts_with("workqueue_")
+        || metric == UNWATCHED
 }
 
 pub(crate) struct Recorder {

@@ -8,7 +8,8 @@ use tokio::{task::JoinSet, time::timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Error, Manager, exporter::Exporter, manager::Core, server::Server, supervisor::Supervisor,
+    Error, Manager, exporter::Exporter, manager::Core, server::Server, stop_deadline::LIMIT,
+    supervisor::Supervisor,
 };
 
 /// How long aborted work has to reach its next `await`. Only code that blocks its thread needs more.
@@ -64,6 +65,7 @@ impl Run {
                 error = first_failure(&mut servers) => supervisor.fail(error),
             }
             tracing::info!(manager = core.name, "stopping");
+            core.stop_deadline.begin();
             if !supervisor.mandate.was_granted() {
                 resign.cancel();
             }
@@ -92,13 +94,16 @@ impl Run {
                 // A request of aborted work may yet arrive, so the Lease is left to expire.
                 Ending::Unfinished(result) => result,
                 Ending::Clean if election.is_terminated() => Ok(()),
-                Ending::Clean if core.patience.gave_up() => {
-                    tracing::warn!("leaving the Lease to expire, since a request went unanswered");
-                    Ok(())
-                }
                 Ending::Clean => {
-                    resign.cancel();
-                    _ = election.await;
+                    let writes = &core.stop_deadline.writes;
+                    if !supervisor.mandate.was_granted() || writes.are_settled(LIMIT).await {
+                        resign.cancel();
+                        _ = election.await;
+                    } else {
+                        tracing::warn!(
+                            "leaving the Lease to expire, since the outcome of a write is unknown"
+                        );
+                    }
                     Ok(())
                 }
             }
@@ -156,6 +161,6 @@ impl Drop for AbortOnDrop<'_> {
     fn drop(&mut self) {
         self.0.supervisor.abort();
         self.0.probes.clear();
-        self.0.patience.restore();
+        self.0.stop_deadline.end();
     }
 }

@@ -2,8 +2,11 @@
 
 mod builder;
 mod faults;
+mod gaps;
 mod metrics;
 mod signals;
+mod stopping;
+mod warnings;
 
 use std::{
     future::{Ready, ready},

@@ -1,10 +1,10 @@
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use kubeloop_core::{KindOf, Object, ObjectKey};
 use kubeloop_source::{Enqueue, Held, IfMissing, Kind, Owners, Predicate};
 use kubeloop_store::Store;
 
-use super::ControllerBuilder;
+use super::{Check, ControllerBuilder, companion::WithCompanion, coverage::Coverage};
 
 /// One more kind, decoded as `T`, for a controller of `P` to watch. Set its options, then say which
 /// primary objects a change concerns.
@@ -49,7 +49,10 @@ impl<P: Object, T: Object> WatchBuilder<P, T> {
     /// A change concerns the object's owners, before and after it.
     pub fn owned(self, which: Owners) -> ControllerBuilder<P> {
         let enqueue = Enqueue::owner(self.controller.manager.cache(), &self.controller.kind, which);
-        self.enqueue(enqueue)
+        self.finish(
+            |_| enqueue,
+            |children| Some(Check::Key(Box::new(move |key| children.check_namespace(key)))),
+        )
     }
 
     /// A change concerns the primary objects that refer to the object. `keys` gives the keys that one
@@ -58,7 +61,16 @@ impl<P: Object, T: Object> WatchBuilder<P, T> {
         self,
         keys: impl Fn(&P) -> I + Send + Sync + 'static,
     ) -> ControllerBuilder<P> {
-        self.finish(|primary| Enqueue::references(primary, keys))
+        let keys = Arc::new(keys);
+        let indexed = keys.clone();
+        self.finish(
+            |primary| Enqueue::references(primary, move |object| indexed(object)),
+            |referred| {
+                Some(Check::Object(Box::new(move |object| {
+                    keys(object).into_iter().for_each(|key| referred.check_reference(&key));
+                })))
+            },
+        )
     }
 
     /// A change concerns the keys that `keys` returns, given the object and the store of primary
@@ -69,29 +81,35 @@ impl<P: Object, T: Object> WatchBuilder<P, T> {
         self,
         keys: impl Fn(&T, &Store<ObjectKey, P>) -> I + Send + Sync + 'static,
     ) -> ControllerBuilder<P> {
-        self.finish(|primary| {
+        let enqueue = |primary: &Held<P>| {
             let primary = primary.clone();
             Enqueue::map(move |object| {
                 primary.informer().map(|it| keys(object, &it.store())).into_iter().flatten()
             })
-        })
+        };
+        self.finish(enqueue, |_| None)
     }
 
     /// A change goes to any enqueuer.
     pub fn enqueue(self, enqueue: Enqueue<T>) -> ControllerBuilder<P> {
-        self.finish(|_| enqueue)
+        self.finish(|_| enqueue, |_| None)
     }
 
     fn finish(
         self,
         enqueue: impl FnOnce(&Held<P>) -> Enqueue<T> + Send + 'static,
+        check: impl FnOnce(Arc<Coverage<T>>) -> Option<Check<P>> + Send + 'static,
     ) -> ControllerBuilder<P> {
         let Self { mut controller, kind, predicates, if_missing } = self;
-        let cache = controller.manager.cache();
+        let (cache, client) = (controller.manager.cache(), controller.manager.client());
         controller.sources.push(Box::new(move |common, primary| {
-            let source = Kind::new(cache, kind, enqueue(primary));
+            // After a gap the primary's source adds the keys, and decodes none of this kind for that.
+            let source = Kind::new(cache, kind, enqueue(&primary.held)).replay_after_gaps(false);
             let source = common.predicates(predicates).fold(source, Kind::predicate);
-            Box::new(source.if_missing(if_missing.unwrap_or(common.if_missing)))
+            let source = source.if_missing(if_missing.unwrap_or(common.if_missing));
+            let coverage = Arc::new(Coverage::new(source.held(), primary.warnings.clone()));
+            primary.checks.extend(check(coverage.clone()));
+            Box::new(WithCompanion(source, move |_| coverage.clone().look_up(client.clone())))
         }));
         controller
     }

@@ -7,18 +7,40 @@ use hyper::body::Frame;
 use super::*;
 
 /// A controller whose one reconcile sends a request after `delay`, and ignores its context.
-fn requesting(manager: &Manager, delay: Duration) -> Controller<()> {
+fn requesting(manager: &Manager, method: Method, delay: Duration) -> Controller<()> {
     let kube = manager.client().kube().clone();
     let controller = Controller::from_fn("requesting", move |(), _| {
-        let kube = kube.clone();
+        let (kube, request) = (kube.clone(), request(method.clone(), "/things"));
         async move {
             sleep(delay).await;
-            kube.request_text(Request::new(Vec::new())).await?;
+            kube.request_text(request).await?;
             Ok(Action::done())
         }
     });
     controller.handle().enqueue(());
     controller
+}
+
+fn request(method: Method, uri: &str) -> Request<Vec<u8>> {
+    Request::builder().method(method).uri(uri).body(Vec::new()).unwrap()
+}
+
+/// A leader whose requests, those for the Lease apart, are answered after `delay`.
+fn slow_leader(delay: Duration) -> (Server, Manager) {
+    let server = Server::default();
+    let leases = server.clone();
+    let service = tower::service_fn(move |request: Request<Body>| {
+        let leases = leases.clone();
+        async move {
+            if request.uri().path().contains("/leases") {
+                return leases.answer(request).await;
+            }
+            sleep(delay).await;
+            Ok(Response::new(Body::empty()))
+        }
+    });
+    let builder = Manager::builder("test", kube_client::Client::new(service, "default"));
+    (server, builder.leader_election("a").build().unwrap())
 }
 
 /// Begins each answer at once, sends a byte every 2 s for `seconds`, and then nothing.
@@ -45,7 +67,7 @@ async fn a_silent_server_delays_a_stop_by_seconds_and_is_no_error() {
         let (server, start) = (Server::default(), Instant::now());
         let manager = server.manager().leader_election(lease).build().unwrap();
         if busy {
-            manager.add(requesting(&manager, secs(2))).unwrap();
+            manager.add(requesting(&manager, Method::PUT, secs(2))).unwrap();
         }
         let run = run_for(&manager, stop_at);
         sleep(secs(1)).await;
@@ -56,25 +78,62 @@ async fn a_silent_server_delays_a_stop_by_seconds_and_is_no_error() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_lease_is_left_to_expire_if_a_request_was_given_up() {
-    let server = Server::default();
-    let manager = server.manager().leader_election("a").build().unwrap();
-    manager.add(requesting(&manager, secs(3))).unwrap();
-    let run = run_for(&manager, 4);
-    for (wait, is_silent) in [(2500, true), (1000, false)] {
-        sleep(Duration::from_millis(wait)).await;
-        server.0.lock().is_silent = is_silent;
+async fn the_lease_is_left_to_expire_only_if_a_recent_write_has_no_known_outcome() {
+    const NEVER: u64 = 1000;
+    // The request is sent at 1 s by a task that the manager does not wait for.
+    for (method, uri, answered_after, dropped_after, stop_at, is_released) in [
+        (Method::PUT, "/things/a", NEVER, NEVER, 2, false),
+        (Method::PUT, "/things/a", 3, NEVER, 2, true),
+        (Method::PUT, "/things/a", NEVER, 1, 50, false),
+        (Method::PUT, "/things/a", NEVER, 1, 70, true),
+        (Method::GET, "/things/a", NEVER, NEVER, 2, true),
+        (Method::PUT, "/things/a?dryRun=All", NEVER, 1, 3, true),
+        (Method::POST, "/apis/authorization.k8s.io/v1/subjectaccessreviews", NEVER, 1, 3, true),
+        (Method::POST, "/api/v1/namespaces/a/events", NEVER, 1, 3, true),
+        (Method::POST, "/api/v1/namespaces/events/pods", NEVER, 1, 3, false),
+    ] {
+        let (server, manager) = slow_leader(secs(answered_after));
+        let (kube, request) = (manager.client().kube().clone(), request(method, uri));
+        let case = format!("{request:?} {answered_after} {dropped_after} {stop_at}");
+        let start = Instant::now();
+        tokio::spawn(async move {
+            sleep(secs(1)).await;
+            tokio::time::timeout(secs(dropped_after), kube.request_text(request)).await
+        });
+        run_for(&manager, stop_at).await.unwrap().unwrap();
+        assert_eq!(server.holder().is_empty(), is_released, "{case}");
+        assert!(start.elapsed() <= secs(stop_at + 3), "{case}");
     }
-    run.await.unwrap().unwrap();
-    assert_ne!(server.holder(), "");
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_answer_is_awaited_during_a_stop_for_as_long_as_it_keeps_coming() {
-    let (manager, start) = (trickling(20).build().unwrap(), Instant::now());
-    manager.add(requesting(&manager, secs(0))).unwrap();
-    run_for(&manager, 1).await.unwrap().unwrap();
-    assert_eq!(start.elapsed(), secs(23));
+async fn an_answer_that_trickles_in_delays_a_stop_by_seconds() {
+    for method in [Method::GET, Method::PUT] {
+        let (manager, start) = (trickling(600).build().unwrap(), Instant::now());
+        manager.add(requesting(&manager, method, secs(0))).unwrap();
+        run_for(&manager, 1).await.unwrap().unwrap();
+        assert_eq!(start.elapsed(), secs(4));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn so_does_a_series_of_slow_reads_while_quick_ones_all_succeed() {
+    for (millis, end_at) in [(2500, 4), (500, 15)] {
+        let ((server, manager), start) =
+            (slow_leader(Duration::from_millis(millis)), Instant::now());
+        let kube = manager.client().kube().clone();
+        let pages = Task::new("pages", async move |_| {
+            for _ in 0..30 {
+                if kube.request_text(request(Method::GET, "/things")).await.is_err() {
+                    break;
+                }
+            }
+            Ok(())
+        });
+        manager.add(pages).unwrap();
+        run_for(&manager, 1).await.unwrap().unwrap();
+        assert_eq!((start.elapsed(), server.holder()), (secs(end_at), String::new()));
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,0 +1,91 @@
+//! Keys that were reconciled while the primary store had no object for them.
+//!
+//! Such a reconcile may have found the object on the server. If that then goes during a gap in the
+//! watch, no source has anything to announce, so the key is added again from here.
+
+use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
+
+use kubeloop_cache::Cache;
+use kubeloop_core::{GroupVersionKind, ObjectKey};
+use kubeloop_informer::{State, Status};
+use kubeloop_workqueue::{AddOptions, Feed, LOW_PRIORITY};
+use parking_lot::Mutex;
+use tokio::time::{Instant, MissedTickBehavior, interval};
+
+/// A key is kept until every watch has heard from the server this long after its reconcile began.
+const MEMORY: Duration = Duration::from_secs(300);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+const MAX_KEYS: usize = 100_000;
+
+pub(super) struct AbsentKeys {
+    controller: String,
+    cache: Arc<dyn Cache>,
+    /// All that the controller watches.
+    kinds: Vec<GroupVersionKind>,
+    /// When each was last reconciled.
+    keys: Mutex<HashMap<ObjectKey, Instant>>,
+    overflow: std::sync::Once,
+}
+
+impl AbsentKeys {
+    pub(super) fn new(
+        controller: &str,
+        cache: Arc<dyn Cache>,
+        kinds: Vec<GroupVersionKind>,
+    ) -> Self {
+        let (keys, overflow) = (Mutex::default(), std::sync::Once::new());
+        Self { controller: controller.into(), cache, kinds, keys, overflow }
+    }
+
+    pub(super) fn insert(&self, key: &ObjectKey) {
+        let mut keys = self.keys.lock();
+        if keys.len() < MAX_KEYS || keys.contains_key(key) {
+            keys.insert(key.clone(), Instant::now());
+            return;
+        }
+        self.overflow.call_once(|| {
+            tracing::warn!(
+                controller = self.controller,
+                "over {MAX_KEYS} keys have no object; the rest are not reconciled again after a gap in a watch"
+            );
+        });
+    }
+
+    pub(super) async fn replay_after_gaps(self: Arc<Self>, feed: Feed<ObjectKey>) -> Infallible {
+        let (mut gaps, mut sweeps) = (feed.gaps(), interval(SWEEP_INTERVAL));
+        sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            tokio::select! {
+                biased;
+                gap = gaps.next() => {
+                    let keys = Vec::from_iter(self.keys.lock().keys().cloned());
+                    for key in keys.into_iter().filter(|key| gap.concerns(key.namespace())) {
+                        feed.add_with(key, AddOptions::new().priority(LOW_PRIORITY));
+                        tokio::task::coop::consume_budget().await;
+                    }
+                }
+                _ = sweeps.tick() => self.sweep(),
+            }
+        }
+    }
+
+    fn sweep(&self) {
+        let informers = self.kinds.iter().flat_map(|gvk| self.cache.informers(Some(gvk)));
+        let statuses =
+            informers.flat_map(|it| Vec::from_iter(it.watches().iter().map(|it| it.status())));
+        let mut heard = Instant::now();
+        for status in statuses.filter(|status| !is_not_served(status)) {
+            if status.failures() > 0 || status.state() == State::Starting {
+                return;
+            }
+            heard = heard.min(status.last_contact().unwrap_or(heard));
+        }
+        let mut keys = self.keys.lock();
+        keys.retain(|_, reconciled| heard < *reconciled + MEMORY);
+        keys.shrink_to_fit();
+    }
+}
+
+fn is_not_served(status: &Status) -> bool {
+    status.state() == State::Absent || status.failure().is_some_and(|error| error.is_not_served())
+}

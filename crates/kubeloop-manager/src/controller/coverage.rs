@@ -1,0 +1,182 @@
+//! Warns when a controller depends on an object that its watch cannot see.
+
+use std::{collections::HashSet, convert::Infallible, error::Error, sync::Arc, time::Duration};
+
+use kubeloop_cache::Selection;
+use kubeloop_client::Client;
+use kubeloop_core::{FieldFilter, KindOf, Object, ObjectKey, Summary};
+use kubeloop_informer::{Informer, WatchHandle};
+use kubeloop_source::{Held, Metadata};
+use kubeloop_workqueue::Queue;
+use metrics::{counter, describe_counter};
+use parking_lot::Mutex;
+
+pub(crate) const UNWATCHED: &str = "kubeloop_unwatched_dependencies_total";
+/// The pause after each request that looks for an object which a selector may be hiding.
+const LOOKUP_PAUSE: Duration = Duration::from_millis(100);
+const MAX_LOOKUPS_WAITING: usize = 10_000;
+const MAX_NAMESPACES_SHOWN: usize = 10;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Reason {
+    Namespace,
+    Selector,
+    /// The key has a namespace and the kind has none, or the reverse.
+    Key,
+}
+
+/// What one controller has been warned of.
+pub(super) struct Warnings {
+    controller: String,
+    given: Mutex<HashSet<(String, Reason)>>,
+}
+
+impl Warnings {
+    pub(super) fn new(controller: &str) -> Self {
+        Self { controller: controller.into(), given: Mutex::default() }
+    }
+
+    fn report(
+        &self,
+        kind: String,
+        reason: Reason,
+        key: &ObjectKey,
+        scope: impl FnOnce() -> String,
+    ) {
+        let (label, advice) = match reason {
+            Reason::Namespace => ("namespace", "add that namespace to the cache's configuration"),
+            Reason::Selector => {
+                ("selector", "widen the cache's selector, or make the object match")
+            }
+            Reason::Key => ("key", "give the key a namespace only if its kind is namespaced"),
+        };
+        let controller = &self.controller;
+        describe_counter!(
+            UNWATCHED,
+            "Times a controller needed an object that its watch cannot see"
+        );
+        counter!(UNWATCHED, "controller" => controller.clone(), "kind" => kind.clone(), "reason" => label)
+            .increment(1);
+        if self.given.lock().insert((kind.clone(), reason)) {
+            tracing::warn!(
+                controller, kind, scope = scope(), %key,
+                "the watch cannot see what this key depends on, so changes to it are missed; {advice}"
+            );
+        }
+    }
+}
+
+/// Checks keys against one of a controller's watches.
+pub(super) struct Coverage<T> {
+    held: Held<T>,
+    warnings: Arc<Warnings>,
+    /// Keys that a watch with a selector or filter lacks. Only the server knows whether they exist.
+    lookups: Queue<ObjectKey>,
+}
+
+impl<T: Object> Coverage<T> {
+    pub(super) fn new(held: Held<T>, warnings: Arc<Warnings>) -> Self {
+        Self { held, warnings, lookups: Queue::new() }
+    }
+
+    /// For a key that depends on objects of this kind in its own namespace, if it has one.
+    pub(super) fn check_namespace(&self, key: &ObjectKey) {
+        let Some(informer) = self.held.informer() else { return };
+        let watches = informer.watches();
+        if key.namespace().is_none() || watches.iter().any(|watch| watch.covers(key)) {
+            return;
+        }
+        if is_namespaced(&informer) == Some(true) {
+            self.report(Reason::Namespace, key, || describe_namespaces(&watches));
+        }
+    }
+
+    /// For the key of an object of this kind.
+    pub(super) fn check_key(&self, key: &ObjectKey) {
+        match self.held.informer().as_ref().and_then(is_namespaced) {
+            Some(namespaced) if namespaced != key.namespace().is_some() => {
+                let scope = if namespaced { "namespaced" } else { "cluster-scoped" };
+                self.report(Reason::Key, key, || scope.into());
+            }
+            _ => self.check_namespace(key),
+        }
+    }
+
+    /// For the key of an object that is referred to, which no selector should hide either.
+    pub(super) fn check_reference(&self, key: &ObjectKey) {
+        self.check_key(key);
+        if let Some(informer) = self.held.informer()
+            && informer.store().entry(key).is_none()
+            && informer.watches().iter().any(|watch| watch.covers(key) && !watch.selects_all())
+            && self.lookups.len() < MAX_LOOKUPS_WAITING
+        {
+            self.lookups.add(key.clone());
+        }
+    }
+
+    /// Asks the server about the keys that a selector may hide, until it has found one.
+    pub(super) async fn look_up(self: Arc<Self>, client: Client) -> Infallible {
+        let client = client.live();
+        while let Some(claim) = self.lookups.next().await {
+            let key = claim.key();
+            match self.hiding_scope(&client, key).await {
+                Ok(None) => {}
+                Ok(Some(scope)) => {
+                    self.report(Reason::Selector, key, || scope);
+                    self.lookups.shut_down();
+                    break;
+                }
+                Err(error) => {
+                    let error = &error as &dyn Error;
+                    tracing::debug!(%key, error, "could not tell whether a selector hides an object");
+                }
+            }
+            tokio::time::sleep(LOOKUP_PAUSE).await;
+        }
+        std::future::pending().await
+    }
+
+    /// What keeps the object out of the watch, if it exists and anything does.
+    async fn hiding_scope(
+        &self,
+        live: &Client,
+        key: &ObjectKey,
+    ) -> Result<Option<String>, kubeloop_client::Error> {
+        let Some(informer) = self.held.informer() else { return Ok(None) };
+        let watches = informer.watches();
+        let Some(watch) = watches.iter().find(|watch| watch.covers(key)) else { return Ok(None) };
+        let Some(object) = live.of(self.kind()).get(key).await? else { return Ok(None) };
+        if !watch.labels().matches(Summary::of(&*object).labels()) {
+            return Ok(Some(format!("labels {}", watch.labels())));
+        }
+        if Arc::into_inner(object).is_some_and(|object| informer.admit(object).is_none()) {
+            return Ok(Some("the informer's filter".into()));
+        }
+        if watch.fields().is_empty() {
+            return Ok(None);
+        }
+        let fields = watch.fields().clone().and(FieldFilter::equal("metadata.name", key.name())?);
+        let selection = key.namespace().into_iter().fold(Selection::new(), Selection::namespace);
+        let kind = KindOf::<Metadata>::dynamic(informer.gvk().clone());
+        let selected = live.of(&kind).list(&selection.fields(fields)).await?;
+        Ok(selected.is_empty().then(|| format!("fields {}", watch.fields())))
+    }
+
+    fn kind(&self) -> &KindOf<T> {
+        self.held.kind()
+    }
+
+    fn report(&self, reason: Reason, key: &ObjectKey, scope: impl FnOnce() -> String) {
+        self.warnings.report(self.kind().to_string(), reason, key, scope);
+    }
+}
+
+fn is_namespaced<T>(informer: &Informer<T>) -> Option<bool> {
+    Some(informer.watches().first()?.status().resource()?.is_namespaced())
+}
+
+fn describe_namespaces(watches: &[WatchHandle]) -> String {
+    let shown = watches.iter().filter_map(WatchHandle::namespace).take(MAX_NAMESPACES_SHOWN);
+    let more = if watches.len() > MAX_NAMESPACES_SHOWN { ", …" } else { "" };
+    format!("namespaces {}{more}", Vec::from_iter(shown).join(", "))
+}

@@ -8,7 +8,7 @@ use crate::{
     Client, Error, Recorder, ValidationDirective,
     client::{Options, Shared},
     ledger::Ledger,
-    transport::Transport,
+    transport::{GiveUp, Transport},
 };
 
 const MAX_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -24,6 +24,7 @@ pub struct Builder {
     read_your_writes: bool,
     cache_wait: Duration,
     request_timeout: Duration,
+    give_up: Option<GiveUp>,
     validation: Option<ValidationDirective>,
 }
 
@@ -38,6 +39,7 @@ impl Builder {
             read_your_writes: true,
             cache_wait: Duration::from_secs(1),
             request_timeout: Duration::from_secs(60),
+            give_up: None,
             validation: None,
         }
     }
@@ -78,6 +80,16 @@ impl Builder {
         Self { request_timeout, ..self }
     }
 
+    /// Ends the retries after a 429 early. `until` is called when a request is first throttled, and once
+    /// its future completes, that request fails with its last answer rather than wait. A manager uses
+    /// this to stop promptly.
+    pub fn retry_until<F>(self, until: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        Self { give_up: Some(Arc::new(move || Box::pin(until()))), ..self }
+    }
+
     /// What the server does about unknown fields in a write. By default it warns, which is logged.
     pub fn field_validation(self, validation: ValidationDirective) -> Self {
         Self { validation: Some(validation), ..self }
@@ -107,8 +119,8 @@ impl Builder {
         };
         let shared = Shared {
             discovery: self.discovery.unwrap_or_else(|| Discovery::new(self.kube.clone())),
-            recorder: Recorder::new(&self.name, self.kube.clone()),
-            transport: Transport::new(self.kube, self.request_timeout),
+            recorder: Recorder::giving_up(&self.name, self.kube.clone(), self.give_up.clone()),
+            transport: Transport::new(self.kube, self.request_timeout, self.give_up),
             ledger: Ledger::default(),
             selectable: Default::default(),
             sent_nulls: Default::default(),

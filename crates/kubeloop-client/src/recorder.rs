@@ -20,7 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{
     Error,
     text::truncate,
-    transport::{self, JSON, MERGE_PATCH, Transport},
+    transport::{self, GiveUp, JSON, MERGE_PATCH, Transport},
 };
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -57,10 +57,18 @@ impl Recorder {
     /// A recorder that reports as `controller`, such as `webapp` or `example.com/webapp`. Another
     /// form of name is adapted to what the server takes.
     pub fn new(controller: &str, kube: kube_client::Client) -> Self {
+        Self::giving_up(controller, kube, None)
+    }
+
+    pub(crate) fn giving_up(
+        controller: &str,
+        kube: kube_client::Client,
+        give_up: Option<GiveUp>,
+    ) -> Self {
         let controller = event::qualified_name(controller);
         let host = gethostname::gethostname();
         let sink = Sink {
-            transport: Transport::new(kube, REQUEST_TIMEOUT),
+            transport: Transport::new(kube, REQUEST_TIMEOUT, give_up),
             instance: truncate(&format!("{controller}-{}", host.display()), event::MAX_WORD),
             controller,
             table: Mutex::default(),

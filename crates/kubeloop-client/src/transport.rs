@@ -1,10 +1,11 @@
 //! Requests with a deadline.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
+use futures::future::BoxFuture;
 use http::{Method, Request, header};
 use kubeloop_wire::Response;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, timeout};
 
 use crate::Error;
 
@@ -16,14 +17,22 @@ const METADATA: &str =
 const MAX_RETRIES: usize = 10;
 const MIN_RETRY_DELAY: Duration = Duration::from_millis(250);
 
+/// Called when a request is first throttled. Its future says when to stop retrying that request.
+pub(crate) type GiveUp = Arc<dyn Fn() -> BoxFuture<'static, ()> + Send + Sync>;
+
 pub(crate) struct Transport {
     kube: kube_client::Client,
     timeout: Duration,
+    give_up: Option<GiveUp>,
 }
 
 impl Transport {
-    pub(crate) fn new(kube: kube_client::Client, timeout: Duration) -> Self {
-        Self { kube, timeout }
+    pub(crate) fn new(
+        kube: kube_client::Client,
+        timeout: Duration,
+        give_up: Option<GiveUp>,
+    ) -> Self {
+        Self { kube, timeout, give_up }
     }
 
     pub(crate) fn kube(&self) -> &kube_client::Client {
@@ -62,6 +71,7 @@ impl Transport {
     ) -> Result<T, Error> {
         let deadline = Instant::now() + self.timeout;
         let mut left = self.timeout;
+        let mut give_up = None;
         for _ in 0..MAX_RETRIES {
             match attempt(left).await {
                 Err(error) if error.is_throttled() => {
@@ -69,7 +79,13 @@ impl Transport {
                     if delay >= deadline - Instant::now() {
                         return Err(error);
                     }
-                    sleep(delay).await;
+                    let give_up = give_up.get_or_insert_with(|| match &self.give_up {
+                        Some(give_up) => give_up(),
+                        None => Box::pin(std::future::pending()),
+                    });
+                    if timeout(delay, give_up).await.is_ok() {
+                        return Err(error);
+                    }
                     left = deadline - Instant::now();
                 }
                 outcome => return outcome,

@@ -6,8 +6,15 @@ use kubeloop_core::GroupVersionKind;
 use kubeloop_leader::{Builder as ElectorBuilder, Elector};
 
 use crate::{
-    Error, Manager, exporter::Exporter, manager::Core, probes::Probes, requests, run::Run,
-    server::Server, stop_deadline::StopDeadline, supervisor::Supervisor,
+    Error, Manager,
+    exporter::Exporter,
+    manager::Core,
+    probes::Probes,
+    requests,
+    run::Run,
+    server::Server,
+    stop_deadline::{LIMIT, StopDeadline},
+    supervisor::Supervisor,
 };
 
 /// Configures a [`Manager`].
@@ -40,10 +47,11 @@ impl Builder {
         let kube = requests::counting(kube);
         let stop_deadline = Arc::<StopDeadline>::default();
         let limited = stop_deadline.limit(kube.clone());
+        let stop = stop_deadline.clone();
         Self {
             name: name.into(),
             cache: InformerCache::builder(limited.clone()),
-            client: Client::builder(name, limited),
+            client: Client::builder(name, limited).retry_until(move || stop.passed(LIMIT)),
             kube,
             stop_deadline,
             lease: None,

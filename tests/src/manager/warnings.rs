@@ -2,7 +2,7 @@
 
 use std::{io, sync::Arc};
 
-use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret, Service};
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret, Service, ServiceAccount};
 use kubeloop::{cache::Config, informer::Scope, prelude::*};
 use parking_lot::Mutex;
 
@@ -81,7 +81,12 @@ async fn each_dependency_that_a_watch_cannot_see_is_warned_of_once_and_counted()
     let (here, there) = (rig.env.namespace.clone(), elsewhere.namespace.clone());
     rig.env.put_config_map("unlabelled", "1").await;
     let labelled = Config::new().scope(Scope::new().labels("ours=yes".parse().unwrap()));
+    let account = serde_json::json!({"metadata": {"name": "unwanted"}});
+    let account: ServiceAccount = serde_json::from_value(account).unwrap();
+    rig.env.api().create(&Default::default(), &account).await.unwrap();
+    let named = Config::new().scope(Scope::new().fields("metadata.name=wanted".parse().unwrap()));
     let builder = rig.builder().metrics_addr(any_port()).cache(|cache| {
+        let cache = cache.kind::<ServiceAccount>(named);
         cache.kind::<ConfigMap>(labelled).kind::<Service>(Config::new().namespace(&there))
     });
     let manager = builder.build().unwrap();
@@ -94,6 +99,7 @@ async fn each_dependency_that_a_watch_cannot_see_is_warned_of_once_and_counted()
             .name(name)
             .references::<Secret>(move |_| vec![outside.clone()])
             .references::<ConfigMap>(sibling("unlabelled"))
+            .references::<ServiceAccount>(sibling("unwanted"))
             .references::<Namespace>(sibling("default"))
             .owns::<Service>()
     };
@@ -118,6 +124,7 @@ async fn each_dependency_that_a_watch_cannot_see_is_warned_of_once_and_counted()
         ["v1 Secret", &here],
         ["v1 ConfigMap", "ours=yes"],
         ["v1 Namespace", "cluster-scoped"],
+        ["v1 ServiceAccount", "metadata.name=wanted"],
         ["v1 Service", &there],
         ["v1 Widget", &here],
     ];

@@ -89,3 +89,30 @@ impl AbsentKeys {
 fn is_not_served(status: &Status) -> bool {
     status.state() == State::Absent || status.failure().is_some_and(|error| error.is_not_served())
 }
+
+#[cfg(test)]
+mod tests {
+    use kubeloop_cache::InformerCache;
+    use tokio::time::sleep;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn keys_are_bounded_and_forgotten_after_a_while() {
+        let server = tower::service_fn(async |_| {
+            Ok::<_, Infallible>(http::Response::new(kube_client::client::Body::empty()))
+        });
+        let cache = InformerCache::builder(kube_client::Client::new(server, "default")).build();
+        let absent = AbsentKeys::new("test", Arc::new(cache.unwrap()), Vec::new());
+        let key = |n: usize| ObjectKey::cluster(&n.to_string());
+        (0..=MAX_KEYS).for_each(|n| absent.insert(&key(n)));
+        sleep(MEMORY / 2).await;
+        absent.insert(&key(0));
+        absent.sweep();
+        assert_eq!(absent.keys.lock().len(), MAX_KEYS);
+
+        sleep(MEMORY / 2).await;
+        absent.sweep();
+        assert_eq!(Vec::from_iter(absent.keys.lock().keys().cloned()), [key(0)]);
+    }
+}

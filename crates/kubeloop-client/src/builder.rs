@@ -122,6 +122,7 @@ impl Builder {
             recorder: Recorder::giving_up(&self.name, self.kube.clone(), self.give_up.clone()),
             transport: Transport::new(self.kube, self.request_timeout, self.give_up),
             ledger: Ledger::default(),
+            hidden_children: Default::default(),
             selectable: Default::default(),
             sent_nulls: Default::default(),
             namespaces: self.namespaces,

@@ -9,8 +9,12 @@ use serde::Serialize;
 
 use crate::{
     Builder, DeleteParams, Deleted, Edited, Error, Lifecycle, Objects, Patch, Recorder,
-    Subresource, ValidationDirective, Written, builder::field_manager, ledger::Ledger,
-    objects::Selectable, sent_nulls::SentNulls, transport::Transport,
+    Subresource, ValidationDirective, Written,
+    builder::field_manager,
+    ledger::Ledger,
+    objects::{HiddenChildren, Selectable},
+    sent_nulls::SentNulls,
+    transport::Transport,
 };
 
 /// Reads and writes objects of any kind. Cheap to clone.
@@ -30,6 +34,7 @@ pub(crate) struct Shared {
     pub(crate) discovery: Discovery,
     pub(crate) ledger: Ledger,
     pub(crate) recorder: Recorder,
+    pub(crate) hidden_children: HiddenChildren,
     pub(crate) selectable: Selectable,
     pub(crate) sent_nulls: SentNulls,
     /// Empty for all of them.

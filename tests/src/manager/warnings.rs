@@ -145,3 +145,24 @@ async fn each_dependency_that_a_watch_cannot_see_is_warned_of_once_and_counted()
     assert!(page.contains(series), "{page}");
     running.stop().await;
 }
+
+#[tokio::test]
+async fn a_child_that_lacks_the_caches_labels_is_warned_of_once() {
+    let (rig, (log, _guard)) = (Rig::new().await, Log::capture());
+    let labelled = Config::new().scope(Scope::new().labels("ours=yes".parse().unwrap()));
+    let manager = rig.builder().cache(|cache| cache.kind::<ConfigMap>(labelled)).build().unwrap();
+    let _watch = manager.cache().informer(&KindOf::<ConfigMap>::new()).await.unwrap();
+    let owner = rig.env.put_config_map("owner", "1").await;
+    for (name, label, is_child, warnings) in
+        [("a", "yes", true, 0), ("b", "no", false, 0), ("c", "no", true, 1), ("d", "no", true, 1)]
+    {
+        let mut map = config_map(name, "1");
+        map.metadata.namespace = owner.namespace();
+        map.labels_mut().insert("ours".into(), label.into());
+        if is_child {
+            map.set_controller(&owner).unwrap();
+        }
+        manager.client().apply(&map).await.unwrap();
+        assert_eq!(log.lines_with(&["WARN", "v1 ConfigMap", "ours=yes"]), warnings, "{name}");
+    }
+}

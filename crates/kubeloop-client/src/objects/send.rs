@@ -123,6 +123,9 @@ impl<T: Object> Objects<T> {
             false => effect::of_action(gvk, response.bytes()),
         };
         let outcome = outcome(call, &response, &effect, &earlier);
+        if let (Outcome::Created, Effect::Stored(object)) = (outcome, &effect) {
+            self.warn_if_hidden(object, &response);
+        }
         flight.end(match effect {
             // Whatever had the name before the deleted object is gone too.
             Effect::Deleted(uids) => Effect::Deleted([cached_uids(), uids].concat()),

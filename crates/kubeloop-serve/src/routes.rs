@@ -1,0 +1,128 @@
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use bytes::Bytes;
+use futures::{FutureExt, future::BoxFuture};
+use http::{HeaderValue, Method, StatusCode, header};
+use parking_lot::RwLock;
+
+/// A request, with its whole body.
+pub type Request = http::Request<Bytes>;
+/// A response, with its whole body.
+pub type Response = http::Response<Bytes>;
+
+pub(crate) type Handler = Arc<dyn Fn(Request) -> BoxFuture<'static, Response> + Send + Sync>;
+
+/// Which function answers which request. Clones share their routes, which can be added while they
+/// are served.
+///
+/// A path such as `/version` matches only itself, whatever slashes are at its ends. One such as
+/// `/files/*` matches `/files` and all below it. The longest match wins. Paths are compared as they
+/// were sent, without decoding.
+#[derive(Clone, Default)]
+pub struct Routes(Arc<RwLock<BTreeMap<Pattern, Vec<(Method, Handler)>>>>);
+
+/// A path without its outer slashes, and whether it also matches those below it.
+type Pattern = (String, bool);
+
+/// A route that cannot be added.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("cannot add the route {method} {path:?}: {problem}")]
+pub struct InvalidRoute {
+    method: Method,
+    path: String,
+    problem: &'static str,
+}
+
+impl Routes {
+    /// No routes, so that every request gets a 404.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a route for `GET`, and so for `HEAD`.
+    ///
+    /// # Errors
+    /// As for [`add`](Self::add).
+    pub fn get<F, Fut>(&self, path: &str, handler: F) -> Result<(), InvalidRoute>
+    where
+        F: Fn(Request) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Response> + Send + 'static,
+    {
+        self.add(Method::GET, path, handler)
+    }
+
+    /// Adds a route for any method.
+    ///
+    /// # Errors
+    /// If there is one for this method and path, or no request could have the path.
+    pub fn add<F, Fut>(&self, method: Method, path: &str, handler: F) -> Result<(), InvalidRoute>
+    where
+        F: Fn(Request) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Response> + Send + 'static,
+    {
+        let refuse = |problem| InvalidRoute { method: method.clone(), path: path.into(), problem };
+        let (base, is_tree) = path.strip_suffix("/*").map_or((path, false), |base| (base, true));
+        let is_plain = |c: char| c.is_ascii_graphic() && !"?#*{}".contains(c);
+        if !path.starts_with('/') || !base.chars().all(is_plain) {
+            return Err(refuse(
+                "give a percent-encoded path that begins with `/`, and may end in `/*`",
+            ));
+        }
+        let mut routes = self.0.write();
+        let handlers = routes.entry((base.trim_matches('/').into(), is_tree)).or_default();
+        if handlers.iter().any(|(taken, _)| *taken == method) {
+            return Err(refuse("it is taken"));
+        }
+        handlers.push((method, Arc::new(move |request| handler(request).boxed())));
+        Ok(())
+    }
+
+    /// Removes every route, and drops whatever the handlers hold.
+    pub fn clear(&self) {
+        let routes = std::mem::take(&mut *self.0.write());
+        drop(routes);
+    }
+
+    /// The handler, or else the refusal.
+    pub(crate) fn find(&self, method: &Method, path: &str) -> Result<Handler, Box<Response>> {
+        let (routes, path) = (self.0.read(), path.trim_matches('/'));
+        let matches = |(base, is_tree): &Pattern| match path.strip_prefix(base.as_str()) {
+            Some("") => true,
+            Some(rest) => *is_tree && (base.is_empty() || rest.starts_with('/')),
+            None => false,
+        };
+        let candidates = routes.iter().filter(|(pattern, _)| matches(pattern));
+        let (_, handlers) = candidates
+            .max_by_key(|((base, is_tree), _)| (base.len(), !is_tree))
+            .ok_or_else(|| text(StatusCode::NOT_FOUND, "not found\n"))?;
+        let handler = |wanted: &Method| handlers.iter().find(|(method, _)| method == wanted);
+        let found = handler(method).or(handler(&Method::GET).filter(|_| method == Method::HEAD));
+        found.map(|(_, handler)| handler.clone()).ok_or_else(|| {
+            let mut allowed = Vec::from_iter(handlers.iter().map(|(method, _)| method.as_str()));
+            if handler(&Method::GET).is_some() && handler(&Method::HEAD).is_none() {
+                allowed.push("HEAD");
+            }
+            let allowed = allowed.join(", ");
+            let mut response = text(StatusCode::METHOD_NOT_ALLOWED, format!("use {allowed}\n"));
+            let allowed = allowed.try_into().expect("a method is a token");
+            response.headers_mut().insert(header::ALLOW, allowed);
+            response.into()
+        })
+    }
+}
+
+/// A response of plain text, which no browser takes for anything else.
+pub fn text(status: StatusCode, body: impl Into<Bytes>) -> Response {
+    let mut response = Response::new(body.into());
+    *response.status_mut() = status;
+    let headers = response.headers_mut();
+    headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+}
+
+impl fmt::Debug for Routes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.0.read().keys()).finish()
+    }
+}

@@ -20,6 +20,8 @@ const LAYERS: &[(&str, u8, Never)] = &[
     ("kubeloop-workqueue", 1, Never::Kubernetes),
     ("kubeloop-handler", 1, Never::Anything),
     ("kubeloop-retry", 1, Never::Kubernetes),
+    ("kubeloop-serve", 1, Never::Kubernetes),
+    ("kubeloop-exporter", 1, Never::Kubernetes),
     ("kubeloop-core", 1, Never::Crate("kube-client")),
     ("kubeloop-envtest", 1, Never::Higher),
     ("kubeloop-store", 2, Never::Kubernetes),

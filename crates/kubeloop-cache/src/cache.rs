@@ -35,6 +35,13 @@ pub trait Cache: Send + Sync + 'static {
         Vec::new()
     }
 
+    /// The namespaces that it watches a kind in, if that is namespaced; `None` for all, or if it cannot
+    /// say. It asks no server.
+    fn namespaces(&self, gvk: &GroupVersionKind) -> Option<Vec<String>> {
+        _ = gvk;
+        None
+    }
+
     /// Whether objects of a kind keep their `managedFields` here, so that a client can give the same
     /// from the server. By default, whether a running informer of the kind keeps them.
     fn keeps_managed_fields(&self, gvk: &GroupVersionKind) -> bool {
@@ -63,6 +70,10 @@ impl<C: Cache + ?Sized> Cache for Arc<C> {
 
     fn informers(&self, gvk: Option<&GroupVersionKind>) -> Vec<Monitor> {
         (**self).informers(gvk)
+    }
+
+    fn namespaces(&self, gvk: &GroupVersionKind) -> Option<Vec<String>> {
+        (**self).namespaces(gvk)
     }
 
     fn keeps_managed_fields(&self, gvk: &GroupVersionKind) -> bool {

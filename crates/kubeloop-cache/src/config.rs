@@ -129,6 +129,12 @@ impl Builder {
         Ok(InformerCache::new(self))
     }
 
+    pub(crate) fn named_namespaces(&self, gvk: &GroupVersionKind) -> Option<Vec<String>> {
+        let own = self.kinds.get(gvk).and_then(|own| own.namespaces.as_ref());
+        let Namespaces { named, others } = own.or(self.defaults.namespaces.as_ref())?;
+        others.is_none().then(|| named.keys().cloned().collect())
+    }
+
     pub(crate) fn settings(&self, gvk: &GroupVersionKind) -> Option<&Settings> {
         let own = self.kinds.get(gvk).and_then(|own| own.settings.as_ref());
         own.or(self.defaults.settings.as_ref())

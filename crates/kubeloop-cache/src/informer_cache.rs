@@ -183,6 +183,10 @@ impl Cache for InformerCache {
         slots.flatten().map(|slot| slot.monitor.clone()).filter(Monitor::is_running).collect()
     }
 
+    fn namespaces(&self, gvk: &GroupVersionKind) -> Option<Vec<String>> {
+        self.0.config.named_namespaces(gvk)
+    }
+
     fn keeps_managed_fields(&self, gvk: &GroupVersionKind) -> bool {
         self.0.config.settings(gvk).is_some_and(Settings::keeps_managed_fields)
     }

@@ -3,10 +3,11 @@ use std::{fmt, sync::Arc, time::Duration};
 use futures::future::{BoxFuture, Shared};
 use kubeloop_workqueue::{BoxError, Key, Queue, RateLimiter};
 
-use crate::{Reconciler, error::Classifier, reconciler::DynReconciler};
+use crate::{Permit, Reconciler, error::Classifier, reconciler::DynReconciler};
 
 const MAX_WORKERS: usize = 10_000;
 
+type Issuer<K> = dyn Fn(&K) -> Option<Permit> + Send + Sync;
 type StartHook = dyn Fn() -> BoxFuture<'static, Result<(), BoxError>> + Send + Sync;
 
 /// A controller's settings. `Controller`'s methods of the same names describe them.
@@ -25,7 +26,7 @@ pub(crate) struct Config<K> {
     pub(crate) sync_timeout: Duration,
     pub(crate) recover_panics: bool,
     pub(crate) conflicts: Option<Arc<Classifier>>,
-    pub(crate) gate: Option<Arc<dyn Fn() -> bool + Send + Sync>>,
+    pub(crate) permits: Vec<Arc<Issuer<K>>>,
     pub(crate) standby: Option<Shared<BoxFuture<'static, ()>>>,
     pub(crate) on_start: Option<Arc<StartHook>>,
 }
@@ -48,7 +49,7 @@ impl<K: Key> Config<K> {
             sync_timeout: Duration::from_secs(120),
             recover_panics: true,
             conflicts: None,
-            gate: None,
+            permits: Vec::new(),
             standby: None,
             on_start: None,
         }

@@ -6,6 +6,8 @@ use std::sync::{
 use kubeloop_workqueue::Trigger;
 use tokio_util::sync::CancellationToken;
 
+use crate::Permit;
+
 /// Starts at random, so that replicas which share a log do not repeat each other's numbers.
 static NEXT_ID: LazyLock<AtomicU64> = LazyLock::new(|| AtomicU64::new(fastrand::u64(..1 << 52)));
 
@@ -15,14 +17,20 @@ static NEXT_ID: LazyLock<AtomicU64> = LazyLock::new(|| AtomicU64::new(fastrand::
 #[derive(Clone, Debug)]
 pub struct Context {
     cancel: CancellationToken,
+    permits: Vec<Permit>,
     attempt: u32,
     id: u64,
     trigger: Option<Trigger>,
 }
 
 impl Context {
-    pub(crate) fn new(cancel: CancellationToken, attempt: u32, trigger: Option<Trigger>) -> Self {
-        Self { cancel, attempt, id: NEXT_ID.fetch_add(1, Ordering::Relaxed), trigger }
+    pub(crate) fn new(
+        cancel: CancellationToken,
+        permits: Vec<Permit>,
+        attempt: u32,
+        trigger: Option<Trigger>,
+    ) -> Self {
+        Self { cancel, permits, attempt, id: NEXT_ID.fetch_add(1, Ordering::Relaxed), trigger }
     }
 
     /// Which try this is: 1, plus the runs of this key in a row that failed or asked for [`requeue`](crate::Action::requeue).
@@ -42,9 +50,16 @@ impl Context {
         self.trigger.as_ref().map_or("enqueue", Trigger::as_str)
     }
 
-    /// Whether the run should wrap up, because the controller is stopping or its timeout has passed.
+    /// Whether the run should wrap up, because the controller is stopping, its timeout has passed or
+    /// its [`Permit`] was revoked.
     pub fn is_cancelled(&self) -> bool {
         self.cancel.is_cancelled()
+    }
+
+    /// Whether the run could still start now, going by its [`Permit`]s. Ask after a long wait, before
+    /// something that only the leader may do.
+    pub fn is_permitted(&self) -> bool {
+        self.permits.iter().all(Permit::is_valid)
     }
 
     /// Waits until [`is_cancelled`](Self::is_cancelled).
@@ -60,6 +75,6 @@ impl Context {
 
 impl Default for Context {
     fn default() -> Self {
-        Self::new(CancellationToken::new(), 1, None)
+        Self::new(CancellationToken::new(), Vec::new(), 1, None)
     }
 }

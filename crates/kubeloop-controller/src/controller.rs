@@ -1,4 +1,4 @@
-use std::{error::Error as StdError, fmt, sync::Arc, time::Duration};
+use std::{any::Any, error::Error as StdError, fmt, sync::Arc, time::Duration};
 
 use futures::{
     FutureExt,
@@ -10,8 +10,8 @@ use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    Action, Context, Error, Handle, Handlers, InvalidSetting, Reconciler, RunError, config::Config,
-    lifecycle::Begun, run::Run, store_source::StoreSource,
+    Action, Context, Error, Handle, Handlers, InvalidSetting, Permit, Reconciler, RunError,
+    config::Config, lifecycle::Begun, run::Run, store_source::StoreSource,
 };
 
 /// Sources that feed a queue, and workers that reconcile its keys.
@@ -22,6 +22,7 @@ use crate::{
 pub struct Controller<K: Key> {
     config: Config<K>,
     handle: Handle<K>,
+    attached: Vec<Box<dyn Any + Send + Sync>>,
     background: Mutex<Option<AbortOnDropHandle<()>>>,
 }
 
@@ -32,6 +33,7 @@ impl<K: Key + fmt::Debug> Controller<K> {
         Self {
             config: Config::new(name.clone(), reconciler),
             handle: Handle::new(name),
+            attached: Vec::new(),
             background: Mutex::new(None),
         }
     }
@@ -151,12 +153,34 @@ impl<K: Key> Controller<K> {
     /// Lets a reconcile start only if `is_open` says so just beforehand, with no `await` in between.
     ///
     /// While it says no, keys are kept and it is asked again every 100 ms. It must not block.
-    /// Of several gates, all must be open.
-    pub fn gate(mut self, is_open: impl Fn() -> bool + Send + Sync + 'static) -> Self {
-        let earlier = self.config.gate.take();
-        self.config.gate =
-            Some(Arc::new(move || earlier.as_ref().is_none_or(|is_open| is_open()) && is_open()));
+    /// Of several gates, all must be open. It is the simplest use of [`permits`](Self::permits).
+    pub fn gate(self, is_open: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        let permit = Permit::default().valid_while(is_open);
+        self.permits(move |_| Some(permit.clone()))
+    }
+
+    /// Asks `issue` whether a key may be reconciled, just before each reconcile. It must not block.
+    ///
+    /// - With a valid [`Permit`] the reconcile starts, and is cancelled if that is revoked.
+    /// - With `None` the key is not this controller's, and is dropped with its backoff and delay.
+    ///   Whoever permits it later must enqueue it again.
+    /// - With an invalid one the key keeps its worker, and `issue` is asked again every 100 ms.
+    ///
+    /// If this is called several times, a key needs a permit from each.
+    pub fn permits(mut self, issue: impl Fn(&K) -> Option<Permit> + Send + Sync + 'static) -> Self {
+        self.config.permits.push(Arc::new(issue));
         self
+    }
+
+    /// Attaches data for whoever runs the controller. A manager looks for its `Declaration`s here.
+    pub fn attach(mut self, data: impl Any + Send + Sync) -> Self {
+        self.attached.push(Box::new(data));
+        self
+    }
+
+    /// Whatever was [attached](Self::attach) of type `T`, in order.
+    pub fn attached<T: Any>(&self) -> impl Iterator<Item = &T> {
+        self.attached.iter().filter_map(|data| data.downcast_ref())
     }
 
     /// Makes this a warm standby: sources sync and the queue fills, but workers wait for `until`.

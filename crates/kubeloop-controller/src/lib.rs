@@ -62,6 +62,7 @@ mod inbox;
 mod lifecycle;
 #[cfg_attr(not(feature = "metrics"), path = "no_metrics.rs")]
 mod metrics;
+mod permit;
 mod reconciler;
 mod run;
 mod sources;
@@ -83,6 +84,7 @@ pub use crate::{
     handle::Handle,
     handlers::{Handlers, Registration},
     lifecycle::{Phase, RunError},
+    permit::Permit,
     reconciler::Reconciler,
     sources::SourceHandle,
 };

@@ -1,18 +1,19 @@
 //! Taking a key, reconciling it and acting on the outcome.
 
-use std::{fmt, pin::pin, sync::Arc, time::Duration};
+use std::{convert::Infallible, fmt, future::pending, pin::pin, sync::Arc, time::Duration};
 
+use futures::future::join_all;
 use kubeloop_workqueue::{AddOptions, Claim, Key, Queue, Trigger};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use crate::{
-    Action, Context, Error, Handle, RunError, action::Next, config::Config, error::catching_panics,
-    lifecycle::RunGuard, metrics::Metrics,
+    Action, Context, Error, Handle, Permit, RunError, action::Next, config::Config,
+    error::catching_panics, lifecycle::RunGuard, metrics::Metrics,
 };
 
-const GATE_INTERVAL: Duration = Duration::from_millis(100);
+const PERMIT_INTERVAL: Duration = Duration::from_millis(100);
 const RELAUNCH_DELAY: Duration = Duration::from_secs(1);
 /// From this many conflicts in a row, a race no longer explains them.
 const RECURRING_CONFLICTS: u32 = 10;
@@ -51,7 +52,7 @@ impl<K: Key> Worker<K> {
         &self.guard.state().cancel
     }
 
-    /// Works until the controller stops, surviving panics in the gate, the rate limiter or the classifier.
+    /// Works until the controller stops, surviving panics in a permit, the rate limiter or the classifier.
     pub(crate) async fn run(self: Arc<Self>) -> Result<(), RunError> {
         loop {
             let mut unfinished = None;
@@ -85,30 +86,40 @@ impl<K: Key> Worker<K> {
             let Some(claim) = unfinished else {
                 return Err(RunError::QueueShutDown { controller: self.config.name.to_string() });
             };
-            while self.config.gate.as_ref().is_some_and(|is_open| !is_open()) {
-                self.stop().run_until_cancelled(sleep(GATE_INTERVAL)).await;
+            loop {
+                let permits = self.config.permits.iter().map(|issue| issue(claim.key()));
+                match permits.collect::<Option<Vec<_>>>() {
+                    Some(permits) if permits.iter().all(Permit::is_valid) => {
+                        break self.process(claim, permits).await?;
+                    }
+                    Some(_) => _ = self.stop().run_until_cancelled(sleep(PERMIT_INTERVAL)).await,
+                    None => {
+                        claim.cancel_delay();
+                        break self.reset_backoff(claim, u32::MAX);
+                    }
+                }
                 if self.stop().is_cancelled() {
                     return Ok(());
                 }
             }
-            self.process(claim).await?;
             *unfinished = None;
         }
     }
 
-    async fn process(&self, claim: &mut Claim<K>) -> Result<(), RunError> {
+    async fn process(&self, claim: &mut Claim<K>, permits: Vec<Permit>) -> Result<(), RunError> {
         if !self.config.keep_delays {
             claim.cancel_delay();
         }
         let failures = self.handle.shared.failures.lock().get(claim.key()).map_or(0, |it| it.runs);
         let attempt = failures.saturating_add(1);
-        let cancel = if self.config.timeout.is_some() {
+        let revocations = Vec::from_iter(permits.iter().filter_map(|it| it.revoked.clone()));
+        let cancel = if self.config.timeout.is_some() || !revocations.is_empty() {
             self.stop().child_token()
         } else {
             self.stop().clone()
         };
         let time_limit = self.config.timeout.map(|limit| (limit, cancel.clone()));
-        let cx = Context::new(cancel, attempt, claim.trigger().cloned());
+        let cx = Context::new(cancel.clone(), permits, attempt, claim.trigger().cloned());
         let span = tracing::info_span!(
             "reconcile",
             controller = %self.config.name,
@@ -120,9 +131,12 @@ impl<K: Key> Worker<K> {
 
         let result = {
             let _active = self.metrics.begin();
-            catching_panics(self.reconcile(claim.key().clone(), cx, time_limit))
-                .instrument(span.clone())
-                .await
+            let run = catching_panics(self.reconcile(claim.key().clone(), cx, time_limit));
+            tokio::select! {
+                biased;
+                never = pass_on(revocations, cancel) => match never {},
+                result = run.instrument(span.clone()) => result,
+            }
         };
 
         let _in_span = span.enter();
@@ -229,4 +243,14 @@ impl<K: Key> Worker<K> {
     fn describe(&self, key: &K) -> impl fmt::Display {
         fmt::from_fn(move |f| (self.config.debug_key)(key, f))
     }
+}
+
+/// Cancels `run` when any of `revocations` is.
+async fn pass_on(revocations: Vec<CancellationToken>, run: CancellationToken) -> Infallible {
+    join_all(revocations.iter().map(|revoked| async {
+        revoked.cancelled().await;
+        run.cancel();
+    }))
+    .await;
+    pending().await
 }

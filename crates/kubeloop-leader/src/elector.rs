@@ -34,6 +34,11 @@ impl Elector {
         Self { api: Arc::new(api), leadership, timing, release }
     }
 
+    /// The namespace of its Lease.
+    pub fn namespace(&self) -> &str {
+        &self.api.namespace
+    }
+
     /// A view of this elector that other tasks can keep.
     pub fn leadership(&self) -> Leadership {
         self.leadership.clone()

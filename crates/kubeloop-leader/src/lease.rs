@@ -79,7 +79,7 @@ fn now() -> String {
 pub(crate) struct LeaseApi {
     client: Client,
     // Both are valid Kubernetes names, which need no escaping in a path.
-    namespace: String,
+    pub(crate) namespace: String,
     name: String,
     /// The query string of a write.
     write_query: String,

@@ -1,19 +1,19 @@
-use std::{collections::HashMap, fmt, net::SocketAddr, sync::Arc, time::Duration};
+use std::{collections::HashMap, fmt, io, net::SocketAddr, sync::Arc, time::Duration};
 
+use kube_client::client::Body;
 use kubeloop_cache::InformerCache;
 use kubeloop_client::Client;
 use kubeloop_core::GroupVersionKind;
 use kubeloop_leader::{Builder as ElectorBuilder, Elector};
+use kubeloop_serve::{Routes, Server};
 
 use crate::{
-    Error, Manager,
-    exporter::Exporter,
-    manager::Core,
+    declaration::Declaration,
+    error::Error,
+    manager::{Core, Manager, Settings, Site, Startup},
+    metrics_page,
     probes::Probes,
-    requests,
-    run::Run,
-    server::Server,
-    stop_deadline::{LIMIT, StopDeadline},
+    requests::{LIMIT, RequestLayer, StopDeadline},
     supervisor::Supervisor,
 };
 
@@ -33,26 +33,45 @@ pub struct Builder {
     probe_addr: Option<SocketAddr>,
     metrics_addr: Option<SocketAddr>,
     settings: Settings,
+    is_offline: bool,
 }
 
-/// The defaults for controllers that the manager builds.
-pub(crate) struct Settings {
-    pub(crate) sync_timeout: Duration,
-    workers: Option<usize>,
-    workers_by_kind: HashMap<GroupVersionKind, usize>,
+impl Manager {
+    /// Configures a manager. `name` is the field manager of its client's writes.
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime, like making a `kube_client::Client`.
+    pub fn builder(name: &str, kube: kube_client::Client) -> Builder {
+        Builder::new(name, kube)
+    }
+
+    /// Configures a manager that is only to be [described](Self::declarations). It needs no cluster
+    /// and no kubeconfig, binds no port and installs no recorder. It cannot be run, and its client's
+    /// requests fail.
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime.
+    pub fn offline(name: &str) -> Builder {
+        let refuse = |_| async {
+            Err::<http::Response<Body>, _>(io::Error::other("the manager is offline"))
+        };
+        let kube = kube_client::Client::new(tower::service_fn(refuse), "default");
+        Builder { is_offline: true, ..Builder::new(name, kube) }
+    }
 }
 
 impl Builder {
-    pub(crate) fn new(name: &str, kube: kube_client::Client) -> Self {
-        let kube = requests::counting(kube);
+    fn new(name: &str, kube: kube_client::Client) -> Self {
         let stop_deadline = Arc::<StopDeadline>::default();
-        let limited = stop_deadline.limit(kube.clone());
+        let limited = RequestLayer(Some(stop_deadline.clone())).wrap(kube.clone());
         let stop = stop_deadline.clone();
         Self {
             name: name.into(),
             cache: InformerCache::builder(limited.clone()),
             client: Client::builder(name, limited).retry_until(move || stop.passed(LIMIT)),
-            kube,
+            kube: RequestLayer(None).wrap(kube),
             stop_deadline,
             lease: None,
             elector: Box::new(|elector| elector),
@@ -65,6 +84,7 @@ impl Builder {
                 workers: None,
                 workers_by_kind: HashMap::new(),
             },
+            is_offline: false,
         }
     }
 
@@ -157,27 +177,64 @@ impl Builder {
         let elector =
             elector.map(|it| (self.elector)(it.field_manager(&self.name)).build()).transpose()?;
 
-        let bind = |setting, addr: Option<_>| addr.map(|it| Server::bind(setting, it)).transpose();
-        let probes = bind("probe_addr", self.probe_addr)?;
-        let metrics = bind("metrics_addr", self.metrics_addr)?;
+        let lease = elector.as_ref().map(|elector| {
+            let gvk = GroupVersionKind::gvk("coordination.k8s.io", "v1", "Lease");
+            Declaration::new(gvk, &["get", "create", "update"]).namespace(elector.namespace())
+        });
+
         let stopping = self.stop_deadline.stopping.clone();
         let supervisor = Supervisor::new(stopping, self.grace_period, self.warm_standby);
         let leadership = elector.as_ref().map(Elector::leadership);
+        let probes = Probes::new(supervisor.clone(), leadership.clone());
+        let mut servers = Vec::new();
+        let mut site = |setting, addr: Option<SocketAddr>, routes| {
+            let Some(mut site) = addr.map(|addr| Site { setting, addr, routes }) else {
+                return Ok(None);
+            };
+            if !self.is_offline {
+                let failed = |error: io::Error| Error::Listen {
+                    setting,
+                    addr: site.addr,
+                    error: error.into(),
+                };
+                let server = Server::bind(site.addr).map_err(failed)?;
+                site.addr = server.addr();
+                servers.push((site.clone(), server));
+            }
+            Ok::<_, Error>(Some(site))
+        };
+        let probe_site = site("probe_addr", self.probe_addr, probes.routes())?;
+        let metrics_site = site("metrics_addr", self.metrics_addr, Routes::new())?;
+        if metrics_site.is_some() && !self.is_offline {
+            metrics_page::install()?;
+        }
+        let startup =
+            if self.is_offline { Err(Error::Offline) } else { Ok(Startup { elector, servers }) };
         let core = Core {
             name: self.name,
             settings: self.settings,
             informers,
-            probe_addr: probes.as_ref().map(Server::addr),
-            metrics_addr: metrics.as_ref().map(Server::addr),
-            probes: Probes::new(supervisor.clone(), leadership.clone()),
             leadership,
+            lease,
+            probe_site,
+            metrics_site,
+            probes,
             supervisor,
+            engine: Arc::default(),
             stop_deadline: self.stop_deadline,
             views: Default::default(),
-            run: Some(Run { elector, probes, metrics: metrics.map(Exporter::new).transpose()? })
-                .into(),
+            startup: startup.into(),
         };
-        Ok(Manager::new(core, client))
+        let manager = Manager::new(core, client);
+        if let Some(routes) = manager.metrics_routes() {
+            let core = Arc::downgrade(&manager.core);
+            let page = move |_| {
+                let informers = core.upgrade().map(|core| core.informers()).unwrap_or_default();
+                std::future::ready(metrics_page::render(&informers))
+            };
+            routes.get("/metrics", page).expect("the route is new");
+        }
+        Ok(manager)
     }
 
     fn validate(&self) -> Result<(), Error> {
@@ -191,12 +248,6 @@ impl Builder {
             Some((_, setting, requirement)) => Err(Error::Setting { setting, requirement }),
             None => Ok(()),
         }
-    }
-}
-
-impl Settings {
-    pub(crate) fn workers_for(&self, gvk: &GroupVersionKind) -> Option<usize> {
-        self.workers_by_kind.get(gvk).copied().or(self.workers)
     }
 }
 

@@ -9,20 +9,16 @@ mod watch;
 use std::{error::Error as StdError, fmt, sync::Arc};
 
 use kube_client::ResourceExt;
+use kubeloop_cache::Cache;
 use kubeloop_controller::{Action, Context, Controller, Error};
 use kubeloop_core::{GroupVersionKind, KindOf, Object, ObjectKey, TypedObject};
-use kubeloop_source::{Change, Enqueue, IfMissing, Kind, Metadata, Owners, Predicate};
-use kubeloop_store::{Event, Store};
+use kubeloop_source::{Change, Enqueue, IfMissing, Kind, Metadata, Predicate};
+use kubeloop_store::Event;
 use kubeloop_workqueue::Source;
 
-pub(crate) use self::coverage::UNWATCHED;
 pub use self::watch::WatchBuilder;
-use self::{
-    absent::AbsentKeys,
-    companion::WithCompanion,
-    primary::{Check, Primary},
-};
-use crate::{Manager, private::Route};
+use self::{absent::AbsentKeys, companion::WithCompanion, primary::Primary};
+use crate::{declaration::Declaration, manager::Manager, private_cache::Reservation};
 
 /// Builds a controller for the objects of one kind, the *primary*, decoded as `P`.
 ///
@@ -38,7 +34,8 @@ pub struct ControllerBuilder<P> {
     sources: Vec<Plan<P>>,
     /// Every watched kind, the primary included.
     kinds: Vec<GroupVersionKind>,
-    routes: Vec<Route>,
+    /// Keep those kinds in the private cache, if there is one.
+    reservations: Vec<Reservation>,
 }
 
 /// What applies to every watch, whether it was set before or after that watch was added.
@@ -50,13 +47,25 @@ struct Common {
 
 type Plan<P> = Box<dyn FnOnce(&Common, &mut Primary<P>) -> Box<dyn Source<ObjectKey>> + Send>;
 
+impl Manager {
+    /// Builds a controller for the kind that `P` names. `PartialObjectMeta<K>` watches only metadata.
+    pub fn controller<P: TypedObject>(&self) -> ControllerBuilder<P> {
+        self.controller_for(KindOf::new())
+    }
+
+    /// Builds a controller for a kind chosen at run time.
+    pub fn controller_for<P: Object>(&self, kind: KindOf<P>) -> ControllerBuilder<P> {
+        ControllerBuilder::new(self.clone(), kind)
+    }
+}
+
 impl<P: Object> ControllerBuilder<P> {
-    pub(crate) fn new(manager: Manager, kind: KindOf<P>) -> Self {
-        let name = manager.controller_name().map(str::to_owned);
+    fn new(manager: Manager, kind: KindOf<P>) -> Self {
+        let name = manager.controller_name.as_deref().map(str::to_owned);
         Self {
             name: name.unwrap_or_else(|| kind.gvk().kind.to_lowercase()),
             kinds: vec![kind.gvk().clone()],
-            routes: Vec::from_iter(manager.route(kind.gvk())),
+            reservations: Vec::from_iter(manager.private.as_ref().map(|it| it.reserve(kind.gvk()))),
             manager,
             kind,
             predicates: Vec::new(),
@@ -92,35 +101,6 @@ impl<P: Object> ControllerBuilder<P> {
     pub fn if_missing(mut self, if_missing: IfMissing) -> Self {
         self.common.if_missing = if_missing;
         self
-    }
-
-    /// Reconciles an object when a `T` that it controls changes; see [`WatchBuilder::owned`].
-    pub fn owns<T: TypedObject>(self) -> Self {
-        self.watch(KindOf::<T>::new()).owned(Owners::Controller)
-    }
-
-    /// Reconciles an object when a `T` that it refers to changes; see [`WatchBuilder::referenced`].
-    pub fn references<T: TypedObject>(
-        self,
-        keys: impl Fn(&P) -> Vec<ObjectKey> + Send + Sync + 'static,
-    ) -> Self {
-        self.watch(KindOf::<T>::new()).referenced(keys)
-    }
-
-    /// Reconciles the objects that `keys` picks when a `T` changes; see [`WatchBuilder::mapped`].
-    pub fn watches<T: TypedObject>(
-        self,
-        keys: impl Fn(&T, &Store<ObjectKey, P>) -> Vec<ObjectKey> + Send + Sync + 'static,
-    ) -> Self {
-        self.watch(KindOf::<T>::new()).mapped(keys)
-    }
-
-    /// Watches any kind, with options. [`owns`](Self::owns), [`references`](Self::references) and
-    /// [`watches`](Self::watches) are short for this.
-    pub fn watch<T: Object>(mut self, kind: KindOf<T>) -> WatchBuilder<P, T> {
-        self.kinds.push(kind.gvk().clone());
-        self.routes.extend(self.manager.route(kind.gvk()));
-        WatchBuilder::new(self, kind)
     }
 
     /// Adds any source of primary keys, such as a channel or a derived collection.
@@ -160,13 +140,13 @@ impl<P: Object> ControllerBuilder<P> {
         F: Fn(Arc<P>, Context) -> Fut + Send + Sync + 'static, // `move |_, _| async move {}`
         Fut: Future<Output = Result<Action, Error>> + Send,    // `Ok(yours.await?)` converts errors
     {
-        let (client, mandate) = (self.manager.client(), self.manager.mandate());
+        let client = self.manager.client();
         self.finish(|primary| {
-            let shared = Arc::new((client, mandate, primary, reconcile));
+            let shared = Arc::new((client, primary, reconcile));
             move |key: ObjectKey, cx: Context| {
                 let shared = shared.clone();
                 async move {
-                    let (client, mandate, primary, reconcile) = &*shared;
+                    let (client, primary, reconcile) = &*shared;
                     // The kind may be optional and missing, or the key outside the cache's namespaces.
                     primary.coverage.check_key(&key);
                     let informer = primary.held.informer();
@@ -185,8 +165,8 @@ impl<P: Object> ControllerBuilder<P> {
                         primary.check_dependencies(&key, || object.clone());
                     }
                     match object {
-                        // The gate was open before the read, which may have waited.
-                        Some(_) if mandate.has_lapsed() => Ok(Action::requeue()),
+                        // The permit was valid before the read, which may have waited.
+                        Some(_) if !cx.is_permitted() => Ok(Action::requeue()),
                         Some(object) => reconcile(object, cx).await,
                         None => Ok(Action::done()),
                     }
@@ -214,11 +194,12 @@ impl<P: Object> ControllerBuilder<P> {
         F: Fn(ObjectKey, Context) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<Action, Error>> + Send,
     {
-        let Self { manager, kind, name, predicates, common, sources, kinds, routes } = self;
+        let Self { manager, kind, name, predicates, common, sources, kinds, reservations } = self;
         let workers = manager.core.settings.workers_for(kind.gvk());
         let source = Kind::new(manager.cache(), kind, Enqueue::object());
         let predicates = common.predicates(predicates).map(passing_new_finalizers);
         let source = predicates.fold(source.if_missing(common.if_missing), Kind::predicate);
+        let declarations = Vec::from_iter(kinds.iter().map(|gvk| watching(&*manager.cache(), gvk)));
         let absent = AbsentKeys::new(&name, manager.cache(), kinds);
         let mut primary = Primary::new(&name, source.held(), absent);
         let sources = Vec::from_iter(sources.into_iter().map(|plan| plan(&common, &mut primary)));
@@ -226,8 +207,8 @@ impl<P: Object> ControllerBuilder<P> {
         let reconcile = reconciler(primary);
 
         let mut controller = Controller::from_fn(&name, move |key, cx| {
-            // The routes last as long as anything can reconcile.
-            let _ = &routes;
+            // They last as long as anything can reconcile.
+            let _ = &reservations;
             reconcile(key, cx)
         })
         .sync_timeout(manager.core.settings.sync_timeout)
@@ -236,8 +217,15 @@ impl<P: Object> ControllerBuilder<P> {
         if let Some(workers) = workers {
             controller = controller.workers(workers);
         }
+        let controller = declarations.into_iter().fold(controller, Controller::attach);
         sources.into_iter().fold(controller, Controller::source)
     }
+}
+
+/// It includes `get`, since the client sometimes asks the server although the kind is cached.
+fn watching(cache: &dyn Cache, gvk: &GroupVersionKind) -> Declaration {
+    let all = Declaration::new(gvk.clone(), &["get", "list", "watch"]);
+    cache.namespaces(gvk).iter().flatten().fold(all, |it, namespace| it.namespace(namespace))
 }
 
 impl Common {

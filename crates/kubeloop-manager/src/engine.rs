@@ -1,19 +1,24 @@
 //! Controllers that come and go while the manager runs.
 
-use std::{fmt, sync::Arc};
+use std::{future::pending, sync::Arc};
 
 use kubeloop_cache::{self as cache, Cache, CacheExt};
-use kubeloop_controller::{Controller, Handle, SourceHandle};
-use kubeloop_core::{GroupVersionKind, Object, ObjectKey};
+use kubeloop_controller::{Controller, Handle};
+use kubeloop_core::{Object, ObjectKey};
 use kubeloop_source::Kind;
 use kubeloop_workqueue::Started;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
+use tokio::time::sleep;
 
 use crate::{
-    Error, Manager,
+    engine_state::{Instance, State, Watch, WatchId},
+    error::Error,
     job::Job,
-    private::{Private, Route},
+    latch::Latch,
+    manager::Manager,
+    private_cache::PrivateCache,
     supervisor::Supervisor,
+    task::{Signals, Task},
 };
 
 /// Starts, stops and observes named controllers at run time. Cheap to clone.
@@ -36,45 +41,14 @@ pub enum Caching {
     Shared,
 }
 
-/// Names a watch that was [added](Engine::start_watch) to a running controller.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct WatchId {
-    gvk: GroupVersionKind,
-    purpose: String,
-}
-
-impl WatchId {
-    /// The kind that it watches.
-    pub fn gvk(&self) -> &GroupVersionKind {
-        &self.gvk
+impl Manager {
+    /// The engine, for controllers that come and go.
+    pub fn engine(&self) -> Engine {
+        Engine { manager: self.clone() }
     }
-
-    /// The label that tells it from the controller's other watches of that kind.
-    pub fn purpose(&self) -> &str {
-        &self.purpose
-    }
-}
-
-/// The engine's part of a [`Job`].
-pub(crate) struct Dynamic {
-    handle: Handle<ObjectKey>,
-    cache: Arc<dyn Cache>,
-    pub(crate) private: Option<Arc<Private>>,
-    watches: Mutex<Vec<Watch>>,
-}
-
-struct Watch {
-    id: WatchId,
-    /// Before the route, so that the source is told to stop before its informer is taken away.
-    source: SourceHandle,
-    _route: Option<Route>,
 }
 
 impl Engine {
-    pub(crate) fn new(manager: Manager) -> Self {
-        Self { manager }
-    }
-
     /// Starts the controller that `build` makes from a view of the manager, unless one of this name is
     /// running. Returns whether it did; of concurrent calls, exactly one does.
     ///
@@ -94,19 +68,54 @@ impl Engine {
         if self.is_running(name) {
             return Ok(false);
         }
-        let view = self.manager.view_for(name, caching);
+        let view = self.view_for(name, caching);
         let controller = build(&view);
         if controller.name() != name {
             let requirement = "be the one that was given to `Engine::start`";
             return Err(Error::InvalidName { name: controller.name().into(), requirement });
         }
-        let dynamic = Dynamic {
-            handle: controller.handle(),
+        let (core, handle, task) =
+            (&self.manager.core, controller.handle(), Task::from(controller));
+        task.validate()?;
+        let (stop, finished) = (core.supervisor.stop_token(task.placement), Latch::default());
+        let instance = Arc::new(Instance {
+            handle,
             cache: view.cache(),
-            private: view.private(),
+            private: view.private.clone(),
             watches: Mutex::default(),
+            stop: stop.clone(),
+            finished: finished.clone(),
+        });
+        let (state, supervisor, own) =
+            (core.engine.clone(), core.supervisor.clone(), instance.clone());
+        let job = Job::new(task, stop, async move |task, signals| {
+            run_isolated(task, signals, &own, &state, &supervisor).await;
+            Ok(())
+        });
+        // Made before the lock is taken, so that a refused one is dropped after it is released.
+        let job = Arc::new(Job { observer: None, is_replaceable: true, finished, ..job });
+        let mut state = self.state();
+        if state.running(name).is_some() && !core.supervisor.stopping.is_cancelled() {
+            return Ok(false);
+        }
+        core.supervisor.add(&job)?;
+        state.errors.remove(name);
+        state.controllers.insert(name.into(), instance);
+        Ok(true)
+    }
+
+    /// The view from which the controller of this name is built.
+    fn view_for(&self, name: &str, caching: Caching) -> Manager {
+        let manager = &self.manager;
+        let mut view = match caching {
+            Caching::Shared => manager.view(manager.cache(), None),
+            Caching::Private => {
+                let private = PrivateCache::new(manager.core.informers.fork(), manager.cache());
+                manager.view(Arc::new(private.routed.clone()), Some(private))
+            }
         };
-        self.supervisor().add(controller.into(), Some(dynamic))
+        view.controller_name = Some(name.into());
+        view
     }
 
     /// Tells the controller to stop, at once. The future waits until its reconciles have returned and
@@ -115,39 +124,47 @@ impl Engine {
     /// Reconciles that outlast the manager's grace period are aborted, which is kept as the
     /// [`error`](Self::error). A reconcile that stops its own controller should not await this.
     pub fn stop(&self, name: &str) -> impl Future<Output = ()> + Send + use<> {
-        let gone = self.supervisor().stop_dynamic(name).map(|job| job.gone.clone());
+        let mut state = self.state();
+        let instance = state.controllers.get(name).cloned().inspect(|it| it.stop.cancel());
+        let withdrawn = instance.as_ref().and_then(|_| self.manager.core.supervisor.withdraw(name));
+        if let Some(job) = &withdrawn {
+            state.controllers.remove(name);
+            job.finished.open();
+        }
+        drop(state);
+        let finished = instance.map(|instance| instance.finished.clone());
         async move {
-            if let Some(gone) = gone {
-                gone.cancelled().await;
+            if let Some(finished) = finished {
+                finished.opened().await;
             }
         }
     }
 
     /// Whether the name has been started, and has neither failed nor been told to stop since.
     pub fn is_running(&self, name: &str) -> bool {
-        self.running_job(name).is_ok()
+        self.instance(name).is_ok()
     }
 
     /// The names that are [running](Self::is_running), in order.
     pub fn running(&self) -> Vec<String> {
-        let jobs = self.supervisor().jobs().into_iter();
-        jobs.filter(|job| is_running(job)).map(|job| job.name.clone()).collect()
+        let state = self.state();
+        state.controllers.keys().filter(|name| state.running(name).is_some()).cloned().collect()
     }
 
     /// A running controller's handle: for its phase and sources, for enqueueing, or to await its start.
     pub fn handle(&self, name: &str) -> Option<Handle<ObjectKey>> {
-        Some(dynamic(&*self.running_job(name).ok()?).handle.clone())
+        Some(self.instance(name).ok()?.handle.clone())
     }
 
     /// Why the name's latest run ended, if it failed. Nothing restarts it, and the error stays until
     /// the next [`start`](Self::start) or [`take_error`](Self::take_error).
     pub fn error(&self, name: &str) -> Option<Error> {
-        self.supervisor().error(name)
+        self.state().errors.get(name).cloned()
     }
 
     /// Like [`error`](Self::error), and forgets it: for a name that will not be used again.
     pub fn take_error(&self, name: &str) -> Option<Error> {
-        self.supervisor().take_error(name)
+        self.state().errors.remove(name)
     }
 
     /// Adds the watch that `source` makes from the controller's cache, unless the controller has one
@@ -166,8 +183,7 @@ impl Engine {
         purpose: &str,
         source: impl FnOnce(Arc<dyn Cache>) -> Kind<T>,
     ) -> Result<bool, Error> {
-        let job = self.running_job(name)?;
-        let (controller, limit) = (dynamic(&job), self.manager.core.settings.sync_timeout);
+        let (controller, limit) = (self.instance(name)?, self.manager.core.settings.sync_timeout);
         let source = source(controller.cache.clone());
         let id = WatchId { gvk: source.kind().gvk().clone(), purpose: purpose.into() };
         let is_present = |watches: &[Watch]| watches.iter().any(|watch| watch.id == id);
@@ -175,7 +191,7 @@ impl Engine {
             return Ok(false);
         }
 
-        let route = controller.private.as_ref().map(|private| private.route(&id.gvk));
+        let reservation = controller.private.as_ref().map(|private| private.reserve(&id.gvk));
         let begin = async {
             // The source would retry until its timeout, where this fails at the server's first refusal.
             let informer = controller.cache.informer(source.kind()).await?;
@@ -190,13 +206,14 @@ impl Engine {
             }
             Ok(source)
         };
-        let source = job.stop.run_until_cancelled(begin).await;
+        let source = controller.stop.run_until_cancelled(begin).await;
         let mut watches = controller.watches.lock();
         // Asked under the lock, so that the clean-up cannot miss this watch.
-        let source = source.filter(|_| is_running(&job)).ok_or_else(|| not_running(name))??;
+        let source =
+            source.filter(|_| controller.is_running()).ok_or_else(|| not_running(name))??;
         let is_new = !is_present(&watches);
         if is_new {
-            watches.push(Watch { id, source, _route: route });
+            watches.push(Watch { id, source, _reservation: reservation });
         }
         Ok(is_new)
     }
@@ -207,8 +224,7 @@ impl Engine {
     ///
     /// If the controller is not running.
     pub fn watches(&self, name: &str) -> Result<Vec<WatchId>, Error> {
-        let job = self.running_job(name)?;
-        Ok(dynamic(&job).watches.lock().iter().map(|watch| watch.id.clone()).collect())
+        Ok(self.instance(name)?.watches.lock().iter().map(|watch| watch.id.clone()).collect())
     }
 
     /// Stops the added watches that `which` picks, and returns how many there were. An informer that
@@ -222,52 +238,57 @@ impl Engine {
         name: &str,
         which: impl FnMut(&WatchId) -> bool,
     ) -> Result<usize, Error> {
-        let job = self.running_job(name)?;
+        let instance = self.instance(name)?;
         let picked = Vec::from_iter(self.watches(name)?.into_iter().filter(which));
-        Ok(dynamic(&job).stop_watches(|id| picked.contains(id)).await)
+        Ok(instance.stop_watches(|id| picked.contains(id)).await)
     }
 
-    fn supervisor(&self) -> &Arc<Supervisor> {
-        &self.manager.core.supervisor
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.manager.core.engine.lock()
     }
 
-    fn running_job(&self, name: &str) -> Result<Arc<Job>, Error> {
-        self.supervisor().job(name).filter(|job| is_running(job)).ok_or_else(|| not_running(name))
+    fn instance(&self, name: &str) -> Result<Arc<Instance>, Error> {
+        self.state().running(name).cloned().ok_or_else(|| not_running(name))
     }
-}
-
-fn is_running(job: &Job) -> bool {
-    job.dynamic.is_some() && !job.stop.is_cancelled()
-}
-
-fn dynamic(job: &Job) -> &Dynamic {
-    job.dynamic.as_ref().expect("only the engine's jobs count as running")
 }
 
 fn not_running(name: &str) -> Error {
     Error::NotRunning { name: name.into() }
 }
 
-impl Dynamic {
-    async fn stop_watches(&self, which: impl Fn(&WatchId) -> bool) -> usize {
-        let watches = Vec::from_iter(self.watches.lock().extract_if(.., |watch| which(&watch.id)));
-        for watch in &watches {
-            watch.source.stop().await;
+/// Runs a controller whose failure stops nothing else, and cleans up after it.
+async fn run_isolated(
+    task: Task,
+    signals: Signals,
+    instance: &Arc<Instance>,
+    state: &Mutex<State>,
+    supervisor: &Supervisor,
+) {
+    let name = task.name.clone();
+    let overrun = async {
+        instance.stop.cancelled().await;
+        if supervisor.stopping.is_cancelled() {
+            // The manager's own grace period is running.
+            pending::<()>().await;
         }
-        watches.len()
-    }
-
-    /// After the controller has stopped.
-    pub(crate) async fn clean_up(&self) {
-        self.stop_watches(|_| true).await;
-        if let Some(private) = &self.private {
-            private.own.stop().await;
+        sleep(supervisor.grace_period).await;
+        supervisor.overran(vec![name.clone()])
+    };
+    let outcome = task.run(signals, overrun).await;
+    {
+        // Under one lock, so that whoever sees the error can start the name again.
+        let mut state = state.lock();
+        if let Some(error) = outcome.err().filter(|_| state.is_latest(&name, instance)) {
+            state.errors.insert(name.clone(), error);
         }
+        instance.stop.cancel();
     }
-}
-
-impl fmt::Display for WatchId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({})", kubeloop_core::describe_kind(&self.gvk), self.purpose)
+    instance.stop_watches(|_| true).await;
+    if let Some(private) = &instance.private {
+        private.own.stop().await;
+    }
+    let mut state = state.lock();
+    if state.is_latest(&name, instance) {
+        state.controllers.remove(&name);
     }
 }

@@ -68,6 +68,9 @@ pub enum Error {
     /// A manager runs only once.
     #[error("the manager has already been run")]
     AlreadyRun,
+    /// The manager was made only to be described.
+    #[error("a manager from `Manager::offline` cannot be run")]
+    Offline,
     /// The manager is stopping, or has stopped.
     #[error("{name:?} cannot start, because the manager is stopping")]
     #[non_exhaustive]

@@ -1,38 +1,58 @@
-//! One run of one task.
+//! A task that a supervisor has taken.
 
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use kubeloop_controller::Phase;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Task, engine::Dynamic, task::Observer};
+use crate::{
+    declaration::Declaration,
+    error::Error,
+    latch::Latch,
+    placement::Placement,
+    task::{Observer, Signals, Task},
+};
+
+/// If it fails, the manager stops.
+pub(crate) type Work = Box<dyn FnOnce(Signals) -> BoxFuture<'static, Result<(), Error>> + Send>;
 
 pub(crate) struct Job {
     pub(crate) name: String,
-    pub(crate) needs_leadership: bool,
-    /// Present for a controller.
+    pub(crate) placement: Placement,
+    pub(crate) declarations: Vec<Declaration>,
+    /// Present for a controller that counts towards readiness.
     pub(crate) observer: Option<Arc<dyn Observer>>,
-    /// Present if the engine started it. Its failure then stops nothing else.
-    pub(crate) dynamic: Option<Dynamic>,
+    /// Whether another such job may take its name. That one then waits for this one to finish.
+    pub(crate) is_replaceable: bool,
     /// Here until the job is launched.
-    pub(crate) task: Mutex<Option<Task>>,
+    pub(crate) work: Mutex<Option<Work>>,
     /// Asks it to stop.
     pub(crate) stop: CancellationToken,
-    /// Cancelled once nothing of it is running, nor of an earlier run with its name.
-    pub(crate) gone: CancellationToken,
+    /// Opens once nothing of it is running, nor of an earlier job with its name.
+    pub(crate) finished: Latch,
 }
 
 impl Job {
-    pub(crate) fn new(task: Task, dynamic: Option<Dynamic>, stop: CancellationToken) -> Self {
+    /// A job whose work is what `run` makes of the task.
+    pub(crate) fn new<Fut>(
+        task: Task,
+        stop: CancellationToken,
+        run: impl FnOnce(Task, Signals) -> Fut + Send + 'static,
+    ) -> Self
+    where
+        Fut: Future<Output = Result<(), Error>> + Send + 'static,
+    {
         Self {
             name: task.name.clone(),
-            needs_leadership: task.needs_leadership,
+            placement: task.placement,
+            declarations: task.declarations.clone(),
             observer: task.observer(),
-            dynamic,
-            task: Mutex::new(Some(task)),
+            is_replaceable: false,
+            work: Mutex::new(Some(Box::new(|signals| Box::pin(run(task, signals))))),
             stop,
-            gone: CancellationToken::new(),
+            finished: Latch::default(),
         }
     }
 
@@ -44,7 +64,7 @@ impl Job {
         let unready = sources.iter().filter(|source| !source.is_ready());
         let unready: Vec<_> = unready.map(|it| format!("{} ({})", it.name(), it.state())).collect();
         Some(match phase {
-            Phase::NotStarted if is_cold_standby && self.needs_leadership => Ok(()),
+            Phase::NotStarted if is_cold_standby && self.placement == Placement::Leader => Ok(()),
             Phase::Stopping | Phase::Stopped => Err("stopping".into()),
             _ if !unready.is_empty() => Err(unready.join(", ")),
             Phase::Standby | Phase::Running => Ok(()),

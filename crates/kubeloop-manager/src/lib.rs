@@ -44,23 +44,24 @@
 
 mod builder;
 mod controller;
+mod declaration;
 mod engine;
+mod engine_state;
 mod error;
-mod exporter;
 mod job;
+mod latch;
 mod manager;
-mod mandate;
-mod pending_writes;
-mod private;
+mod metrics_page;
+mod placement;
+mod private_cache;
 mod probes;
-mod recorder;
 mod requests;
 mod run;
-mod server;
+mod series;
 mod signals;
-mod stop_deadline;
 mod supervisor;
 mod task;
+mod term;
 #[cfg(test)]
 mod tests;
 
@@ -70,8 +71,11 @@ pub use tokio_util::sync::CancellationToken;
 pub use crate::{
     builder::Builder,
     controller::{ControllerBuilder, WatchBuilder},
-    engine::{Caching, Engine, WatchId},
+    declaration::Declaration,
+    engine::{Caching, Engine},
+    engine_state::WatchId,
     error::Error,
     manager::Manager,
+    placement::Placement,
     task::Task,
 };

@@ -1,28 +1,29 @@
 use std::{
+    collections::HashMap,
     fmt,
     net::SocketAddr,
     sync::{Arc, Weak},
+    time::Duration,
 };
 
 use kubeloop_cache::{Cache, InformerCache};
 use kubeloop_client::Client;
 use kubeloop_controller as controller;
-use kubeloop_core::{GroupVersionKind, KindOf, Object, TypedObject};
+use kubeloop_core::GroupVersionKind;
 use kubeloop_informer::Monitor;
-use kubeloop_leader::Leadership;
+use kubeloop_leader::{Elector, Leadership};
+use kubeloop_serve::{Routes, Server};
 use parking_lot::Mutex;
-use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    Builder, Caching, ControllerBuilder, Engine, Error, Task,
-    builder::Settings,
-    mandate::Mandate,
-    private::{Private, Route},
+    declaration::Declaration,
+    engine_state,
+    error::Error,
+    private_cache::PrivateCache,
     probes::{Probe, Probes},
-    run::Run,
-    signals::Signals,
-    stop_deadline::StopDeadline,
+    requests::StopDeadline,
     supervisor::Supervisor,
+    task::Task,
 };
 
 /// Runs controllers and tasks over one cache and one client. Cheap to clone.
@@ -32,8 +33,8 @@ pub struct Manager {
     // The rest is what a view changes.
     cache: Arc<dyn Cache>,
     client: Client,
-    private: Option<Arc<Private>>,
-    controller_name: Option<Arc<str>>,
+    pub(crate) private: Option<Arc<PrivateCache>>,
+    pub(crate) controller_name: Option<Arc<str>>,
 }
 
 /// What a manager and its views share.
@@ -42,27 +43,42 @@ pub(crate) struct Core {
     pub(crate) settings: Settings,
     pub(crate) informers: InformerCache,
     pub(crate) leadership: Option<Leadership>,
-    pub(crate) probe_addr: Option<SocketAddr>,
-    pub(crate) metrics_addr: Option<SocketAddr>,
+    pub(crate) lease: Option<Declaration>,
+    pub(crate) probe_site: Option<Site>,
+    pub(crate) metrics_site: Option<Site>,
     pub(crate) probes: Probes,
     pub(crate) supervisor: Arc<Supervisor>,
+    pub(crate) engine: Arc<Mutex<engine_state::State>>,
     pub(crate) stop_deadline: Arc<StopDeadline>,
     /// The caches given to `with_cache`, for metrics.
     pub(crate) views: Mutex<Vec<Weak<dyn Cache>>>,
-    /// Here until the manager is run.
-    pub(crate) run: Mutex<Option<Run>>,
+    /// Here until the manager is run, and from then on the reason why it cannot be.
+    pub(crate) startup: Mutex<Result<Startup, Error>>,
+}
+
+/// The defaults for controllers that the manager builds.
+pub(crate) struct Settings {
+    pub(crate) sync_timeout: Duration,
+    pub(crate) workers: Option<usize>,
+    pub(crate) workers_by_kind: HashMap<GroupVersionKind, usize>,
+}
+
+/// What is served at one address.
+#[derive(Clone)]
+pub(crate) struct Site {
+    /// The builder method that gave the address.
+    pub(crate) setting: &'static str,
+    pub(crate) addr: SocketAddr,
+    pub(crate) routes: Routes,
+}
+
+/// What a manager's one run uses up.
+pub(crate) struct Startup {
+    pub(crate) elector: Option<Elector>,
+    pub(crate) servers: Vec<(Site, Server)>,
 }
 
 impl Manager {
-    /// Configures a manager. `name` is the field manager of its client's writes.
-    ///
-    /// # Panics
-    ///
-    /// Outside a tokio runtime, like making a `kube_client::Client`.
-    pub fn builder(name: &str, kube: kube_client::Client) -> Builder {
-        Builder::new(name, kube)
-    }
-
     pub(crate) fn new(core: Core, client: Client) -> Self {
         let cache = Arc::new(core.informers.clone());
         Self { core: Arc::new(core), cache, client, private: None, controller_name: None }
@@ -85,7 +101,8 @@ impl Manager {
 
     /// A view whose client and controllers use another cache, usually a
     /// [`RoutedCache`](kubeloop_routed_cache::RoutedCache) that falls back on [`cache`](Self::cache).
-    /// Everything else is this manager's, the record of its client's writes included.
+    /// Everything else is this manager's, the record of its client's writes included. So the cache
+    /// must be of the same cluster.
     #[must_use]
     pub fn with_cache(&self, cache: impl Cache) -> Self {
         let view = self.view(Arc::new(cache), None);
@@ -95,28 +112,27 @@ impl Manager {
         view
     }
 
-    /// Builds a controller for the kind that `P` names. `PartialObjectMeta<K>` watches only metadata.
-    pub fn controller<P: TypedObject>(&self) -> ControllerBuilder<P> {
-        self.controller_for(KindOf::new())
-    }
-
-    /// Builds a controller for a kind chosen at run time.
-    pub fn controller_for<P: Object>(&self, kind: KindOf<P>) -> ControllerBuilder<P> {
-        ControllerBuilder::new(self.clone(), kind)
-    }
-
     /// Adds a [`Controller`](controller::Controller) or a [`Task`], before the manager runs or while it does.
     ///
     /// # Errors
     ///
     /// If its name is taken, one of its settings is invalid, or the manager is stopping.
     pub fn add(&self, task: impl Into<Task>) -> Result<(), Error> {
-        self.core.supervisor.add(task.into(), None).map(drop)
+        self.core.supervisor.add_task(task.into())
     }
 
-    /// The engine, for controllers that come and go.
-    pub fn engine(&self) -> Engine {
-        Engine::new(self.clone())
+    /// What the manager, and each controller and task that has not ended, has declared that it does.
+    ///
+    /// A controller from the builder declares the kinds that it watches. Nothing is enforced, and no
+    /// server is asked; see [`offline`](Self::offline).
+    pub fn declarations(&self) -> Vec<Declaration> {
+        let jobs = self.core.supervisor.jobs();
+        self.core
+            .lease
+            .iter()
+            .chain(jobs.iter().flat_map(|job| &job.declarations))
+            .cloned()
+            .collect()
     }
 
     /// Adds a check to `/healthz`. It fails if it returns an error, panics or takes over 5 s; the
@@ -148,12 +164,22 @@ impl Manager {
 
     /// Where the probes are served, with the port that was bound.
     pub fn probe_addr(&self) -> Option<SocketAddr> {
-        self.core.probe_addr
+        self.core.probe_site.as_ref().map(|site| site.addr)
+    }
+
+    /// The routes at that address, to add your own to.
+    pub fn probe_routes(&self) -> Option<Routes> {
+        self.core.probe_site.as_ref().map(|site| site.routes.clone())
     }
 
     /// Where the metrics are served, with the port that was bound.
     pub fn metrics_addr(&self) -> Option<SocketAddr> {
-        self.core.metrics_addr
+        self.core.metrics_site.as_ref().map(|site| site.addr)
+    }
+
+    /// The routes at that address, to add your own to.
+    pub fn metrics_routes(&self) -> Option<Routes> {
+        self.core.metrics_site.as_ref().map(|site| site.routes.clone())
     }
 
     /// This replica's standing in the election, if there is one.
@@ -161,75 +187,19 @@ impl Manager {
         self.core.leadership.clone()
     }
 
-    /// Runs [until](Self::run_until) SIGTERM or SIGINT. A second signal, while it is still stopping,
-    /// ends the process at once with status 1.
-    ///
-    /// # Errors
-    ///
-    /// As for [`run_until`](Self::run_until).
-    pub async fn run(&self) -> Result<(), Error> {
-        let mut signals = Signals::listen().map_err(|error| Error::Signals(error.into()))?;
-        let manager = self.clone();
-        let _signals = AbortOnDropHandle::new(tokio::spawn(async move {
-            signals.next().await;
-            manager.shut_down();
-            signals.next().await;
-            tracing::error!("received a second signal; exiting at once");
-            std::process::exit(1);
-        }));
-        self.run_until(std::future::pending()).await
-    }
-
-    /// Runs until `stop` completes, and then stops in order: work that runs on every replica, the
-    /// leader's work, the cache, the servers, and the election. It installs no signal handler.
-    ///
-    /// Dropping the future aborts all work at its next `await`, and leaves the Lease to expire.
-    ///
-    /// # Errors
-    ///
-    /// If a controller or a task fails, the Lease is lost before the stop, work outlasts the grace period,
-    /// or the manager has been run before. Of several errors it returns the first.
-    pub async fn run_until(&self, stop: impl Future<Output = ()>) -> Result<(), Error> {
-        let run = self.core.run.lock().take().ok_or(Error::AlreadyRun)?;
-        run.drive(self, stop).await
-    }
-
     /// Makes the manager stop, as a signal does. It does not wait: [`run`](Self::run) returns when all is done.
     pub fn shut_down(&self) {
         self.core.supervisor.stopping.cancel();
     }
 
-    fn view(&self, cache: Arc<dyn Cache>, private: Option<Arc<Private>>) -> Self {
+    pub(crate) fn view(&self, cache: Arc<dyn Cache>, private: Option<Arc<PrivateCache>>) -> Self {
         Self { client: self.client.with_cache(cache.clone()), cache, private, ..self.clone() }
     }
+}
 
-    /// The view from which the engine's controller of this name is built.
-    pub(crate) fn view_for(&self, name: &str, caching: Caching) -> Self {
-        let view = match caching {
-            Caching::Shared => self.view(self.cache(), None),
-            Caching::Private => {
-                let private = Private::new(self.core.informers.fork(), self.cache());
-                self.view(Arc::new(private.routed.clone()), Some(private))
-            }
-        };
-        Self { controller_name: Some(name.into()), ..view }
-    }
-
-    pub(crate) fn controller_name(&self) -> Option<&str> {
-        self.controller_name.as_deref()
-    }
-
-    pub(crate) fn private(&self) -> Option<Arc<Private>> {
-        self.private.clone()
-    }
-
-    /// Keeps a kind in this view's private cache, if it has one.
-    pub(crate) fn route(&self, gvk: &GroupVersionKind) -> Option<Route> {
-        self.private.as_ref().map(|private| private.route(gvk))
-    }
-
-    pub(crate) fn mandate(&self) -> Arc<Mandate> {
-        self.core.supervisor.mandate.clone()
+impl Settings {
+    pub(crate) fn workers_for(&self, gvk: &GroupVersionKind) -> Option<usize> {
+        self.workers_by_kind.get(gvk).copied().or(self.workers)
     }
 }
 
@@ -241,9 +211,9 @@ impl Core {
             found.extend(informers.into_iter().map(|informer| (label.to_owned(), informer)));
         };
         add("shared", self.informers.informers(None));
-        for job in self.supervisor.jobs() {
-            if let Some(private) = job.dynamic.as_ref().and_then(|it| it.private.as_ref()) {
-                add(&format!("private/{}", job.name), private.own.informers(None));
+        for (name, instance) in self.engine.lock().controllers.iter() {
+            if let Some(private) = &instance.private {
+                add(&format!("private/{name}"), private.own.informers(None));
             }
         }
         let views = Vec::from_iter(self.views.lock().iter().filter_map(Weak::upgrade));

@@ -9,16 +9,12 @@ use futures::{
 use http::{StatusCode, Uri};
 use kubeloop_controller as controller;
 use kubeloop_leader::Leadership;
+use kubeloop_serve::{Response, Routes, text};
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use tokio::time::timeout;
 
-use crate::{
-    Error,
-    server::{Pages, Response, not_found, text},
-    supervisor::Supervisor,
-    task::catching_panics,
-};
+use crate::{error::Error, supervisor::Supervisor, task::catching_panics};
 
 const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 const PING: &str = "ping";
@@ -118,14 +114,23 @@ async fn run(name: String, check: Check) -> Verdict {
     (name, verdict)
 }
 
-impl Pages for Probes {
-    async fn get(&self, uri: &Uri) -> Response {
-        let path = uri.path().trim_matches('/');
-        let (page, only) = path.split_once('/').map_or((path, None), |(a, b)| (a, Some(b)));
-        let Some(probe) = [Probe::Health, Probe::Ready].into_iter().find(|it| it.name() == page)
-        else {
-            return not_found();
-        };
+impl Probes {
+    pub(crate) fn routes(&self) -> Routes {
+        let routes = Routes::new();
+        for probe in [Probe::Health, Probe::Ready] {
+            let probes = self.clone();
+            let page = move |request: kubeloop_serve::Request| {
+                let probes = probes.clone();
+                async move { probes.page(probe, request.uri()).await }
+            };
+            routes.get(&format!("/{}/*", probe.name()), page).expect("the route is new");
+        }
+        routes
+    }
+
+    pub(crate) async fn page(&self, probe: Probe, uri: &Uri) -> Response {
+        let (page, only) =
+            (probe.name(), uri.path().trim_matches('/').split_once('/').map(|it| it.1));
         let only = only.map(|name| percent_decode_str(name).decode_utf8_lossy());
         let query: Vec<_> = form_urlencoded::parse(uri.query().unwrap_or("").as_bytes()).collect();
         let wanted = |name: &str| match &only {
@@ -135,7 +140,7 @@ impl Pages for Probes {
 
         let verdicts = self.verdicts(probe, wanted).await;
         if only.is_some() && verdicts.is_empty() {
-            return not_found();
+            return text(StatusCode::NOT_FOUND, "not found\n");
         }
         let passed = verdicts.iter().all(|(_, verdict)| verdict.is_ok());
         if passed && !query.iter().any(|(key, _)| key == "verbose") {

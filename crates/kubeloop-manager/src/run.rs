@@ -1,14 +1,18 @@
 //! The order in which a manager starts and stops.
 
-use std::{convert::Infallible, future::pending, panic::resume_unwind, pin::pin, time::Duration};
+use std::{future::pending, panic::resume_unwind, pin::pin, time::Duration};
 
 use futures::{FutureExt, future::FusedFuture};
+use kubeloop_controller::Permit;
 use kubeloop_leader::{Elector, Lost};
 use tokio::{task::JoinSet, time::timeout};
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
-    Error, Manager, exporter::Exporter, manager::Core, server::Server, stop_deadline::LIMIT,
+    error::Error,
+    manager::{Core, Manager, Site, Startup},
+    requests::LIMIT,
+    signals::Termination,
     supervisor::Supervisor,
 };
 
@@ -17,14 +21,7 @@ const ABORT_WAIT: Duration = Duration::from_secs(1);
 /// How long the Events that are still unwritten may delay the end.
 const EVENTS_WAIT: Duration = Duration::from_secs(2);
 
-/// What a manager's one run uses up.
-pub(crate) struct Run {
-    pub(crate) elector: Option<Elector>,
-    pub(crate) probes: Option<Server>,
-    pub(crate) metrics: Option<Exporter>,
-}
-
-type Servers = JoinSet<Result<Infallible, Error>>;
+type Servers = JoinSet<Result<(), Error>>;
 
 enum Ending {
     /// All work returned.
@@ -33,31 +30,60 @@ enum Ending {
     Unfinished(Result<(), Error>),
 }
 
-impl Run {
-    pub(crate) async fn drive(
-        self,
-        manager: &Manager,
-        stop: impl Future<Output = ()>,
-    ) -> Result<(), Error> {
-        let core = &*manager.core;
+impl Manager {
+    /// Runs [until](Self::run_until) SIGTERM or SIGINT. A second signal, while it is still stopping,
+    /// ends the process at once with status 1.
+    ///
+    /// # Errors
+    ///
+    /// As for [`run_until`](Self::run_until).
+    pub async fn run(&self) -> Result<(), Error> {
+        let mut signals = Termination::listen().map_err(|error| Error::Signals(error.into()))?;
+        let manager = self.clone();
+        let _signals = AbortOnDropHandle::new(tokio::spawn(async move {
+            signals.next().await;
+            manager.shut_down();
+            signals.next().await;
+            tracing::error!("received a second signal; exiting at once");
+            std::process::exit(1);
+        }));
+        self.run_until(std::future::pending()).await
+    }
+
+    /// Runs until `stop` completes, and then stops in order: the work, by its
+    /// [`Placement`](crate::Placement), then the probes and metrics, the cache, and the election. It
+    /// installs no signal handler.
+    ///
+    /// Dropping the future aborts all work at its next `await`, and leaves the Lease to expire.
+    ///
+    /// # Errors
+    ///
+    /// If a controller or a task fails, the Lease is lost before the stop, work outlasts the grace period,
+    /// or the manager has been run before. Of several errors it returns the first.
+    pub async fn run_until(&self, stop: impl Future<Output = ()>) -> Result<(), Error> {
+        let startup = std::mem::replace(&mut *self.core.startup.lock(), Err(Error::AlreadyRun))?;
+        self.drive(startup, stop).await
+    }
+
+    async fn drive(&self, startup: Startup, stop: impl Future<Output = ()>) -> Result<(), Error> {
+        let core = &*self.core;
         let supervisor = &core.supervisor;
         let _abort = AbortOnDrop(core);
         tracing::info!(manager = core.name, "starting");
 
         let mut servers = Servers::new();
-        if let Some(server) = self.probes {
-            servers.spawn(server.serve(core.probes.clone()));
+        for (Site { setting, addr, routes }, server) in startup.servers {
+            let failed =
+                move |error: std::io::Error| Error::Listen { setting, addr, error: error.into() };
+            servers.spawn(async move { server.serve(routes, pending()).await.map_err(failed) });
         }
-        if let Some(exporter) = self.metrics {
-            servers.spawn(exporter.serve(manager.clone()));
-        }
-        if self.elector.is_none() {
-            supervisor.mandate.grant(|| true);
+        if startup.elector.is_none() {
+            supervisor.term.begin(Permit::default());
         }
         supervisor.start();
 
         let resign = CancellationToken::new();
-        let mut election = pin!(lead(self.elector, supervisor, resign.clone()).fuse());
+        let mut election = pin!(lead(startup.elector, supervisor, resign.clone()).fuse());
         let work = async {
             tokio::select! {
                 () = stop => {}
@@ -66,7 +92,7 @@ impl Run {
             }
             tracing::info!(manager = core.name, "stopping");
             core.stop_deadline.begin();
-            if !supervisor.mandate.was_granted() {
+            if !supervisor.term.has_begun() {
                 resign.cancel();
             }
             stop_gracefully(supervisor).await
@@ -87,8 +113,8 @@ impl Run {
                 tracing::warn!(tasks = ?still_running(supervisor), "aborted work is blocking its thread");
             }
         }
-        core.informers.stop().await;
         servers.shutdown().await;
+        core.informers.stop().await;
         let release = async {
             match ending {
                 // A request of aborted work may yet arrive, so the Lease is left to expire.
@@ -96,7 +122,7 @@ impl Run {
                 Ending::Clean if election.is_terminated() => Ok(()),
                 Ending::Clean => {
                     let writes = &core.stop_deadline.writes;
-                    if !supervisor.mandate.was_granted() || writes.are_settled(LIMIT).await {
+                    if !supervisor.term.has_begun() || writes.are_settled(LIMIT).await {
                         resign.cancel();
                         _ = election.await;
                     } else {
@@ -108,7 +134,7 @@ impl Run {
                 }
             }
         };
-        let recorder = manager.client().recorder();
+        let recorder = self.client().recorder();
         let (result, flushed) = tokio::join!(release, timeout(EVENTS_WAIT, recorder.stop()));
         if flushed.is_err() {
             tracing::warn!("some Events could not be written in time");
@@ -127,7 +153,9 @@ async fn lead(
     let Some(elector) = elector else { return Ok(()) };
     let leadership = elector.leadership();
     let hold = |resign: CancellationToken| async move {
-        supervisor.mandate.grant(move || leadership.is_leading());
+        let revoked = CancellationToken::new();
+        let _revoke = revoked.clone().drop_guard();
+        supervisor.term.begin(Permit::until(revoked).valid_while(move || leadership.is_leading()));
         resign.cancelled().await;
     };
     elector.run(resign, hold).await.map(drop)
@@ -161,6 +189,8 @@ impl Drop for AbortOnDrop<'_> {
     fn drop(&mut self) {
         self.0.supervisor.abort();
         self.0.probes.clear();
+        // Like the checks, the routes may hold the manager.
+        self.0.probe_site.iter().chain(&self.0.metrics_site).for_each(|site| site.routes.clear());
         self.0.stop_deadline.end();
     }
 }

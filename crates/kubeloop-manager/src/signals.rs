@@ -8,11 +8,11 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::signal::windows::{CtrlC, CtrlShutdown, ctrl_c, ctrl_shutdown};
 
 #[cfg(unix)]
-pub(crate) struct Signals(Signal, Signal);
+pub(crate) struct Termination(Signal, Signal);
 #[cfg(windows)]
-pub(crate) struct Signals(CtrlC, CtrlShutdown);
+pub(crate) struct Termination(CtrlC, CtrlShutdown);
 
-impl Signals {
+impl Termination {
     #[cfg(unix)]
     pub(crate) fn listen() -> io::Result<Self> {
         Ok(Self(signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?))

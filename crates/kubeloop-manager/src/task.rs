@@ -5,7 +5,9 @@ use kubeloop_controller::{self as controller, Controller, Handle, InvalidSetting
 use kubeloop_workqueue::{Key, SourceStatus};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Error, mandate::Mandate};
+use crate::{
+    declaration::Declaration, error::Error, placement::Placement, series::Series, term::Term,
+};
 
 type Function =
     Box<dyn FnOnce(CancellationToken) -> BoxFuture<'static, Result<(), controller::Error>> + Send>;
@@ -17,8 +19,18 @@ type Function =
 #[must_use = "a task does nothing until it is added to a manager"]
 pub struct Task {
     pub(crate) name: String,
-    pub(crate) needs_leadership: bool,
+    pub(crate) placement: Placement,
+    pub(crate) declarations: Vec<Declaration>,
     body: Body,
+}
+
+/// What tells a task when to start and stop.
+pub(crate) struct Signals {
+    pub(crate) term: Arc<Term>,
+    pub(crate) warm_standby: bool,
+    pub(crate) stop: CancellationToken,
+    /// Drops it at its next `await`.
+    pub(crate) abort: CancellationToken,
 }
 
 enum Body {
@@ -34,12 +46,24 @@ impl Task {
         Fut: Future<Output = Result<(), controller::Error>> + Send + 'static,
     {
         let body = Body::Function(Box::new(|stop| run(stop).boxed()));
-        Self { name: name.into(), needs_leadership: true, body }
+        Self { name: name.into(), placement: Placement::Leader, declarations: Vec::new(), body }
     }
 
     /// Runs it whether or not this replica leads.
     pub fn on_every_replica(self) -> Self {
-        Self { needs_leadership: false, ..self }
+        self.placement(Placement::EveryReplica)
+    }
+
+    /// Sets where it runs, and so when it starts and stops.
+    pub fn placement(self, placement: Placement) -> Self {
+        Self { placement, ..self }
+    }
+
+    /// Says what it does with a kind, for [`Manager::declarations`](crate::Manager::declarations).
+    pub fn declare(mut self, mut declaration: Declaration) -> Self {
+        declaration.task = Some(self.name.clone());
+        self.declarations.push(declaration);
+        self
     }
 
     pub(crate) fn validate(&self) -> Result<(), Error> {
@@ -60,17 +84,38 @@ impl Task {
         }
     }
 
-    /// Waits for its turn, and runs until it returns or has obeyed `stop`.
+    /// Runs until it returns, is aborted or `limit` completes, and then until nothing of it is left.
     pub(crate) async fn run(
         self,
-        mandate: Arc<Mandate>,
-        warm_standby: bool,
-        stop: CancellationToken,
+        signals: Signals,
+        limit: impl Future<Output = Result<(), Error>>,
     ) -> Result<(), Error> {
-        let Self { name, needs_leadership, body } = self;
+        let (name, observer, abort) = (self.name.clone(), self.observer(), signals.abort.clone());
+        let _series = observer.is_some().then(|| Series::of(&name));
+        let outcome = tokio::select! {
+            biased;
+            () = abort.cancelled() => Ok(()),
+            outcome = self.run_in_turn(signals) => outcome,
+            outcome = limit => outcome,
+        };
+        // A controller has logged its own.
+        if let Some(error) = outcome.as_ref().err().filter(|it| !matches!(it, Error::Controller(_)))
+        {
+            tracing::error!(task = name, error = error as &dyn std::error::Error, "task failed");
+        }
+        if let Some(observer) = observer {
+            observer.stop().await;
+        }
+        outcome
+    }
+
+    async fn run_in_turn(self, signals: Signals) -> Result<(), Error> {
+        let (Self { name, placement, body, .. }, Signals { term, warm_standby, stop, .. }) =
+            (self, signals);
+        let term = (placement == Placement::Leader).then_some(term);
         let warms_up = warm_standby && matches!(body, Body::Controller(_));
-        if needs_leadership && !warms_up {
-            stop.run_until_cancelled(mandate.may_start()).await;
+        if let Some(term) = term.as_ref().filter(|_| !warms_up) {
+            stop.run_until_cancelled(term.may_start()).await;
         }
         if stop.is_cancelled() {
             return Ok(());
@@ -78,9 +123,7 @@ impl Task {
         let outcome = catching_panics(async {
             match body {
                 Body::Function(run) => run(stop.child_token()).await.map(Ok),
-                Body::Controller(controller) => {
-                    Ok(controller.run(needs_leadership.then_some(mandate), stop).await)
-                }
+                Body::Controller(controller) => Ok(controller.run(term, stop).await),
             }
         });
         outcome.await.map_err(|error| Error::Task { name, error: error.into_boxed().into() })?
@@ -90,14 +133,17 @@ impl Task {
 impl<K: Key> From<Controller<K>> for Task {
     fn from(controller: Controller<K>) -> Self {
         let name = controller.name().to_owned();
-        Self { name, needs_leadership: true, body: Body::Controller(Box::new(controller)) }
+        let declared = Vec::from_iter(controller.attached::<Declaration>().cloned());
+        let body = Body::Controller(Box::new(controller));
+        let task = Self { name, placement: Placement::Leader, declarations: Vec::new(), body };
+        declared.into_iter().fold(task, Self::declare)
     }
 }
 
 impl fmt::Debug for Task {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut debug = f.debug_struct("Task");
-        debug.field("name", &self.name).field("needs_leadership", &self.needs_leadership);
+        debug.field("name", &self.name).field("placement", &self.placement);
         debug.finish_non_exhaustive()
     }
 }
@@ -108,7 +154,7 @@ trait AnyController: Send {
     fn observer(&self) -> Arc<dyn Observer>;
     fn run(
         self: Box<Self>,
-        mandate: Option<Arc<Mandate>>,
+        term: Option<Arc<Term>>,
         stop: CancellationToken,
     ) -> BoxFuture<'static, Result<(), Error>>;
 }
@@ -124,15 +170,15 @@ impl<K: Key> AnyController for Controller<K> {
 
     fn run(
         self: Box<Self>,
-        mandate: Option<Arc<Mandate>>,
+        term: Option<Arc<Term>>,
         stop: CancellationToken,
     ) -> BoxFuture<'static, Result<(), Error>> {
         let mut controller = *self;
-        if let Some(mandate) = mandate {
-            let gate = mandate.clone();
+        if let Some(term) = term {
+            let issuer = term.clone();
             controller = controller
-                .gate(move || gate.is_held())
-                .standby(async move { mandate.may_start().await });
+                .standby(async move { term.may_start().await })
+                .permits(move |_| issuer.permit());
         }
         Box::pin(
             async move { controller.run_until(stop.cancelled()).await.map_err(Error::controller) },

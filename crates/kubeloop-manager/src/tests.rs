@@ -1,8 +1,10 @@
 //! Order and timing, on a paused clock and with a server that holds nothing but one Lease.
 
 mod conflicts;
+mod declarations;
 mod election;
 mod engine;
+mod imports;
 mod lifecycle;
 mod outages;
 mod servers;
@@ -21,7 +23,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use crate::{Builder, Error, Manager, Task};
+use crate::{Builder, Error, Manager, Placement, Task};
 
 fn secs(seconds: u64) -> Duration {
     Duration::from_secs(seconds)

@@ -123,6 +123,10 @@ impl Cache for RoutedCache {
         distinct
     }
 
+    fn namespaces(&self, gvk: &GroupVersionKind) -> Option<Vec<String>> {
+        self.pick(gvk).namespaces(gvk)
+    }
+
     fn keeps_managed_fields(&self, gvk: &GroupVersionKind) -> bool {
         self.pick(gvk).keeps_managed_fields(gvk)
     }

@@ -164,9 +164,7 @@ async fn a_certificate_is_replaced_only_by_a_good_one() {
     let is_served = async |trusted: &rcgen::Certificate| {
         let mut roots = rustls::RootCertStore::empty();
         roots.add(trusted.der().clone()).unwrap();
-        let config = rustls::ClientConfig::builder_with_provider(
-            rustls::crypto::ring::default_provider().into(),
-        );
+        let config = rustls::ClientConfig::builder_with_provider(tls::provider());
         let config = config.with_safe_default_protocol_versions().unwrap();
         let config = Arc::new(config.with_root_certificates(roots).with_no_client_auth());
         let (name, stream) =

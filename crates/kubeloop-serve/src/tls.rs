@@ -3,6 +3,7 @@ use std::{error::Error as StdError, fmt, sync::Arc};
 use parking_lot::RwLock;
 use rustls::{
     ServerConfig,
+    crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 use tokio::net::TcpStream;
@@ -44,6 +45,11 @@ impl Certificate {
     }
 }
 
+#[allow(deprecated, reason = "ring has no post-quantum algorithms, but it is kube's default too")]
+pub(crate) fn provider() -> Arc<CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}
+
 fn acceptor(chain: &[u8], key: &[u8]) -> Result<TlsAcceptor, InvalidCertificate> {
     let not_pem = |problem| InvalidCertificate { problem, source: None };
     let chain = CertificateDer::pem_slice_iter(chain).collect::<Result<Vec<_>, _>>();
@@ -51,14 +57,13 @@ fn acceptor(chain: &[u8], key: &[u8]) -> Result<TlsAcceptor, InvalidCertificate>
     let chain = chain.ok_or(not_pem("the chain is not one or more certificates in PEM"))?;
     let key = PrivateKeyDer::from_pem_slice(key);
     let key = key.map_err(|_| not_pem("the key is not an unencrypted private key in PEM"))?;
-    let config =
-        ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
-            .with_safe_default_protocol_versions()
-            .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
-            .map_err(|error| InvalidCertificate {
-                problem: "the certificate cannot be served with this key",
-                source: Some(error.into()),
-            })?;
+    let config = ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
+        .map_err(|error| InvalidCertificate {
+            problem: "the certificate cannot be served with this key",
+            source: Some(error.into()),
+        })?;
     Ok(Arc::new(config).into())
 }
 

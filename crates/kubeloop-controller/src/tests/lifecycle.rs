@@ -208,3 +208,30 @@ async fn nonsense_settings_are_refused_by_name() {
         assert!(matches!(controller.run_until(pending()).await, Err(RunError::Invalid(_))));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_key_runs_only_under_its_own_permit_and_hears_when_that_is_revoked() {
+    let (log, tokens) = (Log::new(), [CancellationToken::new(), CancellationToken::new()]);
+    let (writer, issued) = (log.clone(), tokens.clone());
+    let controller = Controller::from_fn("test", move |key: usize, cx| {
+        let log = writer.clone();
+        async move {
+            log.push((key, cx.is_permitted()));
+            cx.cancellation_token().cancelled().await;
+            log.push((key, cx.is_permitted()));
+            Ok(Action::requeue())
+        }
+    });
+    let issue = move |&key: &usize| {
+        issued.get(key).filter(|token| !token.is_cancelled()).cloned().map(Permit::until)
+    };
+    let controller = controller.workers(2).permits(issue);
+    // The keys that are refused hold no worker.
+    (0..5000).rev().for_each(|key| controller.handle().enqueue(key));
+    controller.start().await.unwrap();
+    sleep(secs(1)).await;
+    tokens[1].cancel();
+    settle().await;
+    assert_eq!(log.take(), [((1, true), 0), ((0, true), 0), ((1, false), 1000)]);
+    assert!(controller.handle().shared.failures.lock().is_empty());
+}

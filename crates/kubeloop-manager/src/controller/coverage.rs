@@ -11,7 +11,8 @@ use kubeloop_workqueue::Queue;
 use metrics::{counter, describe_counter};
 use parking_lot::Mutex;
 
-pub(crate) const UNWATCHED: &str = "kubeloop_unwatched_dependencies_total";
+use crate::series::UNWATCHED;
+
 /// The pause after each request that looks for an object which a selector may be hiding.
 const LOOKUP_PAUSE: Duration = Duration::from_millis(100);
 const MAX_LOOKUPS_WAITING: usize = 10_000;

@@ -1,10 +1,10 @@
 use std::{fmt, sync::Arc};
 
-use kubeloop_core::{KindOf, Object, ObjectKey};
+use kubeloop_core::{KindOf, Object, ObjectKey, TypedObject};
 use kubeloop_source::{Enqueue, Held, IfMissing, Kind, Owners, Predicate};
 use kubeloop_store::Store;
 
-use super::{Check, ControllerBuilder, companion::WithCompanion, coverage::Coverage};
+use super::{ControllerBuilder, companion::WithCompanion, coverage::Coverage, primary::Check};
 
 /// One more kind, decoded as `T`, for a controller of `P` to watch. Set its options, then say which
 /// primary objects a change concerns.
@@ -30,11 +30,38 @@ pub struct WatchBuilder<P, T> {
     if_missing: Option<IfMissing>,
 }
 
-impl<P: Object, T: Object> WatchBuilder<P, T> {
-    pub(super) fn new(controller: ControllerBuilder<P>, kind: KindOf<T>) -> Self {
-        Self { controller, kind, predicates: Vec::new(), if_missing: None }
+impl<P: Object> ControllerBuilder<P> {
+    /// Reconciles an object when a `T` that it controls changes; see [`WatchBuilder::owned`].
+    pub fn owns<T: TypedObject>(self) -> Self {
+        self.watch(KindOf::<T>::new()).owned(Owners::Controller)
     }
 
+    /// Reconciles an object when a `T` that it refers to changes; see [`WatchBuilder::referenced`].
+    pub fn references<T: TypedObject>(
+        self,
+        keys: impl Fn(&P) -> Vec<ObjectKey> + Send + Sync + 'static,
+    ) -> Self {
+        self.watch(KindOf::<T>::new()).referenced(keys)
+    }
+
+    /// Reconciles the objects that `keys` picks when a `T` changes; see [`WatchBuilder::mapped`].
+    pub fn watches<T: TypedObject>(
+        self,
+        keys: impl Fn(&T, &Store<ObjectKey, P>) -> Vec<ObjectKey> + Send + Sync + 'static,
+    ) -> Self {
+        self.watch(KindOf::<T>::new()).mapped(keys)
+    }
+
+    /// Watches any kind, with options. [`owns`](Self::owns), [`references`](Self::references) and
+    /// [`watches`](Self::watches) are short for this.
+    pub fn watch<T: Object>(mut self, kind: KindOf<T>) -> WatchBuilder<P, T> {
+        self.kinds.push(kind.gvk().clone());
+        self.reservations.extend(self.manager.private.as_ref().map(|it| it.reserve(kind.gvk())));
+        WatchBuilder { controller: self, kind, predicates: Vec::new(), if_missing: None }
+    }
+}
+
+impl<P: Object, T: Object> WatchBuilder<P, T> {
     /// Ignores the changes that `predicate` rejects.
     pub fn predicate(mut self, predicate: Predicate<T>) -> Self {
         self.predicates.push(predicate);

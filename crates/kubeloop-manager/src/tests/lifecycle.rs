@@ -13,6 +13,27 @@ async fn work_for_every_replica_starts_first_and_stops_first() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn servers_start_first_and_stop_last_and_only_the_leaders_work_needs_the_lease() {
+    use Placement::{EveryReplica, Leader, Server, Sharded};
+    let (server, log) = (super::Server::default(), Log::new());
+    let [leader, standby] =
+        [(); 2].map(|()| server.manager().leader_election("a").build().unwrap());
+    for manager in [&leader, &standby] {
+        for (name, placement) in [("a", Leader), ("b", Sharded), ("c", EveryReplica), ("d", Server)]
+        {
+            manager.add(log.task(name, secs(1)).placement(placement)).unwrap();
+        }
+    }
+    let leading = run_for(&leader, 20);
+    sleep(secs(1)).await;
+    assert_eq!(log.take(), ["0s d begins", "0s c begins", "0s b begins", "0s a begins"]);
+    run_for(&standby, 9).await.unwrap().unwrap();
+    assert_eq!(log.take()[3..], ["11s c ends", "12s b ends", "13s d ends"]);
+    leading.await.unwrap().unwrap();
+    assert_eq!(log.take(), ["21s c ends", "22s b ends", "23s a ends", "24s d ends"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_grace_period_is_one_total_and_what_outlasts_it_is_named_and_aborted() {
     let (manager, log) = (builder().build().unwrap(), Log::new());
     manager.add(log.task("first", secs(20)).on_every_replica()).unwrap();

@@ -1,8 +1,8 @@
 //! Stopping while the API server does not answer.
 
 use futures::stream;
+use http_body::Frame;
 use http_body_util::StreamBody;
-use hyper::body::Frame;
 
 use super::*;
 

@@ -1,19 +1,19 @@
 use std::net::SocketAddr;
 
-use http_body_util::BodyExt;
+use http::StatusCode;
+use kubeloop_serve::text;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
 };
 
 use super::*;
-use crate::server::{CONNECTION_TIMEOUT, MAX_CONNECTIONS, Pages};
+use crate::probes::Probe;
 
 async fn page(manager: &Manager, path: &str) -> (u16, String) {
-    let response = manager.core.probes.get(&path.parse().unwrap()).await;
-    let status = response.status().as_u16();
-    let body = response.into_body().collect().await.unwrap().to_bytes();
-    (status, String::from_utf8(body.into()).unwrap())
+    let probe = if path.starts_with("/healthz") { Probe::Health } else { Probe::Ready };
+    let response = manager.core.probes.page(probe, &path.parse().unwrap()).await;
+    (response.status().as_u16(), String::from_utf8(response.into_body().into()).unwrap())
 }
 
 /// Everything that the server says before it closes the connection.
@@ -55,7 +55,6 @@ async fn probes_name_what_fails_and_withhold_why() {
         ("/readyz", 500, unready),
         ("/readyz/db", 500, "[-]db failed: reason withheld\nreadyz check failed\n"),
         ("/readyz?exclude=db&exclude=hangs&exclude=panics&exclude=controller%2Fshop", 200, "ok"),
-        ("/metrics", 404, "not found\n"),
     ] {
         assert_eq!(page(&manager, path).await, (status, body.into()), "{path}");
     }
@@ -80,47 +79,30 @@ async fn a_standby_is_ready_only_while_it_can_see_the_lease() {
     assert_eq!(status(&standby).await, 500);
 }
 
-#[tokio::test]
-async fn idle_and_malformed_requests_hold_nothing_up() {
+#[tokio::test(flavor = "multi_thread")]
+async fn the_probes_and_routes_of_your_own_are_served_until_the_end() {
     let (manager, addr, run) = serving();
-    let mut idle = Vec::new();
-    for _ in 0..MAX_CONNECTIONS + 10 {
-        let mut stream = TcpStream::connect(addr).await.unwrap();
-        stream.write_all(b"GET /healthz HT").await.unwrap();
-        idle.push(stream);
-    }
-    let oversized = format!("GET /healthz HTTP/1.1\r\nx: {}", "x".repeat(100_000));
-    for (request, status) in [
-        (&b"\x16\x03\x01 no HTTP\r\n\r\n"[..], "400"),
-        (oversized.as_bytes(), "431"),
-        (b"POST /healthz HTTP/1.1\r\ncontent-length: 999999999999\r\n\r\n", "405"),
-        (b"GET /%ff/../ HTTP/1.1\r\n\r\n", "404"),
-        (b"GET /healthz HTTP/1.1\r\n\r\n", "200"),
+    let (routes, held) = (manager.probe_routes().unwrap(), manager.clone());
+    let name = move |_| std::future::ready(text(StatusCode::OK, held.name().to_owned()));
+    routes.get("/name", name.clone()).unwrap();
+    routes.get("/healthz/*", name).unwrap_err();
+    for (request, status, end) in [
+        ("GET /healthz", 200, "ok"),
+        ("GET /readyz/ping/", 200, "ok"),
+        ("HEAD /readyz", 200, "\r\n"),
+        ("POST /healthz", 405, "GET, HEAD\n"),
+        ("GET /metrics", 404, "not found\n"),
+        ("GET /name", 200, "test"),
     ] {
-        let answer = exchange(addr, request).await;
-        assert!(answer.starts_with(&format!("HTTP/1.1 {status}")), "{status}: {answer}");
+        let answer = exchange(addr, format!("{request} HTTP/1.1\r\n\r\n").as_bytes()).await;
+        assert!(
+            answer.starts_with(&format!("HTTP/1.1 {status}")) && answer.ends_with(end),
+            "{answer}"
+        );
     }
-    // The newest is still open, so none of the above waited for a timeout; the oldest made room.
-    let closed = |stream: &TcpStream| match stream.try_read(&mut [0]) {
-        Err(error) => error.kind() != std::io::ErrorKind::WouldBlock,
-        Ok(read) => read == 0,
-    };
-    assert!(closed(&idle[0]) && !closed(idle.last().unwrap()));
-
+    let mut idle = TcpStream::connect(addr).await.unwrap();
     manager.shut_down();
     run.await.unwrap().unwrap();
-    assert!(matches!(idle.pop().unwrap().read(&mut [0]).await, Ok(0) | Err(_)));
-}
-
-#[tokio::test]
-async fn a_silent_connection_is_closed_at_the_timeout() {
-    let (_manager, addr, _run) = serving();
-    let mut silent = TcpStream::connect(addr).await.unwrap();
-    // Connections are accepted in order, so the silent one's timer is running after this.
-    exchange(addr, b"GET /healthz HTTP/1.1\r\n\r\n").await;
-    tokio::time::pause();
-    sleep(CONNECTION_TIMEOUT + secs(1)).await;
-    tokio::time::resume();
-    let read = tokio::time::timeout(CONNECTION_TIMEOUT, silent.read(&mut [0])).await;
-    assert_eq!(read.unwrap().unwrap(), 0);
+    assert!(matches!(idle.read(&mut [0]).await, Ok(0) | Err(_)));
+    assert_eq!(Arc::strong_count(&manager.core), 1, "the route has let go of the manager");
 }

@@ -1,0 +1,40 @@
+use std::{fmt, sync::Arc};
+
+use tokio_util::sync::CancellationToken;
+
+/// Leave for a key to be reconciled; see [`Controller::permits`](crate::Controller::permits).
+/// Cheap to clone. The default one is always valid.
+#[derive(Clone, Default)]
+pub struct Permit {
+    pub(crate) revoked: Option<CancellationToken>,
+    check: Option<Arc<dyn Fn() -> bool + Send + Sync>>,
+}
+
+impl Permit {
+    /// Valid until `revoked` is cancelled, which also cancels the [`Context`](crate::Context) of
+    /// each reconcile that started under it.
+    pub fn until(revoked: CancellationToken) -> Self {
+        Self { revoked: Some(revoked), check: None }
+    }
+
+    /// Makes it valid only while `check` holds, which must not block. Use it for a deadline: straight
+    /// after the process was frozen the clock is right, and no task has cancelled a token yet.
+    #[must_use]
+    pub fn valid_while(self, check: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        let earlier = self.check;
+        let check = move || earlier.as_ref().is_none_or(|earlier| earlier()) && check();
+        Self { check: Some(Arc::new(check)), ..self }
+    }
+
+    /// Whether a reconcile may start under it now.
+    pub fn is_valid(&self) -> bool {
+        !self.revoked.as_ref().is_some_and(CancellationToken::is_cancelled)
+            && self.check.as_ref().is_none_or(|check| check())
+    }
+}
+
+impl fmt::Debug for Permit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Permit").field("revoked", &self.revoked).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,25 @@
+/// On which replicas a [`Task`](crate::Task) runs, and when it starts and stops.
+///
+/// Work starts in the order of these variants. It stops in the same order, except that servers
+/// stop last, since the other work's last writes may need them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Placement {
+    /// On every replica, for as long as any other work runs. The cache outlives it.
+    Server,
+    /// On every replica.
+    EveryReplica,
+    /// On every replica, each with a share of the keys. The manager does not divide them: give the
+    /// controller [`permits`](kubeloop_controller::Controller::permits) that do.
+    Sharded,
+    /// Only while this replica leads.
+    #[default]
+    Leader,
+}
+
+impl Placement {
+    pub(crate) const START_ORDER: [Self; 4] =
+        [Self::Server, Self::EveryReplica, Self::Sharded, Self::Leader];
+    pub(crate) const STOP_ORDER: [Self; 4] =
+        [Self::EveryReplica, Self::Sharded, Self::Leader, Self::Server];
+}

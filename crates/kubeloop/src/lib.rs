@@ -30,7 +30,7 @@
 //!
 //! The default features are `latest`, which builds `k8s-openapi` for its newest Kubernetes version, and
 //! `rustls-tls` and `ring`, which are `kube-client`'s. Without them, choose a version with a feature of
-//! `k8s-openapi`, such as `v1_33`.
+//! `k8s-openapi`, such as `v1_33`. The feature `serve-tls` adds HTTPS to [`serve`].
 
 #[cfg(doctest)]
 mod manual;

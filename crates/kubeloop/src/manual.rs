@@ -16,6 +16,7 @@ pages! {
     informers: "docs/informers.md",
     engine: "docs/engine.md",
     manager: "docs/manager.md",
+    metrics: "docs/metrics.md",
     performance: "docs/performance.md",
     protobuf: "docs/protobuf.md",
     queues: "docs/queues.md",

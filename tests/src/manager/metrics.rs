@@ -1,5 +1,9 @@
 use k8s_openapi::api::core::v1::{ConfigMap, Secret, Service};
-use kubeloop::{manager::Caching, prelude::*};
+use kubeloop::{
+    exporter::{Registry, metrics},
+    manager::Caching,
+    prelude::*,
+};
 use kubeloop_envtest::proxy::{Cut, Failure, Fault, Select};
 
 use super::{Rig, Running, Seen, any_port, get};
@@ -32,6 +36,8 @@ async fn metrics_have_controller_runtimes_names_and_follow_the_watches() {
     let services = |view: &Manager| view.controller::<Service>().reconcile(seen.recorder());
     manager.engine().start("guest", Caching::Private, services).unwrap();
     rig.env.put_config_map("hidden-name", "hidden-value").await;
+    Registry::global().set_buckets("own_seconds", &[60.0]).unwrap();
+    metrics::histogram!("own_seconds", "object" => "a").record(30);
     let running = Running::new(&manager);
     let page = async || get(manager.metrics_addr(), "/metrics").await.1;
     let until = async |name: &str, parts: &[&str]| {
@@ -54,6 +60,8 @@ async fn metrics_have_controller_runtimes_names_and_follow_the_watches() {
         (workers, &["by-itself", "} 3"]),
         ("leader_election_master_status", &[r#"name="metered""#, "} 1"]),
         ("rest_client_requests_total", &[r#"code="201""#, r#"method="POST""#]),
+        ("process_resident_memory_bytes", &[]),
+        ("own_seconds_bucket", &[r#"object="a""#, r#"le="60""#, "} 1"]),
         ("kubeloop_store_objects", &[maps, r#"cache="shared""#, "} 1"]),
         ("kubeloop_store_backlog", &[maps, "} 0"]),
         ("kubeloop_watch_healthy", &[maps, &watched, "} 1"]),
@@ -61,7 +69,8 @@ async fn metrics_have_controller_runtimes_names_and_follow_the_watches() {
     ] {
         until(name, parts).await;
     }
-    assert!(!page().await.contains("hidden"));
+    assert!(Registry::global().remove("own_seconds", &[("object", "a")]));
+    assert!(!page().await.contains("hidden") && !page().await.contains("own_seconds"));
     assert_eq!(get(manager.metrics_addr(), "/healthz").await.0, 404);
 
     until("workqueue_depth", &[r#"controller="guest""#]).await;

@@ -83,6 +83,8 @@ impl Builder {
     /// Ends the retries after a 429 early. `until` is called when a request is first throttled, and once
     /// its future completes, that request fails with its last answer rather than wait. A manager uses
     /// this to stop promptly.
+    // Hidden: for the manager, which alone knows when the program is stopping.
+    #[doc(hidden)]
     pub fn retry_until<F>(self, until: impl Fn() -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = ()> + Send + 'static,

@@ -80,10 +80,12 @@ impl Changes {
     }
 
     /// A hash of each change that sets a null.
-    pub(crate) fn nulls(&self) -> impl Iterator<Item = u64> {
+    pub(crate) fn nulls(&self, subresource: Option<&str>) -> impl Iterator<Item = u64> {
         let with_nulls =
             self.fields.iter().filter(|(_, value)| value.as_ref().is_some_and(has_null));
-        with_nulls.map(|field| BuildHasherDefault::<DefaultHasher>::default().hash_one(field))
+        with_nulls.map(move |field| {
+            BuildHasherDefault::<DefaultHasher>::default().hash_one((subresource, field))
+        })
     }
 
     pub(crate) fn len(&self) -> usize {

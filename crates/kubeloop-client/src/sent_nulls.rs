@@ -25,6 +25,11 @@ impl SentNulls {
     }
 
     pub(crate) fn contains(&self, object: &Summary, null: u64) -> bool {
-        self.0.lock().contains(&(object.uid().into(), object.resource_version().clone(), null))
+        !object.resource_version().is_empty()
+            && self.0.lock().contains(&(
+                object.uid().into(),
+                object.resource_version().clone(),
+                null,
+            ))
     }
 }

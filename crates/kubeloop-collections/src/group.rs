@@ -61,6 +61,8 @@ pub(crate) struct Grouping<K, V, I> {
     index: Index<V, I>,
     /// Changes were lost, and this round has the whole of the source.
     restarted: bool,
+    /// The groups that each key was put in. Its old value cannot tell, if that was stored quietly.
+    filed: HashMap<K, Box<[I]>>,
     edits: HashMap<I, Edits<K, V>>,
     /// What is left of `edits` while the groups are being made.
     making: Vec<(I, Edits<K, V>)>,
@@ -72,8 +74,8 @@ type Edits<K, V> = BTreeMap<K, Option<Entry<V>>>;
 
 impl<K: Key, V: Value, I: Key> Grouping<K, V, I> {
     pub(crate) fn new(feed: Feed<K, V>, index: Index<V, I>) -> Self {
-        let (edits, making, changes) = Default::default();
-        Self { feed, index, restarted: false, edits, making, changes }
+        let (filed, edits, making, changes) = Default::default();
+        Self { feed, index, restarted: false, filed, edits, making, changes }
     }
 
     fn leave(&mut self, term: I, key: &K, is_published: bool) {
@@ -101,16 +103,19 @@ impl<K: Key, V: Value, I: Key> Node for Grouping<K, V, I> {
             let emptied = |(term, group): (I, Entry<Group<K, V>>)| {
                 (term, group.value().keys().map(|key| (key.clone(), None)).collect())
             };
+            self.filed.clear();
             self.edits = writer.entries().into_iter().map(emptied).collect();
         }
         while let Some(change) = self.feed.next() {
-            for term in change.old.map(|old| self.index.terms(&old)).unwrap_or_default() {
+            for term in self.filed.remove(&change.key).unwrap_or_default() {
                 let is_published = writer.entry(&term).is_some();
                 self.leave(term, &change.key, is_published);
             }
-            for term in change.new.iter().flat_map(|new| self.index.terms(new)) {
+            let terms = change.new.as_ref().map(|new| self.index.terms(new)).unwrap_or_default();
+            for term in terms.iter().cloned() {
                 self.edits.entry(term).or_default().insert(change.key.clone(), change.new.clone());
             }
+            self.filed.extend((!terms.is_empty()).then(|| (change.key, terms.into())));
             budget.spend(Budget::HEAVY)?;
         }
         if !self.feed.is_synced() {

@@ -14,7 +14,7 @@ pub(crate) type Classifier = dyn Fn(&(dyn StdError + 'static)) -> bool + Send + 
 /// The key is retried with backoff unless the error is [terminal](Self::terminal). It displays with
 /// all its causes. To absorb every `std::error::Error` it cannot be one itself, but `?` turns it
 /// into an `anyhow::Error` or a `Box<dyn Error>`. For a box that is `Send`, use
-/// [`into_boxed`](Self::into_boxed).
+/// [`into_boxed`](Self::into_boxed). To get a cause back out of `anyhow`'s, use `Error::from(error).find()`.
 pub struct Error(BoxError);
 
 impl<E: Into<BoxError> + 'static> From<E> for Error {

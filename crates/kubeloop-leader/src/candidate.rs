@@ -103,8 +103,8 @@ impl Candidate {
                 match self.try_release().await {
                     Err(error) if error.is_conflict() => sleep(CONFLICT_PAUSE).await,
                     Err(error) => match error.retry_after() {
-                        Some(delay) if Instant::now() + delay <= throttled_until => {
-                            sleep(delay).await
+                        Some(delay) if Instant::now() < throttled_until => {
+                            sleep(delay.min(throttled_until - Instant::now())).await
                         }
                         _ => return Err(error),
                     },

@@ -169,6 +169,7 @@ impl<T: Object, K: Key> Kind<T, K> {
         feed: &Feed<K>,
     ) -> Infallible {
         while let Some(namespace) = relists.next().await {
+            tracing::info!(kind = %self.kind(), namespace, "the watch had a gap; reconciling again");
             feed.report_gap(namespace.as_deref().filter(|_| self.route.enqueue.keeps_namespace));
         }
         // Every watch has stopped, which the store's end reports.

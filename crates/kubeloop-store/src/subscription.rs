@@ -126,6 +126,8 @@ impl<K, V> Subscription<K, V> {
     /// [`poll_batch`](Self::poll_batch) for several subscriptions at one instant: if a change is in
     /// one batch, no change that was made before it is left waiting in another subscription (unless
     /// that has a [`batch_limit`](SubscribeOptions::batch_limit)). The results are in the same order.
+    // Hidden: only the joins of collections need it.
+    #[doc(hidden)]
     pub fn poll_batches<'a>(
         subscriptions: impl IntoIterator<Item = &'a mut Self>,
         cx: &mut Context<'_>,

@@ -1,5 +1,6 @@
 //! What the server holds after `modify`, where the Rust type and the stored object differ.
 
+use k8s_openapi::api::networking::v1::NetworkPolicy;
 use kube_core::{DynamicObject, ObjectMeta};
 use kubeloop::informer::Transform;
 use serde::{Deserialize, Serialize};
@@ -129,15 +130,26 @@ async fn a_null_where_none_can_be_stored_removes_the_field_once() {
     let (rig, kind) = (Rig::new().await, WidgetKind::shared().await);
     rig.env.put_config_map("a", "1").await;
     kind.put(&rig.env, "a", 1).await;
+    let keep = Patch::merge(json!({ "data": { "other": "1" } }));
+    rig.client.patch::<ConfigMap>(&rig.key("a"), keep).await.unwrap();
     let maps = KindOf::<ConfigMap>::new().gvk().clone();
-    for (gvk, section, field) in [(maps, "data", "value"), (kind.gvk(), "spec", "size")] {
+    let policy = json!({ "spec": { "podSelector": { "matchLabels": { "a": "b", "c": "d" } } } });
+    rig.client.create::<NetworkPolicy>(&rig.object("a", policy)).await.unwrap();
+    let policies = KindOf::<NetworkPolicy>::new().gvk().clone();
+    for (gvk, map, field) in [
+        (maps, "/data", "value"),
+        (kind.gvk(), "/spec", "size"),
+        (policies, "/spec/podSelector/matchLabels", "a"),
+    ] {
         let objects = rig.client.of(&KindOf::<DynamicObject>::dynamic(gvk));
         let mut object = objects.get(&rig.key("a")).await.unwrap().unwrap();
         for is_repeat in [false, true] {
-            let written =
-                objects.modify(&object, |it| it.data[section][field] = Value::Null).await.unwrap();
+            let written = objects
+                .modify(&object, |it| it.data.pointer_mut(map).unwrap()[field] = Value::Null)
+                .await
+                .unwrap();
             assert_eq!(
-                (written.was_skipped(), written.data[section].get(field)),
+                (written.was_skipped(), written.data.pointer(map).unwrap().get(field)),
                 (is_repeat, None)
             );
             object = written.into_object();

@@ -3,7 +3,11 @@
 use std::{io, sync::Arc};
 
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret, Service, ServiceAccount};
-use kubeloop::{cache::Config, informer::Scope, prelude::*};
+use kubeloop::{
+    cache::Config,
+    informer::{Scope, Transform},
+    prelude::*,
+};
 use parking_lot::Mutex;
 
 use super::{Rig, Running, Seen, any_port, get};
@@ -84,7 +88,10 @@ async fn each_dependency_that_a_watch_cannot_see_is_warned_of_once_and_counted()
     let account = serde_json::json!({"metadata": {"name": "unwanted"}});
     let account: ServiceAccount = serde_json::from_value(account).unwrap();
     rig.env.api().create(&Default::default(), &account).await.unwrap();
-    let named = Config::new().scope(Scope::new().fields("metadata.name=wanted".parse().unwrap()));
+    let only_wanted =
+        Transform::object(|it: &mut ServiceAccount| assert_eq!(it.name_any(), "wanted"));
+    let named = Scope::new().fields("metadata.name=wanted".parse().unwrap()).transform(only_wanted);
+    let named = Config::new().scope(named);
     let builder = rig.builder().metrics_addr(any_port()).cache(|cache| {
         let cache = cache.kind::<ServiceAccount>(named);
         cache.kind::<ConfigMap>(labelled).kind::<Service>(Config::new().namespace(&there))

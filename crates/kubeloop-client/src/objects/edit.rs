@@ -21,6 +21,23 @@ use crate::{
 
 /// How many times a write is tried before its conflict is returned.
 const ATTEMPTS: usize = 5;
+/// The built-in groups that have a dot, apart from that of CRDs, which hold free-form values. Other
+/// groups under `k8s.io`, such as the Gateway API's, are custom resources.
+const BUILT_IN_GROUPS: &[&str] = &[
+    "admissionregistration.k8s.io",
+    "apiregistration.k8s.io",
+    "certificates.k8s.io",
+    "coordination.k8s.io",
+    "discovery.k8s.io",
+    "events.k8s.io",
+    "flowcontrol.apiserver.k8s.io",
+    "networking.k8s.io",
+    "node.k8s.io",
+    "rbac.authorization.k8s.io",
+    "resource.k8s.io",
+    "scheduling.k8s.io",
+    "storage.k8s.io",
+];
 
 /// What an editing closure returns: `()`, or `Result<(), Error>` if it can fail. A `bool` is
 /// ignored, so that it can end in `set_condition(…)`.
@@ -220,11 +237,12 @@ impl<T: Object> Objects<T> {
         let version = base.object.meta().resource_version.as_deref();
         let (summary, sent_nulls) = (Summary::of(&*base.object), &self.shared().sent_nulls);
         // In a built-in kind, unset has a meaning of its own, and a null becomes a zero.
-        let is_built_in = self.resolve().await?.is_fixed();
+        let is_built_in =
+            self.resolve().await?.is_fixed() || BUILT_IN_GROUPS.contains(&&*self.kind.gvk().group);
         if is_built_in && changes.has_null() {
             changes.remove_nulls();
         }
-        let nulls = Vec::from_iter(changes.nulls());
+        let nulls = Vec::from_iter(changes.nulls(subresource));
         if nulls.iter().filter(|&&null| sent_nulls.contains(&summary, null)).count()
             == changes.len()
         {

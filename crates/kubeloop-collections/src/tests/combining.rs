@@ -137,3 +137,19 @@ async fn a_value_that_moves_during_a_round_is_always_in_exactly_one_group() {
     settle().await;
     assert_eq!([0, 1].map(|term| groups.get(&term).unwrap().len()), [4999, 1]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_value_that_moved_quietly_still_leaves_its_group() {
+    let (writer, input) = Store::<i32, i32>::new("input");
+    writer.insert(0, 1);
+    writer.mark_synced();
+    let groups = collection("groups").group_by(&input, &Index::new("n", |n: &i32| [*n]));
+    settle().await;
+    assert_eq!(groups.len(), 1);
+    let mut changes = kubeloop_store::Changes::new();
+    changes.insert_quietly(0, 2.into());
+    changes.remove(0);
+    writer.apply(changes);
+    settle().await;
+    assert_eq!(groups.len(), 0);
+}

@@ -22,9 +22,15 @@ pub(super) struct AbsentKeys {
     cache: Arc<dyn Cache>,
     /// All that the controller watches.
     kinds: Vec<GroupVersionKind>,
-    /// When each was last reconciled.
-    keys: Mutex<HashMap<ObjectKey, Instant>>,
+    keys: Mutex<HashMap<ObjectKey, Absence>>,
     overflow: std::sync::Once,
+}
+
+struct Absence {
+    /// When the key was last reconciled, other than because it was added again from here. Otherwise
+    /// frequent gaps would keep every key for ever.
+    since: Instant,
+    is_replayed: bool,
 }
 
 impl AbsentKeys {
@@ -39,8 +45,10 @@ impl AbsentKeys {
 
     pub(super) fn insert(&self, key: &ObjectKey) {
         let mut keys = self.keys.lock();
-        if keys.len() < MAX_KEYS || keys.contains_key(key) {
-            keys.insert(key.clone(), Instant::now());
+        if keys.get_mut(key).is_some_and(|absence| std::mem::take(&mut absence.is_replayed)) {
+            return;
+        } else if keys.len() < MAX_KEYS || keys.contains_key(key) {
+            keys.insert(key.clone(), Absence { since: Instant::now(), is_replayed: false });
             return;
         }
         self.overflow.call_once(|| {
@@ -58,8 +66,7 @@ impl AbsentKeys {
             tokio::select! {
                 biased;
                 gap = gaps.next() => {
-                    let keys = Vec::from_iter(self.keys.lock().keys().cloned());
-                    for key in keys.into_iter().filter(|key| gap.concerns(key.namespace())) {
+                    for key in self.replay(|key| gap.concerns(key.namespace())) {
                         feed.add_with(key, AddOptions::new().priority(LOW_PRIORITY));
                         tokio::task::coop::consume_budget().await;
                     }
@@ -67,6 +74,16 @@ impl AbsentKeys {
                 _ = sweeps.tick() => self.sweep(),
             }
         }
+    }
+
+    fn replay(&self, which: impl Fn(&ObjectKey) -> bool) -> Vec<ObjectKey> {
+        let mut keys = self.keys.lock();
+        let picked = keys.iter_mut().filter(|(key, _)| which(key));
+        let mark = |(key, absence): (&ObjectKey, &mut Absence)| {
+            absence.is_replayed = true;
+            key.clone()
+        };
+        picked.map(mark).collect()
     }
 
     fn sweep(&self) {
@@ -81,7 +98,7 @@ impl AbsentKeys {
             heard = heard.min(status.last_contact().unwrap_or(heard));
         }
         let mut keys = self.keys.lock();
-        keys.retain(|_, reconciled| heard < *reconciled + MEMORY);
+        keys.retain(|_, absence| heard < absence.since + MEMORY);
         keys.shrink_to_fit();
     }
 }
@@ -108,6 +125,7 @@ mod tests {
         (0..=MAX_KEYS).for_each(|n| absent.insert(&key(n)));
         sleep(MEMORY / 2).await;
         absent.insert(&key(0));
+        absent.replay(|it| *it == key(1)).iter().for_each(|key| absent.insert(key));
         absent.sweep();
         assert_eq!(absent.keys.lock().len(), MAX_KEYS);
 

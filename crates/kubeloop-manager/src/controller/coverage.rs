@@ -1,6 +1,13 @@
 //! Warns when a controller depends on an object that its watch cannot see.
 
-use std::{collections::HashSet, convert::Infallible, error::Error, sync::Arc, time::Duration};
+use std::{
+    collections::HashSet,
+    convert::Infallible,
+    error::Error,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+    time::Duration,
+};
 
 use kubeloop_cache::Selection;
 use kubeloop_client::Client;
@@ -108,7 +115,11 @@ impl<T: Object> Coverage<T> {
         self.check_key(key);
         if let Some(informer) = self.held.informer()
             && informer.store().entry(key).is_none()
-            && informer.watches().iter().any(|watch| watch.covers(key) && !watch.selects_all())
+            && informer.watches().iter().any(|watch| {
+                watch.covers(key)
+                    && !watch.selects_all()
+                    && !watch.status().undecodable().contains_key(key)
+            })
             && self.lookups.len() < MAX_LOOKUPS_WAITING
         {
             self.lookups.add(key.clone());
@@ -124,7 +135,12 @@ impl<T: Object> Coverage<T> {
                 Ok(None) => {}
                 Ok(Some(scope)) => {
                     self.report(Reason::Selector, key, || scope);
-                    self.lookups.shut_down();
+                    break;
+                }
+                Err(error) if error.is_forbidden() => {
+                    let (controller, kind, error) =
+                        (&self.warnings.controller, self.kind(), &error as &dyn Error);
+                    tracing::warn!(controller, %kind, error, "cannot tell whether the watch's selector hides a dependency");
                     break;
                 }
                 Err(error) => {
@@ -134,6 +150,7 @@ impl<T: Object> Coverage<T> {
             }
             tokio::time::sleep(LOOKUP_PAUSE).await;
         }
+        self.lookups.shut_down();
         std::future::pending().await
     }
 
@@ -146,21 +163,30 @@ impl<T: Object> Coverage<T> {
         let Some(informer) = self.held.informer() else { return Ok(None) };
         let watches = informer.watches();
         let Some(watch) = watches.iter().find(|watch| watch.covers(key)) else { return Ok(None) };
-        let Some(object) = live.of(self.kind()).get(key).await? else { return Ok(None) };
+        // Not the contents, which the selector may be there to keep out of this process.
+        let metadata = live.of(&KindOf::<Metadata>::dynamic(informer.gvk().clone()));
+        let Some(object) = metadata.get(key).await? else { return Ok(None) };
         if !watch.labels().matches(Summary::of(&*object).labels()) {
             return Ok(Some(format!("labels {}", watch.labels())));
         }
-        if Arc::into_inner(object).is_some_and(|object| informer.admit(object).is_none()) {
-            return Ok(Some("the informer's filter".into()));
+        if !watch.fields().is_empty() {
+            let fields =
+                watch.fields().clone().and(FieldFilter::equal("metadata.name", key.name())?);
+            let selection =
+                key.namespace().into_iter().fold(Selection::new(), Selection::namespace);
+            if metadata.list(&selection.fields(fields)).await?.is_empty() {
+                return Ok(Some(format!("fields {}", watch.fields())));
+            }
         }
-        if watch.fields().is_empty() {
+        if !watch.is_filtered() {
             return Ok(None);
         }
-        let fields = watch.fields().clone().and(FieldFilter::equal("metadata.name", key.name())?);
-        let selection = key.namespace().into_iter().fold(Selection::new(), Selection::namespace);
-        let kind = KindOf::<Metadata>::dynamic(informer.gvk().clone());
-        let selected = live.of(&kind).list(&selection.fields(fields)).await?;
-        Ok(selected.is_empty().then(|| format!("fields {}", watch.fields())))
+        let object = live.of(self.kind()).get(key).await?.and_then(Arc::into_inner);
+        // If the user's filter panics, the informer reports that itself.
+        let is_rejected = catch_unwind(AssertUnwindSafe(|| {
+            object.is_some_and(|it| informer.admit(it).is_none())
+        }));
+        Ok(is_rejected.unwrap_or(false).then(|| "the informer's filter".into()))
     }
 
     fn kind(&self) -> &KindOf<T> {

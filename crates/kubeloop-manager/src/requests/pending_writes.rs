@@ -12,6 +12,9 @@ use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 /// The API server's default limit on a request, after which it no longer works on it.
 const SERVER_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// When etcd gives up waiting for a write, after this long at the least, the server answers 500.
+const STORAGE_TIMEOUT: Duration = Duration::from_secs(5);
+
 #[derive(Default)]
 pub(crate) struct PendingWrites {
     in_flight: TaskTracker,
@@ -22,6 +25,7 @@ pub(crate) struct PendingWrites {
 /// A write that has been sent. Dropping it unfinished leaves its outcome unknown.
 pub(crate) struct InFlight {
     writes: Arc<PendingWrites>,
+    sent: Instant,
     is_known: bool,
     _token: TaskTrackerToken,
 }
@@ -31,6 +35,7 @@ impl PendingWrites {
     pub(crate) fn begin(self: &Arc<Self>, request: &Request<Body>) -> Option<InFlight> {
         changes_state(request).then(|| InFlight {
             writes: self.clone(),
+            sent: Instant::now(),
             is_known: false,
             _token: self.in_flight.token(),
         })
@@ -48,7 +53,12 @@ impl InFlight {
     pub(crate) fn finish(mut self, response: &Result<Response<Body>, Error>) {
         self.is_known = match response {
             // With these, whoever answers has stopped waiting for the write, which may go on.
-            Ok(it) => !matches!(it.status(), StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT),
+            Ok(it)
+                if matches!(it.status(), StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT) =>
+            {
+                false
+            }
+            Ok(it) => !it.status().is_server_error() || self.sent.elapsed() < STORAGE_TIMEOUT,
             Err(error) => was_never_sent(error),
         };
     }

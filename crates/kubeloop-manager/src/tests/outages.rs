@@ -27,6 +27,10 @@ fn request(method: Method, uri: &str) -> Request<Vec<u8>> {
 
 /// A leader whose requests, those for the Lease apart, are answered after `delay`.
 fn slow_leader(delay: Duration) -> (Server, Manager) {
+    leader_answering(200, delay)
+}
+
+fn leader_answering(code: u16, delay: Duration) -> (Server, Manager) {
     let server = Server::default();
     let leases = server.clone();
     let service = tower::service_fn(move |request: Request<Body>| {
@@ -36,7 +40,7 @@ fn slow_leader(delay: Duration) -> (Server, Manager) {
                 return leases.answer(request).await;
             }
             sleep(delay).await;
-            Ok(Response::new(Body::empty()))
+            Ok(Response::builder().status(code).body(Body::empty()).unwrap())
         }
     });
     let builder = Manager::builder("test", kube_client::Client::new(service, "default"));
@@ -118,7 +122,7 @@ async fn an_answer_that_trickles_in_delays_a_stop_by_seconds() {
 
 #[tokio::test(start_paused = true)]
 async fn so_does_a_series_of_slow_reads_while_quick_ones_all_succeed() {
-    for (millis, end_at) in [(2500, 4), (500, 15)] {
+    for (millis, end_at) in [(2500, 7), (500, 15)] {
         let ((server, manager), start) =
             (slow_leader(Duration::from_millis(millis)), Instant::now());
         let kube = manager.client().kube().clone();
@@ -133,6 +137,31 @@ async fn so_does_a_series_of_slow_reads_while_quick_ones_all_succeed() {
         manager.add(pages).unwrap();
         run_for(&manager, 1).await.unwrap().unwrap();
         assert_eq!((start.elapsed(), server.holder()), (secs(end_at), String::new()));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_late_clean_up_can_make_a_slow_read() {
+    let (_, manager) = slow_leader(secs(2));
+    let kube = manager.client().kube().clone();
+    let clean_up = Task::new("clean-up", async move |stop| {
+        stop.cancelled().await;
+        sleep(secs(20)).await;
+        kube.request_text(request(Method::GET, "/things")).await?;
+        Ok(())
+    });
+    manager.add(clean_up).unwrap();
+    run_for(&manager, 1).await.unwrap().unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_error_leaves_the_outcome_unknown_if_it_is_a_timeout() {
+    for (code, after, is_released) in [(500, 0, true), (500, 7, false), (504, 0, false)] {
+        let (server, manager) = leader_answering(code, secs(after));
+        let kube = manager.client().kube().clone();
+        tokio::spawn(async move { kube.request_text(request(Method::PUT, "/things/a")).await });
+        run_for(&manager, 10).await.unwrap().unwrap();
+        assert_eq!(server.holder().is_empty(), is_released, "{code} after {after} s");
     }
 }
 

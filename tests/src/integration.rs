@@ -5,6 +5,7 @@ mod client;
 mod collections;
 mod engine;
 mod envtest;
+mod frozen;
 mod informer;
 mod leader;
 mod manager;

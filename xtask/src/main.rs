@@ -7,6 +7,8 @@ mod deny;
 mod earliest;
 #[cfg(test)]
 mod front_pages;
+#[cfg(test)]
+mod frozen;
 mod go;
 mod install;
 mod layers;

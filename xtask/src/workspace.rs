@@ -1,6 +1,9 @@
 //! The workspace and its dependency graph, from `cargo metadata`.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
@@ -18,6 +21,8 @@ pub(crate) struct Workspace {
 }
 
 pub(crate) type Graph = BTreeMap<String, Vec<String>>;
+/// What each feature turns on.
+pub(crate) type Features = BTreeMap<String, Vec<String>>;
 
 #[derive(Deserialize)]
 pub(crate) struct Package {
@@ -26,7 +31,10 @@ pub(crate) struct Package {
     version: String,
     pub(crate) description: Option<String>,
     pub(crate) license: Option<String>,
-    pub(crate) features: BTreeMap<String, Vec<String>>,
+    pub(crate) features: Features,
+    /// The table `package.metadata`.
+    #[serde(default)]
+    pub(crate) metadata: serde_json::Value,
     publish: Option<Vec<String>>,
 }
 
@@ -36,14 +44,24 @@ impl Package {
         format!("{}-{}", self.name, self.version)
     }
 
-    fn is_published(&self) -> bool {
+    pub(crate) fn has_features_beyond_default(&self) -> bool {
+        let default = self.features.get("default").map_or(&[][..], Vec::as_slice);
+        self.features.keys().any(|feature| feature != "default" && !default.contains(feature))
+    }
+
+    pub(crate) fn is_published(&self) -> bool {
         self.publish.as_ref().is_none_or(|registries| !registries.is_empty())
     }
 }
 
 impl Workspace {
     pub(crate) fn load() -> Result<Self> {
-        Self::parse(&shell::read(&mut shell::cargo("metadata --format-version 1 --all-features"))?)
+        Self::parse(&Self::metadata(shell::root())?)
+    }
+
+    /// The input of [`Self::parse`], for the workspace in `folder`.
+    pub(crate) fn metadata(folder: &Path) -> Result<String> {
+        shell::read(shell::cargo("metadata --format-version 1 --all-features").current_dir(folder))
     }
 
     pub(crate) fn published(&self) -> impl Iterator<Item = &Package> {

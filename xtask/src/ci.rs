@@ -1,8 +1,8 @@
 //! Runs every check and test, the quick ones first.
 //!
 //! Compiling k8s-openapi is most of a cold run, and happens again for each set of features that it
-//! or its dependencies are given. So all steps but one select the same packages and features, with
-//! dev-dependencies on, and share two builds: one for checking and one for running.
+//! or its dependencies are given. So all steps but the last two select the same packages and features,
+//! with dev-dependencies on, and share two builds: one for checking and one for running.
 
 use std::{
     path::{Path, PathBuf},
@@ -12,7 +12,10 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{consumer, deny, go, install, layers, package, programs, shell, workspace::Workspace};
+use crate::{
+    alone, consumer, deny, docs_rs, go, install, layers, package, programs, shell,
+    workspace::Workspace,
+};
 
 const EVERYTHING: &str = "--workspace --all-features";
 /// The benchmarks have no tests and take long to compile, so they are only checked.
@@ -70,24 +73,8 @@ fn run_steps(args: &Args, steps: &mut Steps) -> Result<()> {
             shell::run(soak.args(["--seconds=45", "--seed=1"]).env("TEST_ASSET_ETCD", etcd))
         })?;
     }
-    steps.run("each crate alone", || each_crate_alone(&workspace))
-}
-
-/// Shows that no crate relies on a feature that only another crate of the workspace turns on.
-fn each_crate_alone(workspace: &Workspace) -> Result<()> {
-    for member in workspace.published() {
-        let mut features = vec!["--no-default-features"];
-        features.extend(member.features.contains_key("default").then_some("--features default"));
-        features.extend((!member.features.is_empty()).then_some("--all-features"));
-        for features in features {
-            eprintln!("{} {features}", member.name);
-            shell::run(&mut shell::cargo(&format!(
-                "clippy --package {} --lib {features} -- -D warnings",
-                member.name
-            )))?;
-        }
-    }
-    Ok(())
+    steps.run("each package alone", || alone::check(&workspace))?;
+    steps.run("docs.rs", || docs_rs::check(&workspace))
 }
 
 /// Each etcd to test with, and its version.

@@ -17,11 +17,7 @@ pub(crate) fn run() -> Result<()> {
 
     eprintln!("\n==> from the packages");
     package::unpack(&workspace, &work.path().join("packages"))?;
-    let mut patches = String::from("\n[patch.crates-io]\n");
-    for member in workspace.published() {
-        patches +=
-            &format!("{} = {{ path = \"../packages/{}\" }}\n", member.name, member.release());
-    }
+    let patches = package::patches(&workspace, "../packages");
     let version = format!("\"{}\"", env!("CARGO_PKG_VERSION"));
     test(&workspace, &work.path().join("from-packages"), &version, &patches)
         .context("the operator failed with the packages")?;

@@ -1,4 +1,7 @@
-//! Checks the libraries against the earliest Kubernetes version that k8s-openapi offers.
+//! Checks that the earliest versions which the manifests allow are enough: of each direct dependency,
+//! and of Kubernetes.
+
+use std::{fs, path::Path};
 
 use anyhow::{Context, Result};
 
@@ -8,11 +11,27 @@ pub(crate) fn run() -> Result<()> {
     let workspace = Workspace::load()?;
     let version = workspace.earliest_kubernetes.as_deref();
     let version = version.context("k8s-openapi's feature `earliest` names no version")?;
-    eprintln!("Checking the libraries for Kubernetes {version}");
 
-    let mut clippy = shell::cargo("clippy --lib --no-default-features --target-dir");
-    // A folder of its own, so that the other checks need not compile k8s-openapi again.
-    clippy.arg(workspace.target.join("earliest")).env(shell::KUBERNETES_VERSION, version);
+    // In a copy, so that `Cargo.lock` stays as it is.
+    let copy = tempfile::tempdir()?;
+    copy_sources(copy.path())?;
+    let cargo = |args: &str| {
+        let mut cargo = shell::cargo(args);
+        // A folder of its own, so that the other checks need not compile k8s-openapi again.
+        cargo.current_dir(copy.path()).env("CARGO_TARGET_DIR", workspace.target.join("earliest"));
+        cargo
+    };
+    let advice = "if a dependency is too old, raise its version in Cargo.toml";
+
+    eprintln!("Checking everything with the earliest version of each direct dependency");
+    let mut resolve = cargo("generate-lockfile --quiet -Zdirect-minimal-versions");
+    shell::run(resolve.env("RUSTC_BOOTSTRAP", "1")).context(advice)?;
+    shell::run(&mut cargo("check --locked --keep-going --workspace --all-features --all-targets"))
+        .context(advice)?;
+
+    eprintln!("Checking the libraries for Kubernetes {version}");
+    let mut clippy = cargo("clippy --locked --lib --no-default-features");
+    clippy.env(shell::KUBERNETES_VERSION, version);
     for member in workspace.published() {
         clippy.args(["--package", &member.name]);
         let chooses_no_version = |feature: &&String| !matches!(&***feature, "default" | "latest");
@@ -21,4 +40,16 @@ pub(crate) fn run() -> Result<()> {
         }
     }
     shell::run(clippy.args(["--", "-D", "warnings"]))
+}
+
+fn copy_sources(folder: &Path) -> Result<()> {
+    for file in shell::files()? {
+        let copy = folder.join(file.strip_prefix(shell::root())?);
+        fs::create_dir_all(copy.parent().unwrap_or(folder))?;
+        // Unlike `fs::copy` on macOS, this gives a new date, by which cargo knows to look again.
+        fs::read(&file)
+            .and_then(|content| fs::write(copy, content))
+            .with_context(|| format!("could not copy {}", file.display()))?;
+    }
+    Ok(())
 }

@@ -1,9 +1,11 @@
 //! The repository's own commands, one module each. Run them with `cargo xtask`.
 
+mod alone;
 mod bench;
 mod ci;
 mod consumer;
 mod deny;
+mod docs_rs;
 mod earliest;
 #[cfg(test)]
 mod front_pages;
@@ -28,6 +30,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "cargo xtask", bin_name = "cargo xtask", about = "Develops and checks kubeloop")]
 enum Command {
+    /// Checks each package with only its own features
+    Alone,
     /// Measures kubeloop beside kube-runtime and client-go
     Bench(bench::Args),
     /// Runs every check and test
@@ -39,7 +43,9 @@ enum Command {
     Demo(programs::Args),
     /// Checks the dependencies' advisories, licences and sources
     Deny,
-    /// Checks the libraries against k8s-openapi's earliest Kubernetes version
+    /// Documents each published crate from its package, as docs.rs does
+    DocsRs,
+    /// Checks the earliest versions of the dependencies, and of Kubernetes
     Earliest,
     /// Checks the benchmarks' Go code
     Go,
@@ -69,11 +75,13 @@ enum Command {
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Alone => alone::run(),
         Command::Bench(args) => bench::run(args),
         Command::Ci(args) => ci::run(&args),
         Command::Consumer => consumer::run(),
         Command::Demo(args) => programs::run("demo", &args),
         Command::Deny => deny::run(),
+        Command::DocsRs => docs_rs::run(),
         Command::Earliest => earliest::run(),
         Command::Go => go::check(),
         Command::Install(args) => install::run(&args),

@@ -25,7 +25,12 @@ pub(crate) fn unpack(workspace: &Workspace, folder: &Path) -> Result<()> {
         let (name, release) = (&member.name, member.release());
         let archive = workspace.target.join(format!("package/{release}.crate"));
         File::open(&archive)
-            .and_then(|file| tar::Archive::new(GzDecoder::new(file)).unpack(folder))
+            .and_then(|file| {
+                let mut archive = tar::Archive::new(GzDecoder::new(file));
+                // Every package has the same old date, so cargo would take an earlier build as fresh.
+                archive.set_preserve_mtime(false);
+                archive.unpack(folder)
+            })
             .with_context(|| format!("could not unpack {}", archive.display()))?;
 
         let read = |file: &str| std::fs::read(folder.join(&release).join(file)).ok();
@@ -38,4 +43,12 @@ pub(crate) fn unpack(workspace: &Workspace, folder: &Path) -> Result<()> {
         ensure!(member.license.is_some(), "{name} needs `license.workspace = true`");
     }
     Ok(())
+}
+
+/// The part of a manifest that makes cargo use the packages that were unpacked to `folder`.
+pub(crate) fn patches(workspace: &Workspace, folder: &str) -> String {
+    let patches = workspace.published().map(|member| {
+        format!("{} = {{ path = \"{folder}/{}\" }}\n", member.name, member.release())
+    });
+    format!("\n[patch.crates-io]\n{}", String::from_iter(patches))
 }

@@ -13,8 +13,7 @@ const SHELLCHECK: Tool = Tool { name: "shellcheck", version: "0.11.0", origin: O
 const ACTIONLINT: Tool = Tool { name: "actionlint", version: "1.7.12", origin: Origin::Conda };
 
 pub(crate) fn run() -> Result<()> {
-    let files = shell::read(&mut shell::git("ls-files -z --cached --others --exclude-standard"))?;
-    let files: Vec<_> = files.split_terminator('\0').map(|file| shell::root().join(file)).collect();
+    let files = shell::files()?;
     let scripts: Vec<_> = files.iter().filter(|file| is_script(file)).collect();
     ensure!(!scripts.is_empty(), "found no shell script to check");
 

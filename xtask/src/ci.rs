@@ -46,7 +46,8 @@ fn run_steps(args: &Args, steps: &mut Steps) -> Result<()> {
         let consumer = consumer::FILES.map(|file| format!("xtask/consumer/{file}")).join(" ");
         cargo(format!("fmt --all --check -- {consumer}"))
     })?;
-    steps.run("Go", go::check)?;
+    // This and the integration tests can fail for want of a conda, which the other steps do not need.
+    let mut put_off = steps.run("Go", go::check);
     let workspace = Workspace::load()?;
     steps.run("layers", || layers::check(&workspace))?;
     steps.run("cargo-deny", deny::run)?;
@@ -63,7 +64,8 @@ fn run_steps(args: &Args, steps: &mut Steps) -> Result<()> {
     steps.run("doc tests", || shell::run(&mut test("--doc")))?;
     for (version, etcd) in &etcds {
         let name = format!("integration tests, etcd {version}");
-        steps.run(&name, || shell::run(test("--test integration").env("TEST_ASSET_ETCD", etcd)))?;
+        let tests = || shell::run(test("--test integration").env("TEST_ASSET_ETCD", etcd));
+        put_off = put_off.and(steps.run(&name, tests));
     }
     steps.run("demo", || shell::run(&mut programs::command("demo")?))?;
     // The soak reads `/proc`.
@@ -74,7 +76,8 @@ fn run_steps(args: &Args, steps: &mut Steps) -> Result<()> {
         })?;
     }
     steps.run("each package alone", || alone::check(&workspace))?;
-    steps.run("docs.rs", || docs_rs::check(&workspace))
+    steps.run("docs.rs", || docs_rs::check(&workspace))?;
+    put_off
 }
 
 /// Each etcd to test with, and its version.

@@ -5,6 +5,7 @@
 //! that is re-exported from another crate, so features and re-exports are compared here.
 
 mod features;
+mod generics;
 mod reexports;
 
 use std::{
@@ -56,6 +57,10 @@ pub(crate) fn run(revision: &str) -> Result<()> {
         let (old_json, new_json) = (old_docs.join(json_name(old)), new_docs.join(json_name(new)));
         let mut found = features::breaks(&old.features, &new.features);
         found.extend(reexports::breaks(&read(&old_json)?, &read(&new_json)?)?);
+
+        if let Some(adjusted) = generics::adjust(name, read(&new_json)?) {
+            fs::write(&new_json, adjusted.to_string())?;
+        }
 
         let mut check = Command::new(&tool);
         // Otherwise a new version number would excuse any break.

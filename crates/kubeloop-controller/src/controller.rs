@@ -155,8 +155,9 @@ impl<K: Key> Controller<K> {
     /// While it says no, keys are kept and it is asked again every 100 ms. It must not block.
     /// Of several gates, all must be open. It is the simplest use of [`permits`](Self::permits).
     pub fn gate(self, is_open: impl Fn() -> bool + Send + Sync + 'static) -> Self {
-        let permit = Permit::default().valid_while(is_open);
-        self.permits(move |_| Some(permit.clone()))
+        // Not as the permit's own check, which a run may repeat: a gate may count its calls.
+        let closed = Permit::default().valid_while(|| false);
+        self.permits(move |_| Some(if is_open() { Permit::default() } else { closed.clone() }))
     }
 
     /// Asks `issue` whether a key may be reconciled, just before each reconcile. It must not block.
@@ -166,19 +167,23 @@ impl<K: Key> Controller<K> {
     ///   Whoever permits it later must enqueue it again.
     /// - With an invalid one the key keeps its worker, and `issue` is asked again every 100 ms.
     ///
-    /// If this is called several times, a key needs a permit from each.
+    /// If this is called several times, a key needs a permit from each, and they are asked in order.
     pub fn permits(mut self, issue: impl Fn(&K) -> Option<Permit> + Send + Sync + 'static) -> Self {
         self.config.permits.push(Arc::new(issue));
         self
     }
 
     /// Attaches data for whoever runs the controller. A manager looks for its `Declaration`s here.
+    // Hidden: the builder returns a plain controller, which knows nothing of Kubernetes.
+    #[doc(hidden)]
     pub fn attach(mut self, data: impl Any + Send + Sync) -> Self {
         self.attached.push(Box::new(data));
         self
     }
 
     /// Whatever was [attached](Self::attach) of type `T`, in order.
+    // Hidden for the reason that `attach` is.
+    #[doc(hidden)]
     pub fn attached<T: Any>(&self) -> impl Iterator<Item = &T> {
         self.attached.iter().filter_map(|data| data.downcast_ref())
     }

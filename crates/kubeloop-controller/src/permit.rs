@@ -1,4 +1,8 @@
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    panic::{RefUnwindSafe, UnwindSafe},
+    sync::Arc,
+};
 
 use tokio_util::sync::CancellationToken;
 
@@ -32,6 +36,10 @@ impl Permit {
             && self.check.as_ref().is_none_or(|check| check())
     }
 }
+
+// So that a `Context` is too. A permit has no state that a panic could leave half changed.
+impl UnwindSafe for Permit {}
+impl RefUnwindSafe for Permit {}
 
 impl fmt::Debug for Permit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

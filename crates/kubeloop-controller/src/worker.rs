@@ -87,13 +87,12 @@ impl<K: Key> Worker<K> {
                 return Err(RunError::QueueShutDown { controller: self.config.name.to_string() });
             };
             loop {
-                let permits = self.config.permits.iter().map(|issue| issue(claim.key()));
-                match permits.collect::<Option<Vec<_>>>() {
-                    Some(permits) if permits.iter().all(Permit::is_valid) => {
-                        break self.process(claim, permits).await?;
+                match self.permits(claim.key()) {
+                    Ok(permits) => break self.process(claim, permits).await?,
+                    Err(Some(_invalid)) => {
+                        _ = self.stop().run_until_cancelled(sleep(PERMIT_INTERVAL)).await
                     }
-                    Some(_) => _ = self.stop().run_until_cancelled(sleep(PERMIT_INTERVAL)).await,
-                    None => {
+                    Err(None) => {
                         claim.cancel_delay();
                         break self.reset_backoff(claim, u32::MAX);
                     }
@@ -104,6 +103,15 @@ impl<K: Key> Worker<K> {
             }
             *unfinished = None;
         }
+    }
+
+    /// A valid permit from each issuer, or else the first other answer.
+    fn permits(&self, key: &K) -> Result<Vec<Permit>, Option<Permit>> {
+        let answers = self.config.permits.iter().map(|issue| match issue(key) {
+            Some(permit) if permit.is_valid() => Ok(permit),
+            other => Err(other),
+        });
+        answers.collect()
     }
 
     async fn process(&self, claim: &mut Claim<K>, permits: Vec<Permit>) -> Result<(), RunError> {

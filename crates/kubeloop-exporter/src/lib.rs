@@ -14,10 +14,10 @@
 //! ```
 //!
 //! ```
-//! use kubeloop_exporter::Registry;
+//! use kubeloop_exporter::MetricsRegistry;
 //!
 //! fn main() -> Result<(), Box<dyn std::error::Error>> {
-//!     let registry = Registry::global();
+//!     let registry = MetricsRegistry::global();
 //!     registry.install()?; // A manager with a `metrics_addr` does this for you.
 //!     registry.set_buckets("backup_seconds", &[60.0, 600.0, 3600.0])?;
 //!
@@ -39,4 +39,4 @@ mod tests;
 
 /// The version of the crate whose macros reach the registry.
 pub use metrics;
-pub use registry::{Error, Registry};
+pub use registry::{Error, MetricsRegistry};

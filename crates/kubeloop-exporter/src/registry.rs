@@ -11,7 +11,7 @@ use crate::{page::Page, process, storage::Storage};
 
 /// A [recorder](metrics::Recorder) that holds every series until it is removed. Cheap to clone.
 #[derive(Clone)]
-pub struct Registry(Arc<Inner>);
+pub struct MetricsRegistry(Arc<Inner>);
 
 struct Inner {
     series: metrics_util::registry::Registry<Key, Storage>,
@@ -39,7 +39,7 @@ pub enum Error {
     },
 }
 
-impl Registry {
+impl MetricsRegistry {
     /// An empty registry of your own, as for a test with [`metrics::with_local_recorder`].
     pub fn new() -> Self {
         let series = metrics_util::registry::Registry::new(Storage::default());
@@ -48,7 +48,7 @@ impl Registry {
 
     /// The one that a manager installs and serves. Until it is installed, nothing reaches it.
     pub fn global() -> &'static Self {
-        static GLOBAL: LazyLock<Registry> = LazyLock::new(Registry::new);
+        static GLOBAL: LazyLock<MetricsRegistry> = LazyLock::new(MetricsRegistry::new);
         &GLOBAL
     }
 
@@ -132,7 +132,7 @@ impl Registry {
     }
 }
 
-impl metrics::Recorder for Registry {
+impl metrics::Recorder for MetricsRegistry {
     fn describe_counter(&self, name: KeyName, _: Option<Unit>, help: SharedString) {
         self.describe(&name, help);
     }
@@ -158,14 +158,14 @@ impl metrics::Recorder for Registry {
     }
 }
 
-impl Default for Registry {
+impl Default for MetricsRegistry {
     fn default() -> Self {
         Self::new()
     }
 }
 
-impl fmt::Debug for Registry {
+impl fmt::Debug for MetricsRegistry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Registry").finish_non_exhaustive()
+        f.debug_struct("MetricsRegistry").finish_non_exhaustive()
     }
 }

@@ -4,7 +4,7 @@ use crate::*;
 
 #[test]
 fn a_page_has_one_heading_for_each_metric_and_text_stays_text() {
-    let registry = Registry::new();
+    let registry = MetricsRegistry::new();
     registry.set_buckets("wait", &[1e-8, 0.0001, 1.0, 2.5e6]).unwrap();
     with_local_recorder(&registry, || {
         describe_counter!("jobs.done", "Jobs\nthat ended");
@@ -37,7 +37,7 @@ wait_count 3
 
 #[test]
 fn a_removed_series_leaves_the_others_and_starts_again_from_zero() {
-    let registry = Registry::new();
+    let registry = MetricsRegistry::new();
     with_local_recorder(&registry, || {
         for name in ["a", "b"] {
             counter!("runs", "kind" => "x", "name" => name, "zone" => "z").increment(5);
@@ -63,7 +63,7 @@ fn a_removed_series_leaves_the_others_and_starts_again_from_zero() {
 
 #[test]
 fn buckets_that_cannot_work_or_come_too_late_are_refused() {
-    let registry = Registry::new();
+    let registry = MetricsRegistry::new();
     for bounds in [&[2.0, 1.0][..], &[1.0, 1.0], &[f64::NAN], &[1.0, f64::INFINITY]] {
         assert!(registry.set_buckets("a", bounds).unwrap_err().to_string().contains("ascending"));
     }
@@ -74,7 +74,7 @@ fn buckets_that_cannot_work_or_come_too_late_are_refused() {
 
 #[test]
 fn thousands_of_series_are_recorded_and_removed_from_several_threads() {
-    let registry = Registry::new();
+    let registry = MetricsRegistry::new();
     let work = |thread: usize| {
         for name in (0..2000).map(|n| format!("{thread}-{n}")) {
             gauge!("object", "name" => name.clone()).set(1);
@@ -96,9 +96,9 @@ fn thousands_of_series_are_recorded_and_removed_from_several_threads() {
 #[cfg(target_os = "linux")]
 #[test]
 fn the_installed_registry_reports_on_the_process_unless_the_program_does() {
-    let registry = Registry::global();
+    let registry = MetricsRegistry::global();
     assert_eq!([registry.install(), registry.install()], [Ok(()), Ok(())]);
-    assert_eq!(Registry::new().install(), Err(Error::ForeignRecorder));
+    assert_eq!(MetricsRegistry::new().install(), Err(Error::ForeignRecorder));
     gauge!("process_threads").set(-1);
     let page = registry.render();
     let values = |name: &str| {

@@ -4,8 +4,9 @@ use kube_client::client::Body;
 use kubeloop_cache::InformerCache;
 use kubeloop_client::Client;
 use kubeloop_core::GroupVersionKind;
+use kubeloop_exporter::MetricsRegistry;
 use kubeloop_leader::{Builder as ElectorBuilder, Elector};
-use kubeloop_serve::{Routes, Server};
+use kubeloop_serve::{Listener, Routes};
 
 use crate::{
     declaration::Declaration,
@@ -48,16 +49,16 @@ impl Manager {
 
     /// Configures a manager that is only to be [described](Self::declarations). It needs no cluster
     /// and no kubeconfig, binds no port and installs no recorder. It cannot be run, and its client's
-    /// requests fail.
+    /// requests fail. `namespace` stands for the one that it would run in, where its Lease goes by default.
     ///
     /// # Panics
     ///
     /// Outside a tokio runtime.
-    pub fn offline(name: &str) -> Builder {
+    pub fn offline(name: &str, namespace: &str) -> Builder {
         let refuse = |_| async {
             Err::<http::Response<Body>, _>(io::Error::other("the manager is offline"))
         };
-        let kube = kube_client::Client::new(tower::service_fn(refuse), "default");
+        let kube = kube_client::Client::new(tower::service_fn(refuse), namespace);
         Builder { is_offline: true, ..Builder::new(name, kube) }
     }
 }
@@ -197,7 +198,7 @@ impl Builder {
                     addr: site.addr,
                     error: error.into(),
                 };
-                let server = Server::bind(site.addr).map_err(failed)?;
+                let server = Listener::bind(site.addr).map_err(failed)?;
                 site.addr = server.addr();
                 servers.push((site.clone(), server));
             }
@@ -205,8 +206,9 @@ impl Builder {
         };
         let probe_site = site("probe_addr", self.probe_addr, probes.routes())?;
         let metrics_site = site("metrics_addr", self.metrics_addr, Routes::new())?;
+        metrics_page::set_buckets();
         if metrics_site.is_some() && !self.is_offline {
-            metrics_page::install()?;
+            MetricsRegistry::global().install().map_err(|_| Error::ForeignRecorder)?;
         }
         let startup =
             if self.is_offline { Err(Error::Offline) } else { Ok(Startup { elector, servers }) };

@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use kubeloop_core::GroupVersionKind;
+use kubeloop_core::{GroupVersionKind, KindOf, TypedObject};
 
 /// What a controller or a task does with one kind; see [`Manager::declarations`](crate::Manager::declarations).
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,7 +13,12 @@ pub struct Declaration {
 }
 
 impl Declaration {
-    /// The use of RBAC's `verbs` on a kind, in all namespaces.
+    /// The use of RBAC's `verbs` on the kind that `T` names, in all namespaces.
+    pub fn of<T: TypedObject>(verbs: &[&str]) -> Self {
+        Self::new(KindOf::<T>::new().gvk().clone(), verbs)
+    }
+
+    /// Like [`of`](Self::of), for a kind chosen at run time.
     pub fn new(gvk: GroupVersionKind, verbs: &[&str]) -> Self {
         let verbs = verbs.iter().map(|&verb| verb.into()).collect();
         Self { gvk, verbs, namespaces: BTreeSet::new(), task: None }

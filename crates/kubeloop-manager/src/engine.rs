@@ -87,8 +87,9 @@ impl Engine {
             finished: finished.clone(),
         });
         let (state, supervisor, own) =
-            (core.engine.clone(), core.supervisor.clone(), instance.clone());
+            (core.engine.clone(), Arc::downgrade(&core.supervisor), instance.clone());
         let job = Job::new(task, stop, async move |task, signals| {
+            let supervisor = supervisor.upgrade().expect("it is running this job");
             run_isolated(task, signals, &own, &state, &supervisor).await;
             Ok(())
         });
@@ -132,7 +133,13 @@ impl Engine {
             job.finished.open();
         }
         drop(state);
-        let finished = instance.map(|instance| instance.finished.clone());
+        // A job outlives its instance by a moment, and holds the name until then.
+        let finished = instance.map(|instance| instance.finished.clone()).or_else(|| {
+            let mut jobs = self.manager.core.supervisor.jobs().into_iter();
+            let is_ending =
+                |job: &Arc<Job>| job.name == name && job.is_replaceable && job.stop.is_cancelled();
+            jobs.find(is_ending).map(|job| job.finished.clone())
+        });
         async move {
             if let Some(finished) = finished {
                 finished.opened().await;
@@ -274,15 +281,15 @@ async fn run_isolated(
         sleep(supervisor.grace_period).await;
         supervisor.overran(vec![name.clone()])
     };
-    let outcome = task.run(signals, overrun).await;
-    {
+    let report = |outcome: Result<(), Error>| {
         // Under one lock, so that whoever sees the error can start the name again.
         let mut state = state.lock();
         if let Some(error) = outcome.err().filter(|_| state.is_latest(&name, instance)) {
             state.errors.insert(name.clone(), error);
         }
         instance.stop.cancel();
-    }
+    };
+    task.run(signals, overrun, report).await;
     instance.stop_watches(|_| true).await;
     if let Some(private) = &instance.private {
         private.own.stop().await;

@@ -12,7 +12,7 @@ use kubeloop_controller as controller;
 use kubeloop_core::GroupVersionKind;
 use kubeloop_informer::Monitor;
 use kubeloop_leader::{Elector, Leadership};
-use kubeloop_serve::{Routes, Server};
+use kubeloop_serve::{Listener, Routes};
 use parking_lot::Mutex;
 
 use crate::{
@@ -75,7 +75,7 @@ pub(crate) struct Site {
 /// What a manager's one run uses up.
 pub(crate) struct Startup {
     pub(crate) elector: Option<Elector>,
-    pub(crate) servers: Vec<(Site, Server)>,
+    pub(crate) servers: Vec<(Site, Listener)>,
 }
 
 impl Manager {

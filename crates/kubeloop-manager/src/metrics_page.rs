@@ -2,31 +2,29 @@
 
 use http::{HeaderValue, StatusCode, header};
 use kubeloop_core::describe_kind;
-use kubeloop_exporter::Registry;
+use kubeloop_exporter::MetricsRegistry;
 use kubeloop_informer::{Monitor, State};
 use kubeloop_serve::{Response, text};
 use metrics::{Gauge, Label, describe_gauge, gauge};
 
-use crate::error::Error;
-
-/// Installs the process's registry, unless that has been done.
-pub(crate) fn install() -> Result<(), Error> {
+/// For whoever installs the process's registry: this manager, another, or the program itself.
+pub(crate) fn set_buckets() {
     let known = [kubeloop_controller::HISTOGRAM_BUCKETS, kubeloop_workqueue::HISTOGRAM_BUCKETS];
     for &(name, bounds) in known.into_iter().flatten() {
-        // It fails only if the program has chosen other bounds, and those stand.
-        _ = Registry::global().set_buckets(name, bounds);
+        if let Err(error) = MetricsRegistry::global().set_buckets(name, bounds) {
+            tracing::warn!(%error, "a histogram does not have controller-runtime's buckets");
+        }
     }
-    Registry::global().install().map_err(|_| Error::ForeignRecorder)
 }
 
 /// `informers` have the label of their cache beside them.
 pub(crate) fn render(informers: &[(String, Monitor)]) -> Response {
     // A registry for this scrape alone, so that a watch's series go when the watch does.
-    let watches = Registry::new();
+    let watches = MetricsRegistry::new();
     metrics::with_local_recorder(&watches, || {
         informers.iter().for_each(|(cache, informer)| report(cache, informer));
     });
-    let mut response = text(StatusCode::OK, Registry::global().render() + &watches.render());
+    let mut response = text(StatusCode::OK, MetricsRegistry::global().render() + &watches.render());
     let format = HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
     response.headers_mut().insert(header::CONTENT_TYPE, format);
     response

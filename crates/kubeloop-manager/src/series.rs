@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kubeloop_exporter::Registry;
+use kubeloop_exporter::MetricsRegistry;
 use parking_lot::Mutex;
 
 pub(crate) const UNWATCHED: &str = "kubeloop_unwatched_dependencies_total";
@@ -29,7 +29,7 @@ impl Drop for Series {
             _ => running.remove(&self.0),
         };
         // Under the lock, so that a successor's series are not taken too.
-        Registry::global().remove_if(|key| {
+        MetricsRegistry::global().remove_if(|key| {
             ["controller_runtime_", "workqueue_", UNWATCHED]
                 .iter()
                 .any(|it| key.name().starts_with(it))

@@ -67,7 +67,9 @@ impl Supervisor {
     pub(crate) fn add_task(self: &Arc<Self>, task: Task) -> Result<(), Error> {
         task.validate()?;
         let stop = self.stop_token(task.placement);
-        self.add(&Arc::new(Job::new(task, stop, |task, signals| task.run(signals, pending()))))
+        self.add(&Arc::new(Job::new(task, stop, |task, signals| {
+            task.run(signals, pending(), |it| it)
+        })))
     }
 
     /// The job is borrowed, so that a refused one is not dropped under the lock.

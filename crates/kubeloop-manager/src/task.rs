@@ -84,12 +84,14 @@ impl Task {
         }
     }
 
-    /// Runs until it returns, is aborted or `limit` completes, and then until nothing of it is left.
-    pub(crate) async fn run(
+    /// Runs until it returns, is aborted or `limit` completes, gives the outcome to `report`, and
+    /// waits until nothing of it is left.
+    pub(crate) async fn run<R>(
         self,
         signals: Signals,
         limit: impl Future<Output = Result<(), Error>>,
-    ) -> Result<(), Error> {
+        report: impl FnOnce(Result<(), Error>) -> R,
+    ) -> R {
         let (name, observer, abort) = (self.name.clone(), self.observer(), signals.abort.clone());
         let _series = observer.is_some().then(|| Series::of(&name));
         let outcome = tokio::select! {
@@ -103,10 +105,11 @@ impl Task {
         {
             tracing::error!(task = name, error = error as &dyn std::error::Error, "task failed");
         }
+        let reported = report(outcome);
         if let Some(observer) = observer {
             observer.stop().await;
         }
-        outcome
+        reported
     }
 
     async fn run_in_turn(self, signals: Signals) -> Result<(), Error> {

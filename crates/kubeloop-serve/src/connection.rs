@@ -7,8 +7,8 @@ use std::{
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use futures::FutureExt;
-use http::StatusCode;
+use futures::{FutureExt, future::OptionFuture};
+use http::{Method, StatusCode};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
@@ -50,8 +50,10 @@ async fn respond(routes: &Routes, request: http::Request<Incoming>) -> Response 
         Ok(handler) => handler,
         Err(refusal) => return *refusal,
     };
-    let body = match Limited::new(body, MAX_BODY_BYTES).collect().await {
-        Ok(body) => body.to_bytes(),
+    let has_body = ![Method::GET, Method::HEAD].contains(&head.method);
+    let body = OptionFuture::from(has_body.then(|| Limited::new(body, MAX_BODY_BYTES).collect()));
+    let body = match body.await.transpose() {
+        Ok(body) => body.unwrap_or_default().to_bytes(),
         Err(error) if error.is::<LengthLimitError>() => {
             return text(StatusCode::PAYLOAD_TOO_LARGE, "the body is larger than 1 MiB\n");
         }

@@ -5,7 +5,7 @@
 //! - At most 128 connections are open. One more closes the oldest, so idle ones cannot keep a probe out.
 //! - A request may have 64 KiB of headers and 1 MiB of body. The body is read only for a route that exists.
 //! - A handler that panics fails its own request, with a 500.
-//! - A stop closes the port, and finishes the requests that have arrived.
+//! - A stop closes the port, and finishes the requests on the connections that are open.
 //!
 //! The feature `tls` adds HTTPS, with a certificate that can be replaced while it is served.
 //!
@@ -18,20 +18,20 @@
 //! ```
 //!
 //! ```no_run
-//! use kubeloop_serve::{Routes, Server, http::StatusCode, text};
+//! use kubeloop_serve::{Routes, Listener, http::StatusCode, text};
 //!
 //! #[tokio::main(flavor = "current_thread")]
 //! async fn main() -> Result<(), Box<dyn std::error::Error>> {
 //!     let routes = Routes::new();
 //!     routes.get("/version", async |_request| text(StatusCode::OK, "1.4.2\n"))?;
-//!     let server = Server::bind("127.0.0.1:8080".parse()?)?;
+//!     let server = Listener::bind("127.0.0.1:8080".parse()?)?;
 //!     Ok(server.serve(routes, std::future::pending()).await?)
 //! }
 //! ```
 
 mod connection;
+mod listener;
 mod routes;
-mod server;
 #[cfg(test)]
 mod tests;
 #[cfg(feature = "tls")]
@@ -41,7 +41,7 @@ mod tls;
 pub use bytes::Bytes;
 /// The crate that has the types of methods, headers and status codes.
 pub use http;
+pub use listener::Listener;
 pub use routes::{InvalidRoute, Request, Response, Routes, text};
-pub use server::Server;
 #[cfg(feature = "tls")]
 pub use tls::{Certificate, InvalidCertificate};

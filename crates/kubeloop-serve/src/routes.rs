@@ -5,7 +5,7 @@ use futures::{FutureExt, future::BoxFuture};
 use http::{HeaderValue, Method, StatusCode, header};
 use parking_lot::RwLock;
 
-/// A request, with its whole body.
+/// A request, with its whole body. That of a `GET` or a `HEAD` is not read.
 pub type Request = http::Request<Bytes>;
 /// A response, with its whole body.
 pub type Response = http::Response<Bytes>;
@@ -78,6 +78,8 @@ impl Routes {
     }
 
     /// Removes every route, and drops whatever the handlers hold.
+    // Hidden: for a manager that has stopped, which its routes may hold.
+    #[doc(hidden)]
     pub fn clear(&self) {
         let routes = std::mem::take(&mut *self.0.write());
         drop(routes);

@@ -11,14 +11,14 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     connection::MAX_BODY_BYTES,
-    server::{CONNECTION_TIMEOUT, MAX_CONNECTIONS},
+    listener::{CONNECTION_TIMEOUT, MAX_CONNECTIONS},
     *,
 };
 
 const GET: &[u8] = b"GET /ok HTTP/1.1\r\n\r\n";
 
-fn bound() -> Server {
-    Server::bind(([127, 0, 0, 1], 0).into()).unwrap()
+fn bound() -> Listener {
+    Listener::bind(([127, 0, 0, 1], 0).into()).unwrap()
 }
 
 fn routes() -> Routes {
@@ -27,7 +27,7 @@ fn routes() -> Routes {
     routes
 }
 
-fn start(server: Server, routes: &Routes) -> (SocketAddr, JoinHandle<io::Result<()>>) {
+fn start(server: Listener, routes: &Routes) -> (SocketAddr, JoinHandle<io::Result<()>>) {
     (server.addr(), tokio::spawn(server.serve(routes.clone(), pending())))
 }
 
@@ -79,7 +79,9 @@ async fn the_longest_route_answers_and_a_panic_fails_only_its_request() {
 
 #[tokio::test]
 async fn idle_malformed_and_oversized_requests_hold_nothing_up() {
-    let (addr, server) = start(bound(), &routes());
+    let routes = routes();
+    routes.add(Method::PUT, "/ok", async |_| pending().await).unwrap();
+    let (addr, server) = start(bound(), &routes);
     let mut idle = Vec::new();
     for _ in 0..MAX_CONNECTIONS + 10 {
         let mut stream = TcpStream::connect(addr).await.unwrap();
@@ -88,14 +90,14 @@ async fn idle_malformed_and_oversized_requests_hold_nothing_up() {
     }
     let long_head = format!("GET /ok HTTP/1.1\r\nx: {}", "x".repeat(100_000));
     let body = "x".repeat(MAX_BODY_BYTES + 1);
-    let long_body = format!("GET /ok HTTP/1.1\r\ncontent-length: {}\r\n\r\n{body}", body.len());
+    let long_body = format!("PUT /ok HTTP/1.1\r\ncontent-length: {}\r\n\r\n{body}", body.len());
     for (request, status) in [
         (&b"\x16\x03\x01 no HTTP\r\n\r\n"[..], "400"),
         (long_head.as_bytes(), "431"),
         (long_body.as_bytes(), "413"),
         (b"POST /ok HTTP/1.1\r\ncontent-length: 999999999999\r\n\r\n", "405"),
         (b"GET /%ff/../ HTTP/1.1\r\n\r\n", "404"),
-        (GET, "200"),
+        (b"GET /ok HTTP/1.1\r\ncontent-length: 999999999999\r\n\r\n", "200"),
     ] {
         let answer = exchange(addr, request).await;
         assert!(answer.starts_with(&format!("HTTP/1.1 {status}")), "{status}: {answer}");

@@ -1,6 +1,6 @@
 use k8s_openapi::api::core::v1::{ConfigMap, Secret, Service};
 use kubeloop::{
-    exporter::{Registry, metrics},
+    exporter::{MetricsRegistry, metrics},
     manager::Caching,
     prelude::*,
 };
@@ -36,7 +36,7 @@ async fn metrics_have_controller_runtimes_names_and_follow_the_watches() {
     let services = |view: &Manager| view.controller::<Service>().reconcile(seen.recorder());
     manager.engine().start("guest", Caching::Private, services).unwrap();
     rig.env.put_config_map("hidden-name", "hidden-value").await;
-    Registry::global().set_buckets("own_seconds", &[60.0]).unwrap();
+    MetricsRegistry::global().set_buckets("own_seconds", &[60.0]).unwrap();
     metrics::histogram!("own_seconds", "object" => "a").record(30);
     let running = Running::new(&manager);
     let page = async || get(manager.metrics_addr(), "/metrics").await.1;
@@ -69,7 +69,7 @@ async fn metrics_have_controller_runtimes_names_and_follow_the_watches() {
     ] {
         until(name, parts).await;
     }
-    assert!(Registry::global().remove("own_seconds", &[("object", "a")]));
+    assert!(MetricsRegistry::global().remove("own_seconds", &[("object", "a")]));
     assert!(!page().await.contains("hidden") && !page().await.contains("own_seconds"));
     assert_eq!(get(manager.metrics_addr(), "/healthz").await.0, 404);
 

@@ -25,10 +25,7 @@ impl Example {
         // Tests run from `target/PROFILE/deps`, and examples are in `target/PROFILE/examples`.
         let tests = std::env::current_exe().unwrap();
         let binary = tests.ancestors().nth(2).unwrap().join("examples").join(name);
-        assert!(
-            binary.is_file(),
-            "{binary:?} is missing; run `cargo build -p kubeloop --examples` first"
-        );
+        assert!(binary.is_file(), "{binary:?} is missing; run `cargo build --examples` first");
         Self::spawn(name, Command::new(binary).args(args).env("KUBECONFIG", kubeconfig))
     }
 

@@ -235,3 +235,18 @@ async fn a_key_runs_only_under_its_own_permit_and_hears_when_that_is_revoked() {
     assert_eq!(log.take(), [((1, true), 0), ((0, true), 0), ((1, false), 1000)]);
     assert!(controller.handle().shared.failures.lock().is_empty());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_gate_is_asked_once_for_each_run() {
+    let (asked, permitted) = (Log::new(), Log::new());
+    let (gate, log) = (asked.clone(), permitted.clone());
+    let controller = Controller::from_fn("test", move |(), cx| {
+        log.push(std::panic::catch_unwind(|| cx.is_permitted()).unwrap());
+        ready(Ok(Action::done()))
+    });
+    let controller = controller.gate(move || gate.push(()) == 0);
+    controller.handle().enqueue(());
+    controller.start().await.unwrap();
+    settle().await;
+    assert_eq!((asked.values(), permitted.values()), (vec![()], vec![true]));
+}

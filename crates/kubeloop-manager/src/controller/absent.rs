@@ -59,6 +59,13 @@ impl AbsentKeys {
         });
     }
 
+    /// The store had an object for it this time, so its next absence is a new one.
+    pub(super) fn found(&self, key: &ObjectKey) {
+        if let Some(absence) = self.keys.lock().get_mut(key) {
+            absence.is_replayed = false;
+        }
+    }
+
     pub(super) async fn replay_after_gaps(self: Arc<Self>, feed: Feed<ObjectKey>) -> Infallible {
         let (mut gaps, mut sweeps) = (feed.gaps(), interval(SWEEP_INTERVAL));
         sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);

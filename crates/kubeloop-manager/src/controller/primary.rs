@@ -37,7 +37,10 @@ impl<P: Object> Primary<P> {
     /// Before a reconcile that gets only the key.
     pub(super) fn note_key(&self, key: &ObjectKey) {
         match self.held.informer().and_then(|informer| informer.store().entry(key)) {
-            Some(entry) => self.check_dependencies(key, || entry.value()),
+            Some(entry) => {
+                self.absent.found(key);
+                self.check_dependencies(key, || entry.value());
+            }
             None => {
                 self.coverage.check_namespace(key);
                 self.absent.insert(key);

@@ -1,6 +1,6 @@
 use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
 use kubeloop_cache::Config;
-use kubeloop_core::{KindOf, describe_kind};
+use kubeloop_core::describe_kind;
 use kubeloop_informer::Scope;
 
 use super::*;
@@ -9,9 +9,8 @@ use crate::Declaration;
 #[tokio::test]
 async fn an_offline_manager_says_who_does_what_and_takes_no_port() {
     let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let manager = Manager::offline("shop")
+    let manager = Manager::offline("shop", "system")
         .leader_election("shop")
-        .elector(|it| it.namespace("system"))
         .cache(|it| {
             it.defaults(Config::new().namespace("b").namespace("a"))
                 .kind::<Secret>(Config::new().other_namespaces(Scope::new()))
@@ -22,7 +21,7 @@ async fn an_offline_manager_says_who_does_what_and_takes_no_port() {
         .unwrap();
     let controller = manager.controller::<ConfigMap>().owns::<Secret>().name("prices");
     manager.add(controller.reconcile(async |_, _| Ok(Action::done()))).unwrap();
-    let pods = Declaration::new(KindOf::<Pod>::new().gvk().clone(), &["list", "delete"]);
+    let pods = Declaration::of::<Pod>(&["list", "delete"]);
     manager.add(Task::new("sweeper", async |_| Ok(())).declare(pods.namespace("a"))).unwrap();
 
     let line = |it: &Declaration| {

@@ -98,3 +98,12 @@ async fn of_concurrent_starts_exactly_one_wins() {
     });
     assert_eq!(winners, 1);
 }
+
+#[tokio::test]
+async fn a_manager_that_never_runs_lets_go_of_its_controllers() {
+    let manager = builder().build().unwrap();
+    manager.engine().start("c", Private, |_| stuck("c")).unwrap();
+    let supervisor = Arc::downgrade(&manager.core.supervisor);
+    drop(manager);
+    assert_eq!(supervisor.strong_count(), 0);
+}

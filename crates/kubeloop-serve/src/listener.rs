@@ -18,12 +18,14 @@ use crate::{connection::converse, routes::Routes};
 /// From accepting a connection to closing it.
 pub(crate) const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
 pub(crate) const MAX_CONNECTIONS: usize = 128;
+/// At a stop, how long an open connection has to send its request's headers.
+const LAST_CALL: Duration = Duration::from_secs(1);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 /// A bound port. Connections wait in its backlog until it is served.
 #[derive(Debug)]
 #[must_use = "nothing is answered until `serve` is awaited"]
-pub struct Server {
+pub struct Listener {
     addr: SocketAddr,
     listener: TcpListener,
     transport: Transport,
@@ -36,7 +38,7 @@ enum Transport {
     Tls(crate::tls::Certificate),
 }
 
-impl Server {
+impl Listener {
     /// Binds the address. Port 0 picks a free one.
     ///
     /// # Errors
@@ -58,8 +60,8 @@ impl Server {
         self.addr
     }
 
-    /// Serves until `stop` completes. It then closes the port and the idle connections, and waits for
-    /// the requests that have arrived, which is at most 10 s. Dropping the future closes all at once.
+    /// Serves until `stop` completes. It then closes the port, gives the open connections 1 s to
+    /// begin a request, and waits for those that have, which is at most 10 s. Dropping the future closes all at once.
     ///
     /// # Errors
     /// If the runtime cannot take the port. A failure to accept a connection is logged and retried.
@@ -94,8 +96,11 @@ impl Server {
             tokio::task::yield_now().await;
         }
         drop(listener);
-        stopping.cancel();
-        while connections.join_next().await.is_some() {}
+        let mut finished = pin!(async { while connections.join_next().await.is_some() {} });
+        if timeout(LAST_CALL, &mut finished).await.is_err() {
+            stopping.cancel();
+            finished.await;
+        }
         Ok(())
     }
 }

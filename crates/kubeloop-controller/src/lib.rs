@@ -60,7 +60,6 @@ mod handle;
 mod handlers;
 mod inbox;
 mod lifecycle;
-#[cfg_attr(not(feature = "metrics"), path = "no_metrics.rs")]
 mod metrics;
 mod permit;
 mod reconciler;

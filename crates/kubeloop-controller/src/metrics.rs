@@ -19,8 +19,10 @@ pub(crate) struct Metrics {
 }
 
 impl Metrics {
-    /// Registers every series, so that each exists at zero.
+    /// Registers every series, so that each exists at zero; without the `metrics` feature, none.
     pub(crate) fn new(controller: &str, workers: usize) -> Self {
+        let _muted = cfg!(not(feature = "metrics"))
+            .then(|| metrics::set_default_local_recorder(&metrics::NoopRecorder));
         let labels = [("controller", controller.to_owned())];
         let counter = |name: &'static str, help: &'static str| {
             describe_counter!(name, help);

@@ -46,7 +46,6 @@ mod elector;
 mod error;
 mod leadership;
 mod lease;
-#[cfg_attr(not(feature = "metrics"), path = "no_metrics.rs")]
 mod metrics;
 #[cfg(test)]
 mod tests;

@@ -45,7 +45,6 @@
 mod builder;
 mod claim;
 pub mod limiter;
-#[cfg_attr(not(feature = "metrics"), path = "no_metrics.rs")]
 mod metrics;
 mod next;
 mod options;

@@ -44,7 +44,7 @@ struct Depth {
 }
 
 impl Metrics {
-    pub(crate) fn new<K: Key>(name: &str, queue: Weak<Shared<K>>) -> Option<Box<Self>> {
+    pub(crate) fn new<K: Key>(name: &str, queue: Weak<Shared<K>>) -> Box<Self> {
         describe();
         let labels =
             vec![Label::new("name", name.to_owned()), Label::new("controller", name.to_owned())];
@@ -64,7 +64,7 @@ impl Metrics {
         });
         // The default priority's series exists, at zero, before the first add.
         metrics.depth(0);
-        Some(metrics)
+        metrics
     }
 
     /// A key became wanted: now, or `since` its timer was due.
@@ -195,5 +195,5 @@ fn describe() {
     metrics::describe_gauge!(LONGEST, "Age in seconds of the oldest work in progress");
 }
 
-#[cfg(test)]
+#[cfg(all(test, feature = "metrics"))]
 mod tests;

@@ -105,7 +105,9 @@ impl<K: Key> Queue<K> {
         ageing: u32,
     ) -> Self {
         let shared = Arc::new_cyclic(|shared: &Weak<Shared<K>>| {
-            let metrics = name.as_deref().and_then(|name| Metrics::new(name, shared.clone()));
+            // Even with no recorder, metrics read the clock under the lock and start a task.
+            let reported = name.as_deref().filter(|_| cfg!(feature = "metrics"));
+            let metrics = reported.map(|name| Metrics::new(name, shared.clone()));
             let state = OwnCacheLine(Mutex::new(State::new(ageing, metrics)));
             Shared {
                 state,

@@ -8,13 +8,13 @@ use std::{borrow::Borrow, cell::RefCell, fmt, hash::Hash, sync::Arc};
 
 use kubeloop_store::{Index, Store, SubscribeOptions};
 pub use query::{Ambiguous, Matches, Query};
-use route::{Route, hash};
+use route::Route;
 use smallvec::smallvec;
 use tracker::Tracker;
 pub(crate) use tracker::{Dirty, Links, Slot};
 use watch::{Interest, Place};
 
-use crate::{Key, Value};
+use crate::{Key, Value, labeled::hash};
 
 /// How a function reads other collections, so that it is run again when what it read changes.
 ///

@@ -1,5 +1,11 @@
-use std::{cell::OnceCell, collections::BTreeMap, sync::Arc};
+use std::{
+    cell::OnceCell,
+    collections::BTreeMap,
+    hash::{BuildHasher, Hash},
+    sync::{Arc, LazyLock},
+};
 
+use foldhash::quality::RandomState;
 use kube_core::Resource;
 use kubeloop_core::{Labels, Summary};
 use kubeloop_store::{Entry, Index};
@@ -41,15 +47,39 @@ pub fn namespace_index<V: Labeled>() -> Index<V, String> {
     })
 }
 
-/// [`Labeled`] as a value, for code that also serves types without it.
+/// The names of a fetch's two indexes. Their function captures nothing, so that all collections
+/// share them, and tells which one it serves by the name.
+pub(crate) const SCOPED: &str = "fetches in a namespace";
+pub(crate) const UNSCOPED: &str = "fetches in all namespaces";
+
+/// [`Labeled`] and its indexes as a value, for code that also serves types without it.
 pub(crate) struct Accessors<V> {
     labels: fn(&V) -> Option<&LabelMap>,
     namespace: fn(&V) -> Option<&str>,
+    pub(crate) namespace_index: fn() -> Index<V, u64>,
+    pub(crate) label_index: fn(scoped: bool) -> Index<V, u64>,
 }
 
 impl<V: Labeled> Accessors<V> {
     pub(crate) fn of() -> &'static Self {
-        const { &Self { labels: V::label_map, namespace: V::namespace_name } }
+        &Self {
+            labels: V::label_map,
+            namespace: V::namespace_name,
+            namespace_index: Self::namespace_index,
+            label_index: Self::label_index,
+        }
+    }
+
+    fn namespace_index() -> Index<V, u64> {
+        Index::of_entries(SCOPED, |_, entry| [Subject::new(entry).root(Self::of(), true)])
+    }
+
+    fn label_index(scoped: bool) -> Index<V, u64> {
+        Index::of_entries(if scoped { SCOPED } else { UNSCOPED }, |name, entry| {
+            let mut terms = Vec::new();
+            Subject::new(entry).label_terms(Self::of(), name == SCOPED, |term| terms.push(term));
+            terms
+        })
     }
 }
 
@@ -88,10 +118,16 @@ impl<'a, V: Value> Subject<'a, V> {
         }
     }
 
-    pub(crate) fn for_each_label(&self, accessors: &Accessors<V>, mut f: impl FnMut(&str, &str)) {
+    /// The term of its namespace if `scoped`, or else of the whole collection.
+    pub(crate) fn root(&self, accessors: &Accessors<V>, scoped: bool) -> u64 {
+        root(scoped.then(|| self.namespace(accessors).as_bytes()))
+    }
+
+    pub(crate) fn label_terms(&self, accessors: &Accessors<V>, scoped: bool, f: impl FnMut(u64)) {
+        let root = self.root(accessors, scoped);
         match self.summary {
-            Some(summary) => summary.labels().iter().for_each(|(key, value)| f(key, value)),
-            None => self.own_labels(accessors).for_each(|(key, value)| f(key, value)),
+            Some(it) => it.labels().iter().map(|(key, value)| child(root, key, value)).for_each(f),
+            None => self.own_labels(accessors).map(|it| child(root, it.0, it.1)).for_each(f),
         }
     }
 
@@ -105,4 +141,21 @@ impl<'a, V: Value> Subject<'a, V> {
     fn own_labels(&self, accessors: &Accessors<V>) -> impl Iterator<Item = (&String, &String)> {
         (accessors.labels)(self.value()).into_iter().flatten()
     }
+}
+
+pub(crate) fn hash(value: impl Hash) -> u64 {
+    // One seed for the process, because collections share the indexes of a store.
+    static STATE: LazyLock<RandomState> = LazyLock::new(RandomState::default);
+    STATE.hash_one(value)
+}
+
+/// The term of a namespace, or of the whole collection.
+#[inline]
+pub(crate) fn root(namespace: Option<&[u8]>) -> u64 {
+    namespace.map_or(0, hash)
+}
+
+/// The term of a label within `parent`.
+pub(crate) fn child(parent: u64, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> u64 {
+    hash((parent, key.as_ref(), value.as_ref()))
 }

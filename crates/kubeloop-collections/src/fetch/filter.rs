@@ -5,8 +5,11 @@ use std::ops::Range;
 use kubeloop_core::{LabelFilter, Labels};
 use smallvec::SmallVec;
 
-use super::route::{Describer, SelectorOf};
-use crate::{Value, labeled::Subject};
+use super::route::SelectorOf;
+use crate::{
+    Value,
+    labeled::{Accessors, Subject},
+};
 
 /// Conditions that must all hold.
 pub(super) struct Filter<V: 'static> {
@@ -17,9 +20,9 @@ pub(super) struct Filter<V: 'static> {
 }
 
 pub(super) enum Condition<V: 'static> {
-    Namespace(Describer<V>, Text),
-    Labels(Describer<V>, Pairs),
-    Requirements(Describer<V>, LabelFilter),
+    Namespace(&'static Accessors<V>, Text),
+    Labels(&'static Accessors<V>, Pairs),
+    Requirements(&'static Accessors<V>, LabelFilter),
     Selects { selector: SelectorOf<V>, labels: Pairs, if_empty: bool },
     Test(Box<dyn Fn(&V) -> bool + Send + Sync>),
 }
@@ -121,14 +124,14 @@ impl<V: Value> Filter<V> {
 
     fn holds(&self, condition: &Condition<V>, subject: &Subject<'_, V>) -> bool {
         match condition {
-            Condition::Namespace(describer, name) => {
-                subject.namespace(describer.accessors()).as_bytes() == self.text(name)
+            Condition::Namespace(accessors, name) => {
+                subject.namespace(accessors).as_bytes() == self.text(name)
             }
-            Condition::Labels(describer, labels) => self.pairs(labels).all(|(key, value)| {
-                subject.label(describer.accessors(), utf8(key)).map(str::as_bytes) == Some(value)
+            Condition::Labels(accessors, labels) => self.pairs(labels).all(|(key, value)| {
+                subject.label(accessors, utf8(key)).map(str::as_bytes) == Some(value)
             }),
-            Condition::Requirements(describer, requirements) => {
-                requirements.matches(&subject.labels(describer.accessors()))
+            Condition::Requirements(accessors, requirements) => {
+                requirements.matches(&subject.labels(accessors))
             }
             Condition::Selects { selector, labels, if_empty } => {
                 match selector.of(subject.value()).filter(|pairs| !pairs.is_empty()) {

@@ -6,10 +6,13 @@ use kubeloop_store::{Entry, Store};
 use super::{
     Fetch,
     filter::{Condition, Filter},
-    route::{ByTrait, Candidates},
+    route::Candidates,
     watch::{Interest, Place},
 };
-use crate::{Key, Labeled, Value, labeled::Subject};
+use crate::{
+    Key, Labeled, Value,
+    labeled::{Accessors, Subject},
+};
 
 /// A fetch of several values. Narrow it with conditions, which must all hold, and then iterate it or
 /// finish it with [`values`](Self::values), [`keys`](Self::keys), [`project`](Self::project),
@@ -109,7 +112,7 @@ impl<K: Key, V: Labeled> Query<'_, K, V> {
     /// Only the values in this namespace. `None` means those that have no namespace.
     pub fn namespace<'n>(self, namespace: impl Into<Option<&'n str>>) -> Self {
         let name = namespace.into().unwrap_or_default();
-        self.and(|filter| Condition::Namespace(&ByTrait, filter.store_text(name)))
+        self.and(|filter| Condition::Namespace(Accessors::of(), filter.store_text(name)))
     }
 
     /// Only the values that have all these labels. With none given, every value does.
@@ -117,12 +120,12 @@ impl<K: Key, V: Labeled> Query<'_, K, V> {
         self,
         labels: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
     ) -> Self {
-        self.and(|filter| Condition::Labels(&ByTrait, filter.store_pairs(labels)))
+        self.and(|filter| Condition::Labels(Accessors::of(), filter.store_pairs(labels)))
     }
 
     /// Only the values whose labels `selector` matches. It is indexed if it has an `=` or an `in`.
     pub fn matching(self, selector: LabelFilter) -> Self {
-        self.and(|_| Condition::Requirements(&ByTrait, selector))
+        self.and(|_| Condition::Requirements(Accessors::of(), selector))
     }
 
     /// Only the values whose selector selects these labels. An empty or absent selector selects

@@ -5,12 +5,11 @@
 
 use std::{
     any::{Any, TypeId},
-    hash::{BuildHasher, Hash},
+    hash::Hash,
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::LazyLock,
 };
 
-use foldhash::{HashSet, quality::RandomState};
+use foldhash::HashSet;
 use kube_core::Expression;
 use kubeloop_store::{Entry, Index, Store};
 use smallvec::{SmallVec, smallvec};
@@ -18,7 +17,7 @@ use smallvec::{SmallVec, smallvec};
 use super::filter::{Condition, Filter};
 use crate::{
     Key, Labeled, Value,
-    labeled::{Accessors, LabelMap, Subject},
+    labeled::{Accessors, LabelMap, SCOPED, Subject, UNSCOPED, child, hash, root},
 };
 
 pub(super) type Terms = SmallVec<[u64; 2]>;
@@ -26,33 +25,16 @@ pub(super) type Terms = SmallVec<[u64; 2]>;
 /// What a route found, before the query's filter has judged it.
 pub(super) type Candidates<K, V> = Vec<(K, Entry<V>)>;
 
-pub(super) fn hash(value: impl Hash) -> u64 {
-    // One seed for the process, because collections share the indexes of a store.
-    static STATE: LazyLock<RandomState> = LazyLock::new(RandomState::default);
-    STATE.hash_one(value)
-}
-
-/// The term of a namespace, or of the whole collection.
-#[inline]
-fn root(namespace: Option<&[u8]>) -> u64 {
-    namespace.map_or(0, hash)
-}
-
-/// The term of a label within `parent`.
-fn child(parent: u64, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> u64 {
-    hash((parent, key.as_ref(), value.as_ref()))
-}
-
 /// One way of filing queries. A `scoped` route has the namespace in its terms.
 pub(super) enum Route<V: 'static> {
     /// Every change is a candidate.
     Scan,
     Key,
     Index(Box<dyn AnyIndex<V>>),
-    Namespace(Describer<V>),
+    Namespace(&'static Accessors<V>),
     /// A value is filed under all of its labels, and a query under one that it requires.
     Labels {
-        describer: Describer<V>,
+        accessors: &'static Accessors<V>,
         scoped: bool,
     },
     /// A query is filed under all of its labels, and a value looks under one that it selects.
@@ -77,15 +59,15 @@ impl<V: Value> Route<V> {
         let mut best = Self::Scan;
         for condition in filter.conditions() {
             match *condition {
-                Condition::Labels(describer, ref labels) if !labels.is_empty() => {
-                    return Self::Labels { describer, scoped };
+                Condition::Labels(accessors, ref labels) if !labels.is_empty() => {
+                    return Self::Labels { accessors, scoped };
                 }
-                Condition::Requirements(describer, ref all)
+                Condition::Requirements(accessors, ref all)
                     if all.requirements().iter().any(|it| alternatives(0, it).is_some()) =>
                 {
-                    return Self::Labels { describer, scoped };
+                    return Self::Labels { accessors, scoped };
                 }
-                Condition::Namespace(describer, _) => best = Self::Namespace(describer),
+                Condition::Namespace(accessors, _) => best = Self::Namespace(accessors),
                 // Conditions that decode come last, so no better one follows.
                 Condition::Selects { selector, .. } => return Self::Selects { selector, scoped },
                 _ => {}
@@ -98,8 +80,8 @@ impl<V: Value> Route<V> {
     pub(super) fn index(&self) -> Option<Index<V, u64>> {
         match *self {
             Self::Scan | Self::Key | Self::Index(_) => None,
-            Self::Namespace(describer) => Some(describer.namespace_index()),
-            Self::Labels { describer, scoped } => Some(describer.label_index(scoped)),
+            Self::Namespace(accessors) => Some((accessors.namespace_index)()),
+            Self::Labels { accessors, scoped } => Some((accessors.label_index)(scoped)),
             Self::Selects { selector, scoped } => Some(selector.index(scoped)),
         }
     }
@@ -144,17 +126,12 @@ impl<V: Value> Route<V> {
         let mut leads = SmallVec::new();
         let mut follow = |subject: &Subject<'_, V>| match *self {
             Self::Scan | Self::Key | Self::Index(_) => {}
-            Self::Namespace(describer) => {
-                leads.push(lead(scope(describer.accessors(), subject, true)))
-            }
-            Self::Labels { describer, scoped } => {
-                let root = scope(describer.accessors(), subject, scoped);
-                subject.for_each_label(describer.accessors(), |key, value| {
-                    leads.push(lead(child(root, key, value)));
-                });
+            Self::Namespace(accessors) => leads.push(lead(subject.root(accessors, true))),
+            Self::Labels { accessors, scoped } => {
+                subject.label_terms(accessors, scoped, |term| leads.push(lead(term)));
             }
             Self::Selects { selector, scoped } => {
-                let root = scope(selector.accessors(), subject, scoped);
+                let root = subject.root(selector.accessors(), scoped);
                 let pairs = selector.of(subject.value()).into_iter().flatten();
                 let terms = pairs.map(|(key, value)| child(root, key, value));
                 leads.push(lead(terms.min_by_key(&crowd).unwrap_or(root)));
@@ -197,10 +174,6 @@ fn namespace_of<V: Value>(filter: &Filter<V>) -> Option<&[u8]> {
         Condition::Namespace(_, name) => Some(filter.text(name)),
         _ => None,
     })
-}
-
-fn scope<V: Value>(accessors: &Accessors<V>, subject: &Subject<'_, V>, scoped: bool) -> u64 {
-    root(scoped.then(|| subject.namespace(accessors).as_bytes()))
 }
 
 /// The labels of which a value needs one to meet `requirement`, if it is of that sort.
@@ -308,42 +281,6 @@ impl<V: Value, I: kubeloop_store::Key> AnyIndex<V> for Index<V, I> {
     }
 }
 
-/// The indexes of a [`Labeled`] type, for code that also serves types that are not.
-pub(super) type Describer<V> = &'static dyn Describe<V>;
-
-pub(super) trait Describe<V>: Sync {
-    fn accessors(&self) -> &'static Accessors<V>;
-    fn namespace_index(&self) -> Index<V, u64>;
-    fn label_index(&self, scoped: bool) -> Index<V, u64>;
-}
-
-pub(super) struct ByTrait;
-
-/// The names of a route's two indexes. Their function captures nothing, so that all collections
-/// share them, and tells which one it serves by the name.
-const SCOPED: &str = "fetches in a namespace";
-const UNSCOPED: &str = "fetches in all namespaces";
-
-impl<V: Labeled> Describe<V> for ByTrait {
-    fn accessors(&self) -> &'static Accessors<V> {
-        Accessors::of()
-    }
-
-    fn namespace_index(&self) -> Index<V, u64> {
-        Index::of_entries(SCOPED, |_, entry| [scope(Accessors::of(), &Subject::new(entry), true)])
-    }
-
-    fn label_index(&self, scoped: bool) -> Index<V, u64> {
-        Index::of_entries(if scoped { SCOPED } else { UNSCOPED }, |name, entry| {
-            let (accessors, subject) = (Accessors::of(), Subject::new(entry));
-            let root = scope(accessors, &subject, name == SCOPED);
-            let mut terms = Vec::new();
-            subject.for_each_label(accessors, |key, value| terms.push(child(root, key, value)));
-            terms
-        })
-    }
-}
-
 /// The user's function from a value to its selector.
 pub(super) type SelectorOf<V> = &'static dyn Selector<V>;
 
@@ -371,7 +308,7 @@ impl<V: Labeled, F: Fn(&V) -> Option<&LabelMap> + Copy + Send + Sync + 'static> 
         let selector = *self;
         Index::of_entries(if scoped { SCOPED } else { UNSCOPED }, move |name, entry| {
             let subject = Subject::new(entry);
-            let mut node = scope(Accessors::of(), &subject, name == SCOPED);
+            let mut node = subject.root(Accessors::of(), name == SCOPED);
             let mut path = Vec::new();
             for (key, value) in selector(subject.value()).into_iter().flatten() {
                 node = child(node, key, value);

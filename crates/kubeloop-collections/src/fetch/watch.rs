@@ -17,12 +17,12 @@ use smallvec::{SmallVec, smallvec};
 use super::{
     Dirty, Slot,
     filter::Filter,
-    route::{Candidates, Route, Terms, hash},
+    route::{Candidates, Route, Terms},
 };
 use crate::{
     Key, Value,
     feed::{Continuity, Feed},
-    labeled::Subject,
+    labeled::{Subject, hash},
     registry::{AnyStore, key_text},
     task::{Arrivals, Budget, release_spare},
 };

@@ -7,8 +7,8 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Fetch, Group, Key, Registry, StaticValue, Status, Value,
     combine::Combine,
+    cursor::Cursor,
     derive::Derive,
-    feed::Feed,
     group::Grouping,
     outputs::{AnyKeys, Outputs, SameKey},
     task::{self, Node},
@@ -163,7 +163,7 @@ impl Builder {
         self,
         members: impl IntoIterator<Item = &'a Store<K, V>>,
     ) -> Store<K, V> {
-        let (name, members) = (self.name.clone(), self.feeds(members));
+        let (name, members) = (self.name.clone(), self.cursors(members));
         let node = Combine::new(name, members, SameKey::by_identity(), |_, holdings| {
             Some(holdings[0].1.clone())
         });
@@ -178,7 +178,7 @@ impl Builder {
         members: impl IntoIterator<Item = &'a Store<K, V>>,
         f: impl Fn(&K, &[Arc<V>]) -> Option<Out> + Send + 'static,
     ) -> Store<K, Out> {
-        let (name, members) = (self.name.clone(), self.feeds(members));
+        let (name, members) = (self.name.clone(), self.cursors(members));
         let node = Combine::new(name, members, SameKey::by_value(), move |key, holdings| {
             let values = Vec::from_iter(holdings.iter().map(|(_, entry)| entry.value()));
             f(key, &values).map(Entry::from)
@@ -194,7 +194,7 @@ impl Builder {
         input: &Store<K, V>,
         index: &Index<V, I>,
     ) -> Store<I, Group<K, V>> {
-        let node = Grouping::new(Feed::new(input, self.options.clone()), index.clone());
+        let node = Grouping::new(Cursor::new(input, self.options.clone()), index.clone());
         self.start("group_by", node)
     }
 
@@ -210,11 +210,11 @@ impl Builder {
         Derive::new(self.name.clone(), self.options.clone(), input, outputs, f)
     }
 
-    fn feeds<'a, K: Key, V: Value>(
+    fn cursors<'a, K: Key, V: Value>(
         &self,
         members: impl IntoIterator<Item = &'a Store<K, V>>,
-    ) -> Vec<Feed<K, V>> {
-        members.into_iter().map(|member| Feed::new(member, self.options.clone())).collect()
+    ) -> Vec<Cursor<K, V>> {
+        members.into_iter().map(|member| Cursor::new(member, self.options.clone())).collect()
     }
 
     fn start<K: Key, V: Value>(

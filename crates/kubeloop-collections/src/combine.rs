@@ -15,9 +15,9 @@ use smallvec::SmallVec;
 
 use crate::{
     Key, Value,
-    feed::{Continuity, Feed},
+    cursor::{Continuity, Cursor},
     outputs::{Outputs, SameKey},
-    registry::{Details, Inspect, Outcome, Run, Sources, key_text},
+    registry::{Details, Inspect, Outcome, RunReport, Sources, key_text},
     task::{Arrivals, Budget, Node, release_spare},
 };
 
@@ -26,7 +26,7 @@ pub(crate) type Holding<V> = (usize, Entry<V>);
 
 pub(crate) struct Combine<K, V, Out, F> {
     name: Arc<str>,
-    members: Vec<Feed<K, V>>,
+    members: Vec<Cursor<K, V>>,
     function: F,
     rows: HashMap<K, Row<V, Out>>,
     dirty: VecDeque<K>,
@@ -53,7 +53,7 @@ where
     /// `function` never gets an empty slice.
     pub(crate) fn new(
         name: Arc<str>,
-        members: Vec<Feed<K, V>>,
+        members: Vec<Cursor<K, V>>,
         outputs: SameKey<K, Out>,
         function: F,
     ) -> Self {
@@ -121,8 +121,8 @@ where
         // Without members nothing ever arrives, but one round is needed to sync.
         arrivals.changes |= !mem::replace(&mut self.started, true);
         // At one instant, or a key that is on its way between two members could be seen in neither.
-        let taken = Feed::take_all(&mut self.members, cx, arrivals);
-        if self.synced && self.members.iter().any(Feed::is_lost) {
+        let taken = Cursor::take_all(&mut self.members, cx, arrivals);
+        if self.synced && self.members.iter().any(Cursor::is_lost) {
             // This round publishes nothing, and the next hears of the end again.
             arrivals.ended = None;
         }
@@ -142,11 +142,11 @@ where
                 budget.spend(Budget::LIGHT)?;
             }
         }
-        if self.members.iter().any(Feed::is_lost) {
+        if self.members.iter().any(Cursor::is_lost) {
             return ControlFlow::Continue(());
         }
         if !self.synced {
-            if !self.members.iter().all(Feed::is_synced) {
+            if !self.members.iter().all(Cursor::is_synced) {
                 return ControlFlow::Continue(());
             }
             self.synced = true;
@@ -166,11 +166,14 @@ where
 
 impl<K: Key, V: Value, Out: Value, F: Send + 'static> Inspect for Combine<K, V, Out, F> {
     fn sources(&mut self) -> Sources {
-        Sources { inputs: self.members.iter().map(Feed::any_store).collect(), fetched: Vec::new() }
+        Sources {
+            inputs: self.members.iter().map(Cursor::any_store).collect(),
+            fetched: Vec::new(),
+        }
     }
 
     fn details(&mut self, _: bool) -> Details {
-        let runs = self.rows.iter().map(|(key, row)| Run {
+        let runs = self.rows.iter().map(|(key, row)| RunReport {
             input: key_text(key),
             outcome: row.outcome,
             outputs: SameKey::keys(key, &row.output),

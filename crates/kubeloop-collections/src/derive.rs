@@ -15,16 +15,16 @@ use slab::Slab;
 
 use crate::{
     Fetch, Key, Value,
-    feed::{Continuity, Feed},
+    cursor::{Continuity, Cursor},
     fetch::{Dirty, Links, Slot},
     outputs::Outputs,
-    registry::{Details, Inspect, Outcome, Run, Sources, key_text},
+    registry::{Details, Inspect, Outcome, RunReport, Sources, key_text},
     task::{Arrivals, Budget, Node, Writers, release_spare},
 };
 
 pub(crate) struct Derive<K, V, O: Outputs<K>, F> {
     name: Arc<str>,
-    feed: Feed<K, V>,
+    cursor: Cursor<K, V>,
     /// The input is a placeholder that a singleton runs on, which dumps leave out.
     placeholder: bool,
     function: F,
@@ -62,7 +62,7 @@ where
     ) -> Self {
         Self {
             name,
-            feed: Feed::new(input, options.clone()),
+            cursor: Cursor::new(input, options.clone()),
             placeholder: false,
             function,
             fetch: Fetch::new(options),
@@ -149,8 +149,8 @@ where
     type Writers = O::Writers;
 
     fn take(&mut self, cx: &mut Context<'_>, arrivals: &mut Arrivals) {
-        if self.feed.take(cx, arrivals) == Continuity::Restarted {
-            for key in self.feed.vanished(self.slots.keys()) {
+        if self.cursor.take(cx, arrivals) == Continuity::Restarted {
+            for key in self.cursor.vanished(self.slots.keys()) {
                 self.remove(&key);
             }
         }
@@ -158,14 +158,14 @@ where
     }
 
     fn work(&mut self, budget: &mut Budget, writers: &O::Writers) -> ControlFlow<()> {
-        while let Some(change) = self.feed.next() {
+        while let Some(change) = self.cursor.next() {
             match change.new {
                 Some(entry) => self.set(change.key, entry),
                 None => self.remove(&change.key),
             }
             budget.spend(Budget::LIGHT)?;
         }
-        if !self.feed.is_synced() {
+        if !self.cursor.is_synced() {
             return ControlFlow::Continue(());
         }
         self.fetch.tracker().invalidate(&mut self.dirty, budget)?;
@@ -190,13 +190,13 @@ where
 
 impl<K: Key, V: Value, O: Outputs<K>, F: Send + 'static> Inspect for Derive<K, V, O, F> {
     fn sources(&mut self) -> Sources {
-        let inputs = Vec::from_iter((!self.placeholder).then(|| self.feed.any_store()));
+        let inputs = Vec::from_iter((!self.placeholder).then(|| self.cursor.any_store()));
         Sources { inputs, fetched: self.fetch.tracker().stores() }
     }
 
     fn details(&mut self, values: bool) -> Details {
         let tracker = self.fetch.tracker();
-        let runs = self.inputs.iter().map(|(_, input)| Run {
+        let runs = self.inputs.iter().map(|(_, input)| RunReport {
             input: key_text(&input.key),
             outcome: input.outcome,
             outputs: O::keys(&input.key, &input.held),

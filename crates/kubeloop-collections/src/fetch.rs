@@ -1,6 +1,6 @@
 mod filter;
 mod query;
-mod route;
+mod strategy;
 mod tracker;
 mod watch;
 
@@ -8,8 +8,8 @@ use std::{borrow::Borrow, cell::RefCell, fmt, hash::Hash, sync::Arc};
 
 use kubeloop_store::{Index, Store, SubscribeOptions};
 pub use query::{Ambiguous, Matches, Query};
-use route::Route;
 use smallvec::smallvec;
+use strategy::Strategy;
 use tracker::Tracker;
 pub(crate) use tracker::{Dirty, Links, Slot};
 use watch::{Interest, Place};
@@ -68,7 +68,7 @@ impl Fetch {
         I: kubeloop_store::Key + Borrow<Q>,
         Q: Eq + Hash + ?Sized,
     {
-        let place = Place::new(Route::Index(Box::new(index.clone())), smallvec![hash(term)]);
+        let place = Place::new(Strategy::Index(Box::new(index.clone())), smallvec![hash(term)]);
         let found = self.read(from, || from.lookup_entries(index, term));
         Query::among(self, from, place, found)
     }

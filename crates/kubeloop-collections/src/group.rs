@@ -6,7 +6,7 @@ use serde::{Serialize, Serializer};
 
 use crate::{
     Key, Value,
-    feed::{Continuity, Feed},
+    cursor::{Continuity, Cursor},
     registry::{Details, Inspect, Sources, key_text},
     task::{Arrivals, Budget, Node},
 };
@@ -57,7 +57,7 @@ impl<K: Key, V: Value> Serialize for Group<K, V> {
 /// It works from the changes alone. The source may be ahead of them, so groups read from there would
 /// be of different moments, and could show a value that is moving in both of them or in neither.
 pub(crate) struct Grouping<K, V, I> {
-    feed: Feed<K, V>,
+    cursor: Cursor<K, V>,
     index: Index<V, I>,
     /// Changes were lost, and this round has the whole of the source.
     restarted: bool,
@@ -73,9 +73,9 @@ pub(crate) struct Grouping<K, V, I> {
 type Edits<K, V> = BTreeMap<K, Option<Entry<V>>>;
 
 impl<K: Key, V: Value, I: Key> Grouping<K, V, I> {
-    pub(crate) fn new(feed: Feed<K, V>, index: Index<V, I>) -> Self {
+    pub(crate) fn new(cursor: Cursor<K, V>, index: Index<V, I>) -> Self {
         let (filed, edits, making, changes) = Default::default();
-        Self { feed, index, restarted: false, filed, edits, making, changes }
+        Self { cursor, index, restarted: false, filed, edits, making, changes }
     }
 
     fn leave(&mut self, term: I, key: &K, is_published: bool) {
@@ -95,7 +95,7 @@ impl<K: Key, V: Value, I: Key> Node for Grouping<K, V, I> {
     type Writers = Writer<I, Group<K, V>>;
 
     fn take(&mut self, cx: &mut Context<'_>, arrivals: &mut Arrivals) {
-        self.restarted = self.feed.take(cx, arrivals) == Continuity::Restarted;
+        self.restarted = self.cursor.take(cx, arrivals) == Continuity::Restarted;
     }
 
     fn work(&mut self, budget: &mut Budget, writer: &Self::Writers) -> ControlFlow<()> {
@@ -106,7 +106,7 @@ impl<K: Key, V: Value, I: Key> Node for Grouping<K, V, I> {
             self.filed.clear();
             self.edits = writer.entries().into_iter().map(emptied).collect();
         }
-        while let Some(change) = self.feed.next() {
+        while let Some(change) = self.cursor.next() {
             for term in self.filed.remove(&change.key).unwrap_or_default() {
                 let is_published = writer.entry(&term).is_some();
                 self.leave(term, &change.key, is_published);
@@ -118,7 +118,7 @@ impl<K: Key, V: Value, I: Key> Node for Grouping<K, V, I> {
             self.filed.extend((!terms.is_empty()).then(|| (change.key, terms.into())));
             budget.spend(Budget::HEAVY)?;
         }
-        if !self.feed.is_synced() {
+        if !self.cursor.is_synced() {
             return ControlFlow::Continue(());
         }
         self.making.extend(mem::take(&mut self.edits));
@@ -158,7 +158,7 @@ fn edited<K: Key, V>(mut members: &[(K, Entry<V>)], edits: Edits<K, V>) -> Vec<(
 
 impl<K: Key, V: Value, I: Key> Inspect for Grouping<K, V, I> {
     fn sources(&mut self) -> Sources {
-        Sources { inputs: vec![self.feed.any_store()], fetched: Vec::new() }
+        Sources { inputs: vec![self.cursor.any_store()], fetched: Vec::new() }
     }
 
     fn details(&mut self, _: bool) -> Details {

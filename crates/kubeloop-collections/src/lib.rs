@@ -44,8 +44,8 @@
 
 mod builder;
 mod combine;
+mod cursor;
 mod derive;
-mod feed;
 mod fetch;
 mod group;
 mod labeled;

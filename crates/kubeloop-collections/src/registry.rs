@@ -241,14 +241,14 @@ pub(crate) struct Sources {
 
 #[derive(Default)]
 pub(crate) struct Details {
-    pub(crate) runs: Vec<Run>,
+    pub(crate) runs: Vec<RunReport>,
     pub(crate) duplicates: Vec<String>,
     pub(crate) index_entries: usize,
 }
 
 /// The latest run for one input.
 #[derive(Serialize)]
-pub(crate) struct Run {
+pub(crate) struct RunReport {
     pub(crate) input: String,
     pub(crate) outcome: Outcome,
     pub(crate) outputs: Vec<String>,

@@ -51,7 +51,7 @@ impl<V> Finalized<V> {
         deletion.is_some_and(|deletion| uids.contains(&deletion.uid))
     }
 
-    pub(crate) fn note(&self, value: &V) {
+    pub(crate) fn remember(&self, value: &V) {
         if let Some(Deletion { uid, finalizers: 0 }) = (self.describe)(value) {
             let mut recent = self.recent.lock();
             if recent.uids.insert(uid.clone()) {

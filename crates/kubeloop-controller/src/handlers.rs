@@ -172,7 +172,7 @@ impl<K: Key, V: Send + Sync + 'static> Chain<K, V> {
         }
 
         if let Some((finalized, value)) = finalized.zip(value) {
-            finalized.note(&value);
+            finalized.remember(&value);
         }
         if failures.is_empty() { Ok(Action::done()) } else { Err(Error::of_handlers(failures)) }
     }

@@ -79,15 +79,15 @@ fn logging() -> (Controller<u32>, Log<u32>) {
     (controller.workers(1), log)
 }
 
-/// Adds its keys at low priority, is in trouble for a while, and then syncs.
+/// Adds its keys at low priority, retries for a while, and then syncs.
 struct Listing {
     keys: Vec<u32>,
-    trouble: Duration,
+    retrying_for: Duration,
     patient: bool,
 }
 
-fn listing(keys: impl IntoIterator<Item = u32>, trouble: Duration) -> Listing {
-    Listing { keys: keys.into_iter().collect(), trouble, patient: false }
+fn listing(keys: impl IntoIterator<Item = u32>, retrying_for: Duration) -> Listing {
+    Listing { keys: keys.into_iter().collect(), retrying_for, patient: false }
 }
 
 #[async_trait]
@@ -97,7 +97,7 @@ impl Source<u32> for Listing {
             .iter()
             .for_each(|&key| feed.add_with(key, AddOptions::new().priority(LOW_PRIORITY)));
         feed.retrying("not served");
-        sleep(self.trouble).await;
+        sleep(self.retrying_for).await;
         feed.mark_synced();
         pending().await
     }

@@ -46,7 +46,7 @@
 //! ```
 
 mod children;
-mod feed;
+mod cursor;
 mod scheduled;
 #[cfg(test)]
 mod tests;

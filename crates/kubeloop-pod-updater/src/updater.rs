@@ -9,7 +9,7 @@ use tokio::task::coop::consume_budget;
 use crate::{
     Scheduled,
     children::Children,
-    feed::{Feed, Parents, Source, is_same_object},
+    cursor::{AnyCursor, Cursor, Parents, is_same_object},
 };
 
 /// Follows a store of Pods, and their Namespaces, their Nodes or both.
@@ -18,7 +18,7 @@ use crate::{
 #[must_use = "nothing happens until `start` is called"]
 pub struct PodUpdater<P> {
     name: String,
-    pods: Feed<P>,
+    pods: Cursor<P>,
     followed: Vec<Followed<P>>,
 }
 
@@ -38,7 +38,7 @@ impl<P: Send + Sync + 'static> PodUpdater<P> {
     /// An updater that follows no parent yet.
     pub fn new(pods: &Store<ObjectKey, P>) -> Self {
         let name = format!("{} (updated)", pods.name());
-        Self { name, pods: Feed::new(pods.subscribe()), followed: Vec::new() }
+        Self { name, pods: Cursor::new(pods.subscribe()), followed: Vec::new() }
     }
 
     /// Announces the Pods in a Namespace when it arrives, or its labels or annotations change.
@@ -46,7 +46,7 @@ impl<P: Send + Sync + 'static> PodUpdater<P> {
         self,
         namespaces: &Store<ObjectKey, impl Resource + Send + Sync + 'static>,
     ) -> Self {
-        self.follow(Relation::Namespace, Feed::new(namespaces.subscribe()))
+        self.follow(Relation::Namespace, Cursor::new(namespaces.subscribe()))
     }
 
     /// Announces the Pods on a Node when it arrives, or its labels or annotations change.
@@ -54,7 +54,7 @@ impl<P: Send + Sync + 'static> PodUpdater<P> {
     where
         P: Scheduled,
     {
-        self.follow(Relation::Node(P::node_name), Feed::new(nodes.subscribe()))
+        self.follow(Relation::Node(P::node_name), Cursor::new(nodes.subscribe()))
     }
 
     /// Starts the task, and returns the store to subscribe to.
@@ -109,7 +109,7 @@ impl<P: Send + Sync + 'static> PodUpdater<P> {
                 writer.apply(self.deliver(change));
                 consume_budget().await;
             }
-            if !synced && self.sources().all(|source| source.is_synced()) {
+            if !synced && self.cursors().all(|it| it.is_synced()) {
                 synced = true;
                 writer.mark_synced();
             }
@@ -123,8 +123,8 @@ impl<P: Send + Sync + 'static> PodUpdater<P> {
     async fn take(&mut self) -> Option<Ended> {
         poll_fn(|cx| {
             let mut outcome = Poll::Pending;
-            for source in self.sources() {
-                match source.poll_take(cx) {
+            for cursor in self.cursors() {
+                match cursor.poll_take(cx) {
                     Poll::Ready(Err(reason)) => outcome = Poll::Ready(Some(reason)),
                     Poll::Ready(Ok(())) if outcome.is_pending() => outcome = Poll::Ready(None),
                     _ => {}
@@ -135,10 +135,10 @@ impl<P: Send + Sync + 'static> PodUpdater<P> {
         .await
     }
 
-    fn sources(&mut self) -> impl Iterator<Item = &mut (dyn Source + 'static)> {
-        let parents = self.followed.iter_mut().map(|it| &mut *it.parents as &mut dyn Source);
+    fn cursors(&mut self) -> impl Iterator<Item = &mut (dyn AnyCursor + 'static)> {
+        let parents = self.followed.iter_mut().map(|it| &mut *it.parents as &mut dyn AnyCursor);
         // The Pods are taken first, so that the parents' batches are at least as recent.
-        iter::once(&mut self.pods as &mut dyn Source).chain(parents)
+        iter::once(&mut self.pods as &mut dyn AnyCursor).chain(parents)
     }
 
     fn deliver(&mut self, change: EntryChange<ObjectKey, P>) -> Changes<ObjectKey, P> {

@@ -9,7 +9,7 @@ use kubeloop_workqueue::{BoxError, Feed, Key, Source, async_trait};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc};
 
-use crate::{Change, Enqueue, Predicate, dispatch::Route};
+use crate::{Change, Enqueue, Predicate, dispatch::Pipeline};
 
 const DEFAULT_BUFFER: usize = 1024;
 
@@ -65,7 +65,11 @@ impl<T: Send + Sync + 'static> Channel<T> {
 
     /// A source that adds the keys that `enqueue` picks from each value.
     pub fn source<K: Key>(&self, enqueue: Enqueue<T, K>) -> ChannelSource<T, K> {
-        ChannelSource { channel: self.clone(), route: Route::new(enqueue), buffer: DEFAULT_BUFFER }
+        ChannelSource {
+            channel: self.clone(),
+            pipeline: Pipeline::new(enqueue),
+            buffer: DEFAULT_BUFFER,
+        }
     }
 
     fn join(&self, capacity: usize) -> mpsc::Receiver<Arc<T>> {
@@ -99,14 +103,14 @@ impl<T: Send + Sync + 'static> Channel<T> {
 #[must_use = "a source does nothing until it is started"]
 pub struct ChannelSource<T, K = ObjectKey> {
     channel: Channel<T>,
-    route: Route<T, K>,
+    pipeline: Pipeline<T, K>,
     buffer: usize,
 }
 
 impl<T, K> ChannelSource<T, K> {
     /// Drops the values that `predicate` rejects. Several run in order, until one rejects.
     pub fn predicate(mut self, predicate: Predicate<T>) -> Self {
-        self.route.predicates.push(predicate);
+        self.pipeline.predicates.push(predicate);
         self
     }
 
@@ -119,7 +123,7 @@ impl<T, K> ChannelSource<T, K> {
 #[async_trait]
 impl<T: Send + Sync + 'static, K: Key> Source<K> for ChannelSource<T, K> {
     async fn run(&self, feed: Feed<K>) -> Result<(), BoxError> {
-        let dispatch = self.route.begin(&feed).await;
+        let dispatch = self.pipeline.begin(&feed).await;
         let mut values = self.channel.join(self.buffer);
         feed.mark_synced();
         tokio::join!(self.channel.distribute(), async {

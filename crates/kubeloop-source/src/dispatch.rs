@@ -8,26 +8,26 @@ use kubeloop_workqueue::{Feed, Gaps, Key};
 use crate::{Change, Enqueue, Keys, Predicate, enqueue::Rule};
 
 /// What a source does with its changes, as configured.
-pub(crate) struct Route<T, K> {
+pub(crate) struct Pipeline<T, K> {
     pub(crate) predicates: Vec<Predicate<T>>,
     pub(crate) enqueue: Enqueue<T, K>,
     pub(crate) replays: bool,
 }
 
-/// A [`Route`] during one run of its source.
+/// A [`Pipeline`] during one run of its source.
 pub(crate) struct Dispatch<'a, T, K> {
-    route: &'a Route<T, K>,
+    pipeline: &'a Pipeline<T, K>,
     rule: Rule<T, K>,
     feed: &'a Feed<K>,
 }
 
-impl<T: Send + Sync + 'static, K: Key> Route<T, K> {
+impl<T: Send + Sync + 'static, K: Key> Pipeline<T, K> {
     pub(crate) fn new(enqueue: Enqueue<T, K>) -> Self {
         Self { predicates: Vec::new(), enqueue, replays: true }
     }
 
     pub(crate) async fn begin<'a>(&'a self, feed: &'a Feed<K>) -> Dispatch<'a, T, K> {
-        Dispatch { route: self, rule: self.enqueue.begin(feed).await, feed }
+        Dispatch { pipeline: self, rule: self.enqueue.begin(feed).await, feed }
     }
 }
 
@@ -35,18 +35,18 @@ impl<T: Send + Sync + 'static, K: Key> Dispatch<'_, T, K> {
     /// Reports the time before a new view as a gap. Returns the later gaps, if they are to be replayed.
     pub(crate) fn start_view(&self) -> Option<Gaps> {
         self.feed.report_gap(None);
-        self.route.replays.then(|| self.feed.gaps())
+        self.pipeline.replays.then(|| self.feed.gaps())
     }
 
     pub(crate) fn keeps_namespace(&self) -> bool {
-        self.route.enqueue.keeps_namespace
+        self.pipeline.enqueue.keeps_namespace
     }
 
     /// `extra` can add keys besides the enqueuer's.
     pub(crate) async fn send(&self, change: Change<T>, extra: impl FnOnce(&mut Keys<'_, K>)) {
         // A long list is always ready, and would otherwise keep other tasks off this thread.
         tokio::task::coop::consume_budget().await;
-        if !self.route.predicates.iter().all(|predicate| self.passes(predicate, &change)) {
+        if !self.pipeline.predicates.iter().all(|predicate| self.passes(predicate, &change)) {
             return;
         }
         let enqueue = async {

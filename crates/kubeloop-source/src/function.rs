@@ -22,10 +22,10 @@ use kubeloop_workqueue::{BoxError, Feed, Key, Source, async_trait};
 #[must_use = "a source does nothing until it is started"]
 pub struct FnSource<K> {
     name: String,
-    run: Box<Run<K>>,
+    run: Box<Function<K>>,
 }
 
-type Run<K> = dyn Fn(Feed<K>) -> BoxFuture<'static, Result<(), BoxError>> + Send + Sync;
+type Function<K> = dyn Fn(Feed<K>) -> BoxFuture<'static, Result<(), BoxError>> + Send + Sync;
 
 impl<K: Key> FnSource<K> {
     /// A source that calls `run` at each start, and drops its future to stop. The name is for status and logs.

@@ -8,7 +8,7 @@ use kubeloop_store::Ended;
 use kubeloop_workqueue::{BoxError, Feed, Key, Source, async_trait};
 
 use crate::{
-    Enqueue, Held, POLL_INTERVAL, Predicate, dispatch::Route, follow::Follower, relists::relists,
+    Enqueue, Held, POLL_INTERVAL, Predicate, dispatch::Pipeline, follow::Follower, relists::relists,
 };
 
 /// How many informers in a row may end before they sync, as when a route changes during the request,
@@ -35,7 +35,7 @@ const MAX_ENDED: usize = 3;
 pub struct Kind<T, K = ObjectKey> {
     cache: Arc<dyn Cache>,
     held: Held<T>,
-    route: Route<T, K>,
+    pipeline: Pipeline<T, K>,
     if_missing: IfMissing,
     poll_interval: Duration,
 }
@@ -63,7 +63,7 @@ impl<T: Object, K: Key> Kind<T, K> {
         Self {
             cache: Arc::new(cache),
             held: Held::new(kind),
-            route: Route::new(enqueue),
+            pipeline: Pipeline::new(enqueue),
             if_missing: IfMissing::default(),
             poll_interval: POLL_INTERVAL,
         }
@@ -71,7 +71,7 @@ impl<T: Object, K: Key> Kind<T, K> {
 
     /// Drops the changes that `predicate` rejects. Several run in order, until one rejects.
     pub fn predicate(mut self, predicate: Predicate<T>) -> Self {
-        self.route.predicates.push(predicate);
+        self.pipeline.predicates.push(predicate);
         self
     }
 
@@ -83,7 +83,7 @@ impl<T: Object, K: Key> Kind<T, K> {
     /// Whether it announces its objects again after a [gap](Self#gaps); on by default. Turn it off to
     /// save the work if another source adds all the keys that this one could. It still reports its gaps.
     pub fn replay_after_gaps(mut self, replay: bool) -> Self {
-        self.route.replays = replay;
+        self.pipeline.replays = replay;
         self
     }
 
@@ -106,7 +106,7 @@ impl<T: Object, K: Key> Kind<T, K> {
     async fn acquire(&self, feed: &Feed<K>, absent: bool) -> Option<Informer<T>> {
         let attempt = || async {
             match self.attempt(feed).await {
-                Err(error) if !absent && self.excuses(error.is_not_served()) => Ok(None),
+                Err(error) if !absent && self.counts_as_empty(error.is_not_served()) => Ok(None),
                 result => result.map(Some),
             }
         };
@@ -120,7 +120,7 @@ impl<T: Object, K: Key> Kind<T, K> {
             let store = informer.store();
             let watches = informer.watches();
             let missing = observe(&watches, |failures| {
-                match self.trouble(failures) {
+                match self.failure_to_report(failures) {
                     Some(error) => feed.retrying(error),
                     None => return failures.first().cloned(),
                 }
@@ -140,12 +140,12 @@ impl<T: Object, K: Key> Kind<T, K> {
         }
     }
 
-    fn excuses(&self, not_served: bool) -> bool {
+    fn counts_as_empty(&self, not_served: bool) -> bool {
         not_served && self.if_missing == IfMissing::Empty
     }
 
-    fn trouble(&self, failures: &[informer::Error]) -> Option<informer::Error> {
-        failures.iter().find(|error| !self.excuses(error.is_not_served())).cloned()
+    fn failure_to_report(&self, failures: &[informer::Error]) -> Option<informer::Error> {
+        failures.iter().find(|error| !self.counts_as_empty(error.is_not_served())).cloned()
     }
 
     fn report(&self, feed: &Feed<K>, error: cache::Error) {
@@ -170,7 +170,7 @@ impl<T: Object, K: Key> Kind<T, K> {
     ) -> Infallible {
         while let Some(namespace) = relists.next().await {
             tracing::info!(kind = %self.kind(), namespace, "the watch had a gap; reconciling again");
-            feed.report_gap(namespace.as_deref().filter(|_| self.route.enqueue.keeps_namespace));
+            feed.report_gap(namespace.as_deref().filter(|_| self.pipeline.enqueue.keeps_namespace));
         }
         // Every watch has stopped, which the store's end reports.
         std::future::pending().await
@@ -179,7 +179,7 @@ impl<T: Object, K: Key> Kind<T, K> {
     /// Keeps the source's status equal to that of a synced informer, which does its own logging.
     async fn relay_health(&self, informer: &Informer<T>, feed: &Feed<K>) -> Infallible {
         observe(&informer.watches(), |failures| {
-            match self.trouble(failures) {
+            match self.failure_to_report(failures) {
                 Some(error) => feed.retrying(error),
                 None => feed.recovered(),
             }
@@ -220,7 +220,7 @@ async fn observe<R>(
 impl<T: Object, K: Key> Source<K> for Kind<T, K> {
     async fn run(&self, feed: Feed<K>) -> Result<(), BoxError> {
         let holding = self.held.begin();
-        let mut follower = Follower::new(self.route.begin(&feed).await, None);
+        let mut follower = Follower::new(self.pipeline.begin(&feed).await, None);
         let mut absent = false;
         loop {
             let informer = self.acquire(&feed, absent).await;

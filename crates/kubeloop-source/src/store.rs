@@ -5,7 +5,7 @@ use kubeloop_workqueue::{BoxError, Feed, Key, Source, async_trait};
 
 use crate::{
     Enqueue, Predicate,
-    dispatch::Route,
+    dispatch::Pipeline,
     follow::{ByKey, Follower},
 };
 
@@ -35,7 +35,7 @@ use crate::{
 #[must_use = "a source does nothing until it is started"]
 pub struct StoreSource<S, T, K> {
     store: Store<S, T>,
-    route: Route<T, K>,
+    pipeline: Pipeline<T, K>,
     by_key: Option<Box<ByKey<S, K>>>,
     options: SubscribeOptions,
 }
@@ -43,7 +43,7 @@ pub struct StoreSource<S, T, K> {
 impl<S: Key, T: Send + Sync + 'static, K: Key> StoreSource<S, T, K> {
     /// A source that adds the keys that `enqueue` picks from the values.
     pub fn new(store: Store<S, T>, enqueue: Enqueue<T, K>) -> Self {
-        Self { store, route: Route::new(enqueue), by_key: None, options: Default::default() }
+        Self { store, pipeline: Pipeline::new(enqueue), by_key: None, options: Default::default() }
     }
 
     /// A source that adds the keys that `keys` makes of the store's own. It decodes nothing.
@@ -57,7 +57,7 @@ impl<S: Key, T: Send + Sync + 'static, K: Key> StoreSource<S, T, K> {
 
     /// Drops the changes that `predicate` rejects. Several run in order, until one rejects.
     pub fn predicate(mut self, predicate: Predicate<T>) -> Self {
-        self.route.predicates.push(predicate);
+        self.pipeline.predicates.push(predicate);
         self
     }
 
@@ -71,7 +71,7 @@ impl<S: Key, T: Send + Sync + 'static, K: Key> StoreSource<S, T, K> {
 #[async_trait]
 impl<S: Key, T: Send + Sync + 'static, K: Key> Source<K> for StoreSource<S, T, K> {
     async fn run(&self, feed: Feed<K>) -> Result<(), BoxError> {
-        let mut follower = Follower::new(self.route.begin(&feed).await, self.by_key.as_deref());
+        let mut follower = Follower::new(self.pipeline.begin(&feed).await, self.by_key.as_deref());
         self.store.synced().await?;
         loop {
             let mut changes = self.store.subscribe_with(self.options.clone());

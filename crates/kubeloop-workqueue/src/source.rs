@@ -128,7 +128,7 @@ impl<K: Key> Feed<K> {
         self.progress.send_if_modified(|progress| progress.retrying(error));
     }
 
-    /// Reports that the trouble given to [`retrying`](Self::retrying) is over.
+    /// Reports that the failure given to [`retrying`](Self::retrying) is over.
     pub fn recovered(&self) {
         self.progress.send_if_modified(Progress::recovered);
     }

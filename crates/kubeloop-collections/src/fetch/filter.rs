@@ -5,7 +5,7 @@ use std::ops::Range;
 use kubeloop_core::{LabelFilter, Labels};
 use smallvec::SmallVec;
 
-use super::route::SelectorOf;
+use super::strategy::SelectorOf;
 use crate::{
     Value,
     labeled::{Accessors, Subject},

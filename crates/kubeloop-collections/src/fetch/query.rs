@@ -6,7 +6,7 @@ use kubeloop_store::{Entry, Store};
 use super::{
     Fetch,
     filter::{Condition, Filter},
-    route::Candidates,
+    strategy::Candidates,
     watch::{Interest, Place},
 };
 use crate::{

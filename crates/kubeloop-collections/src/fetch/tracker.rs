@@ -33,12 +33,12 @@ pub(crate) struct Tracker {
     options: SubscribeOptions,
     /// Each with the ID of its store.
     watches: Slab<(u64, Box<dyn AnyWatch>)>,
-    run: Run,
+    run: Recording,
 }
 
 /// What the run in progress has done.
 #[derive(Default)]
-pub(crate) struct Run {
+pub(crate) struct Recording {
     owner: Slot,
     /// The first `recorded` are this run's, and the rest are left from the run before.
     pub(crate) links: Links,
@@ -52,14 +52,14 @@ pub(crate) struct Run {
 
 impl Tracker {
     pub(super) fn new(options: SubscribeOptions) -> Self {
-        Self { options, watches: Slab::new(), run: Run::default() }
+        Self { options, watches: Slab::new(), run: Recording::default() }
     }
 
     pub(crate) fn begin(&mut self, owner: Slot, links: Links) {
-        self.run = Run { owner, links, ..Run::default() };
+        self.run = Recording { owner, links, ..Recording::default() };
     }
 
-    pub(crate) fn finish(&mut self) -> Run {
+    pub(crate) fn finish(&mut self) -> Recording {
         let mut run = mem::take(&mut self.run);
         self.forget(&run.links[run.recorded..]);
         run.links.truncate(run.recorded);

@@ -17,18 +17,18 @@ use smallvec::{SmallVec, smallvec};
 use super::{
     Dirty, Slot,
     filter::Filter,
-    route::{Candidates, Route, Terms},
+    strategy::{Candidates, Strategy, Terms},
 };
 use crate::{
     Key, Value,
-    feed::{Continuity, Feed},
+    cursor::{Continuity, Cursor},
     labeled::{Subject, hash},
     registry::{AnyStore, key_text},
     task::{Arrivals, Budget, release_spare},
 };
 
 pub(super) struct Watch<K, V: 'static> {
-    feed: Feed<K, V>,
+    cursor: Cursor<K, V>,
     /// Until this is set every dependent is waiting, so changes need no matching.
     synced: bool,
     dependencies: Slab<Dependency<K, V>>,
@@ -43,13 +43,13 @@ struct Dependency<K, V: 'static> {
     keys: SmallVec<[K; 1]>,
     filter: Option<Arc<Filter<V>>>,
     interest: Interest<V>,
-    /// See [`Place::torn`].
-    torn: bool,
+    /// See [`Place::raced`].
+    raced: bool,
 }
 
-/// The reverse index of one route.
+/// The reverse index of one strategy.
 struct Table<V: 'static> {
-    route: Route<V>,
+    strategy: Strategy<V>,
     index: Option<Index<V, u64>>,
     /// No set is empty.
     dependencies: HashMap<u64, HashSet<usize>>,
@@ -59,22 +59,22 @@ struct Table<V: 'static> {
 
 /// Where a dependency is to be filed.
 pub(super) struct Place<K, V: 'static> {
-    route: Route<V>,
+    strategy: Strategy<V>,
     terms: Terms,
     /// What a fetch by key asked for.
     pub(super) keys: SmallVec<[K; 1]>,
     /// The store changed amid the fetch's lookups. A value that moved from one term to another may
     /// have been under neither when it was looked for, although it matched throughout.
-    torn: bool,
+    raced: bool,
 }
 
 impl<K: Key, V> Place<K, V> {
-    pub(super) fn new(route: Route<V>, terms: Terms) -> Self {
-        Self { route, terms, keys: SmallVec::new(), torn: false }
+    pub(super) fn new(strategy: Strategy<V>, terms: Terms) -> Self {
+        Self { strategy, terms, keys: SmallVec::new(), raced: false }
     }
 
     pub(super) fn of_keys(keys: SmallVec<[K; 1]>) -> Self {
-        Self { route: Route::Key, terms: keys.iter().map(hash).collect(), keys, torn: false }
+        Self { strategy: Strategy::Key, terms: keys.iter().map(hash).collect(), keys, raced: false }
     }
 }
 
@@ -89,28 +89,28 @@ type Differs<V> = dyn Fn(&V, &V) -> bool + Send + Sync;
 
 impl<K: Key, V: Value> Watch<K, V> {
     pub(super) fn new(store: &Store<K, V>, options: SubscribeOptions) -> Self {
-        let feed = Feed::new(store, options.replay(false));
-        Self { feed, synced: store.is_synced(), dependencies: Slab::new(), tables: Slab::new() }
+        let cursor = Cursor::new(store, options.replay(false));
+        Self { cursor, synced: store.is_synced(), dependencies: Slab::new(), tables: Slab::new() }
     }
 
     /// The place and the candidates of a query over the whole store.
     pub(super) fn search(&mut self, filter: Option<&Filter<V>>) -> (Place<K, V>, Candidates<K, V>) {
         if !self.synced {
-            return (Place::new(Route::Scan, Terms::new()), Vec::new());
+            return (Place::new(Strategy::Scan, Terms::new()), Vec::new());
         }
         let Some(filter) = filter else {
-            return (Place::new(Route::Scan, smallvec![0]), self.feed.store().entries());
+            return (Place::new(Strategy::Scan, smallvec![0]), self.cursor.store().entries());
         };
-        let route = Route::choose(filter);
-        let cached = self.tables.iter().find(|(_, table)| table.route == route);
-        let backlog = filter.has_alternatives().then(|| self.feed.backlog());
+        let strategy = Strategy::choose(filter);
+        let cached = self.tables.iter().find(|(_, table)| table.strategy == strategy);
+        let backlog = filter.has_alternatives().then(|| self.cursor.backlog());
         let (terms, found) = match cached {
-            Some((_, table)) => route.search(self.feed.store(), table.index.as_ref(), filter),
-            None => route.search(self.feed.store(), route.index().as_ref(), filter),
+            Some((_, table)) => strategy.search(self.cursor.store(), table.index.as_ref(), filter),
+            None => strategy.search(self.cursor.store(), strategy.index().as_ref(), filter),
         };
         // A change joins the backlog before it can be read.
-        let torn = backlog.is_some_and(|before| before != self.feed.backlog());
-        (Place { torn, ..Place::new(route, terms) }, found)
+        let raced = backlog.is_some_and(|before| before != self.cursor.backlog());
+        (Place { raced, ..Place::new(strategy, terms) }, found)
     }
 
     /// Records a dependency, in place of `previous` if given, and returns its number.
@@ -122,13 +122,19 @@ impl<K: Key, V: Value> Watch<K, V> {
         filter: Option<Arc<Filter<V>>>,
         interest: Interest<V>,
     ) -> usize {
-        let Place { route, terms, keys, torn } = place;
-        let known = self.tables.iter().find(|(_, table)| table.route == route).map(|(id, _)| id);
+        let Place { strategy, terms, keys, raced } = place;
+        let known =
+            self.tables.iter().find(|(_, table)| table.strategy == strategy).map(|(id, _)| id);
         let table = known.unwrap_or_else(|| {
-            let index = route.index();
-            self.tables.insert(Table { route, index, dependencies: HashMap::default(), users: 0 })
+            let index = strategy.index();
+            self.tables.insert(Table {
+                strategy,
+                index,
+                dependencies: HashMap::default(),
+                users: 0,
+            })
         });
-        let dependency = Dependency { owner, table, terms, keys, filter, interest, torn };
+        let dependency = Dependency { owner, table, terms, keys, filter, interest, raced };
         if let Some(id) = previous {
             // Most runs ask what the run before them asked.
             let old = &mut self.dependencies[id];
@@ -153,8 +159,8 @@ impl<K: Key, V: Value> Watch<K, V> {
         let sides = [old.as_ref(), new.as_ref()];
         let mut considered = 0;
         for (_, table) in &self.tables {
-            let crowd = |term: &u64| table.dependencies.get(term).map_or(0, HashSet::len);
-            for lead in table.route.leads(&change.key, sides, crowd) {
+            let queries = |term: &u64| table.dependencies.get(term).map_or(0, HashSet::len);
+            for lead in table.strategy.leads(&change.key, sides, queries) {
                 for &id in table.dependencies.get(&lead.term).into_iter().flatten() {
                     considered += 1;
                     let dependency = &self.dependencies[id];
@@ -175,7 +181,7 @@ impl<K, V: Value> Dependency<K, V> {
         let matches = |it: &&Subject<'_, V>| self.filter.as_ref().is_none_or(|f| f.matches(it));
         match sides.map(|side| side.filter(matches)) {
             [None, None] => false,
-            [Some(old), Some(new)] if !crossed && !self.torn => match &self.interest {
+            [Some(old), Some(new)] if !crossed && !self.raced => match &self.interest {
                 Interest::Values => true,
                 Interest::Membership => false,
                 Interest::Projection(differs) => differs(old.value(), new.value()),
@@ -205,20 +211,20 @@ impl<K: Key, V: Value> AnyWatch for Watch<K, V> {
     }
 
     fn take(&mut self, cx: &mut Context<'_>, arrivals: &mut Arrivals, dirty: &mut Dirty) {
-        let restarted = self.feed.take(cx, arrivals) == Continuity::Restarted;
-        if self.feed.is_synced() && (restarted || !self.synced) {
+        let restarted = self.cursor.take(cx, arrivals) == Continuity::Restarted;
+        if self.cursor.is_synced() && (restarted || !self.synced) {
             self.synced = true;
             self.dependencies.iter().for_each(|(_, dependency)| dirty.insert(dependency.owner));
-            self.feed.skip();
+            self.cursor.skip();
         } else if !self.synced {
-            self.feed.skip();
+            self.cursor.skip();
         }
     }
 
     fn invalidate(&mut self, dirty: &mut Dirty, budget: &mut Budget) -> ControlFlow<()> {
-        // Each change is matched on its own. A run reads the store, which may be ahead of the feed,
+        // Each change is matched on its own. A run reads the store, which may be ahead of the cursor,
         // so it may have seen the B of a change from A to B and back.
-        while let Some(change) = self.feed.next() {
+        while let Some(change) = self.cursor.next() {
             let considered = self.invalidate_for(&change, dirty);
             budget.spend(Budget::HEAVY + Budget::LIGHT * considered)?;
         }
@@ -247,14 +253,16 @@ impl<K: Key, V: Value> AnyWatch for Watch<K, V> {
     }
 
     fn store(&self) -> Box<dyn AnyStore> {
-        self.feed.any_store()
+        self.cursor.any_store()
     }
 
     fn describe(&self, id: usize, values: bool) -> Json {
         let Dependency { table, keys, filter, interest, .. } = &self.dependencies[id];
-        let mut steps = vec![match &self.tables[*table].route {
-            Route::Key => format!("keys({})", Vec::from_iter(keys.iter().map(key_text)).join(",")),
-            Route::Index(index) => format!("lookup({})", index.name()),
+        let mut steps = vec![match &self.tables[*table].strategy {
+            Strategy::Key => {
+                format!("keys({})", Vec::from_iter(keys.iter().map(key_text)).join(","))
+            }
+            Strategy::Index(index) => format!("lookup({})", index.name()),
             _ => "all".to_owned(),
         }];
         steps.extend(filter.iter().flat_map(|filter| filter.describe(values)));
@@ -263,7 +271,7 @@ impl<K: Key, V: Value> AnyWatch for Watch<K, V> {
             Interest::Membership => steps.push("keys".to_owned()),
             Interest::Projection(_) => steps.push("project".to_owned()),
         }
-        let store = self.feed.store();
+        let store = self.cursor.store();
         json!({ "id": store.id(), "name": store.name(), "fetch": steps.join(".") })
     }
 

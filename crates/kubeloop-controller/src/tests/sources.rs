@@ -11,7 +11,7 @@ async fn a_source_that_never_syncs_fails_the_start_by_name_after_two_minutes() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_patient_source_is_waited_for_while_its_trouble_shows() {
+async fn a_patient_source_is_waited_for_while_its_error_shows() {
     let (controller, log) = logging();
     let handle = controller.handle();
     tokio::spawn(

@@ -62,7 +62,7 @@ impl Error for SourceError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum SourceState {
-    /// It has not yet synced, and reports no trouble.
+    /// It has not yet synced, and reports no failure.
     Starting,
     /// It has synced and is running.
     Synced,
@@ -114,7 +114,7 @@ impl SourceStatus {
         self.is_synced
     }
 
-    /// Whether the source has synced and is in no trouble: what a readiness probe wants to know.
+    /// Whether the source has synced and is not failing: what a readiness probe wants to know.
     pub fn is_ready(&self) -> bool {
         matches!(self.state, SourceState::Synced | SourceState::Finished)
     }

@@ -40,7 +40,7 @@ fn stuck() -> Scripted {
 }
 
 #[tokio::test(start_paused = true)]
-async fn status_follows_trouble_before_and_after_sync_while_the_outcome_stays() {
+async fn status_follows_failures_before_and_after_sync_while_the_outcome_stays() {
     let script = |feed: Feed<u8>| {
         async move {
             let steps: [fn(&Feed<u8>); 5] = [

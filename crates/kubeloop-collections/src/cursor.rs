@@ -6,7 +6,7 @@ use kubeloop_store::{Batch, Ended, EntryChange, Store, SubscribeOptions, Subscri
 use crate::{Key, Value, registry::AnyStore, task::Arrivals};
 
 /// A subscription that is read a round at a time, and that starts over if it falls too far behind.
-pub(crate) struct Feed<K, V> {
+pub(crate) struct Cursor<K, V> {
     subscription: Subscription<K, V>,
     options: SubscribeOptions,
     /// What is left of this round's changes.
@@ -20,11 +20,11 @@ pub(crate) struct Feed<K, V> {
 #[derive(PartialEq)]
 pub(crate) enum Continuity {
     Unbroken,
-    /// Changes were lost. If the feed replays, this batch has everything that the store holds.
+    /// Changes were lost. If the cursor replays, this batch has everything that the store holds.
     Restarted,
 }
 
-impl<K: Key, V: Value> Feed<K, V> {
+impl<K: Key, V: Value> Cursor<K, V> {
     pub(crate) fn new(store: &Store<K, V>, options: SubscribeOptions) -> Self {
         let subscription = store.subscribe_with(options.clone());
         Self { subscription, options, batch: None, synced: false, lost: false }
@@ -62,22 +62,23 @@ impl<K: Key, V: Value> Feed<K, V> {
         Continuity::Unbroken
     }
 
-    /// Takes from all of `feeds` at one instant, except for any that is left [lost](Self::is_lost).
+    /// Takes from all of `cursors` at one instant, except for any that is left [lost](Self::is_lost).
     pub(crate) fn take_all(
-        feeds: &mut [Self],
+        cursors: &mut [Self],
         cx: &mut Context<'_>,
         arrivals: &mut Arrivals,
     ) -> Vec<Continuity> {
-        let taken = Subscription::poll_batches(feeds.iter_mut().map(|it| &mut it.subscription), cx);
-        let accept = |(feed, taken): (&mut Self, _)| {
+        let taken =
+            Subscription::poll_batches(cursors.iter_mut().map(|it| &mut it.subscription), cx);
+        let accept = |(cursor, taken): (&mut Self, _)| {
             let Poll::Ready(taken) = taken else { return Continuity::Unbroken };
-            feed.accept(taken, arrivals).unwrap_or_else(|| {
+            cursor.accept(taken, arrivals).unwrap_or_else(|| {
                 // So that another round follows at once, to poll the new subscription.
                 arrivals.changes = true;
                 Continuity::Unbroken
             })
         };
-        feeds.iter_mut().zip(taken).map(accept).collect()
+        cursors.iter_mut().zip(taken).map(accept).collect()
     }
 
     /// `None` if it had to subscribe again.

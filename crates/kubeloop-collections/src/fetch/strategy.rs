@@ -22,11 +22,11 @@ use crate::{
 
 pub(super) type Terms = SmallVec<[u64; 2]>;
 
-/// What a route found, before the query's filter has judged it.
+/// What a strategy found, before the query's filter has judged it.
 pub(super) type Candidates<K, V> = Vec<(K, Entry<V>)>;
 
-/// One way of filing queries. A `scoped` route has the namespace in its terms.
-pub(super) enum Route<V: 'static> {
+/// One way of filing queries. A `scoped` strategy has the namespace in its terms.
+pub(super) enum Strategy<V: 'static> {
     /// Every change is a candidate.
     Scan,
     Key,
@@ -52,8 +52,8 @@ pub(super) struct Lead {
     pub(super) crossed: bool,
 }
 
-impl<V: Value> Route<V> {
-    /// The most selective route for a query over a whole collection.
+impl<V: Value> Strategy<V> {
+    /// The most selective strategy for a query over a whole collection.
     pub(super) fn choose(filter: &Filter<V>) -> Self {
         let scoped = namespace_of(filter).is_some();
         let mut best = Self::Scan;
@@ -76,7 +76,7 @@ impl<V: Value> Route<V> {
         best
     }
 
-    /// The store's index for this route, if it is one that [`choose`](Self::choose) gives.
+    /// The store's index for this strategy, if it is one that [`choose`](Self::choose) gives.
     pub(super) fn index(&self) -> Option<Index<V, u64>> {
         match *self {
             Self::Scan | Self::Key | Self::Index(_) => None,
@@ -115,12 +115,12 @@ impl<V: Value> Route<V> {
         (terms, found)
     }
 
-    /// Where to look for the queries that a change may concern. `crowd` counts those under a term.
+    /// Where to look for the queries that a change may concern. `queries` counts those under a term.
     pub(super) fn leads(
         &self,
         key: &impl Hash,
         sides: [Option<&Subject<'_, V>>; 2],
-        crowd: impl Fn(&u64) -> usize,
+        queries: impl Fn(&u64) -> usize,
     ) -> SmallVec<[Lead; 4]> {
         let lead = |term| Lead { term, crossed: false };
         let mut leads = SmallVec::new();
@@ -134,7 +134,7 @@ impl<V: Value> Route<V> {
                 let root = subject.root(selector.accessors(), scoped);
                 let pairs = selector.of(subject.value()).into_iter().flatten();
                 let terms = pairs.map(|(key, value)| child(root, key, value));
-                leads.push(lead(terms.min_by_key(&crowd).unwrap_or(root)));
+                leads.push(lead(terms.min_by_key(&queries).unwrap_or(root)));
             }
         };
         for subject in sides.into_iter().flatten() {
@@ -153,7 +153,7 @@ impl<V: Value> Route<V> {
     }
 }
 
-impl<V: Value> PartialEq for Route<V> {
+impl<V: Value> PartialEq for Strategy<V> {
     fn eq(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Scan, Self::Scan) | (Self::Key, Self::Key) => true,
@@ -208,7 +208,7 @@ fn rarest_requirement<V: Value>(
         return choices.remove(0);
     }
     let rarest = choices.into_iter().min_by_key(|terms| terms.iter().map(&size).sum::<usize>());
-    rarest.expect("this route is chosen only for a label requirement")
+    rarest.expect("this strategy is chosen only for a label requirement")
 }
 
 /// Gathers the values whose selector is a subset of the query's labels, and returns its terms.
@@ -229,7 +229,7 @@ fn search_selectors<V: Value>(
         }
         _ => None,
     });
-    let (labels, if_empty) = condition.expect("this route is chosen only for its own condition");
+    let (labels, if_empty) = condition.expect("this strategy is chosen only for its own condition");
 
     let mut terms = Terms::new();
     if if_empty {

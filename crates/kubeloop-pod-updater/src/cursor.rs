@@ -10,13 +10,13 @@ use kubeloop_store::{Batch, Ended, Entry, EntryChange, Subscription};
 use crate::children::Children;
 
 /// A subscription, read one undecoded change at a time.
-pub(crate) struct Feed<T> {
+pub(crate) struct Cursor<T> {
     subscription: Subscription<ObjectKey, T>,
     batch: Option<Batch<ObjectKey, T>>,
     synced: bool,
 }
 
-impl<T> Feed<T> {
+impl<T> Cursor<T> {
     pub(crate) fn new(subscription: Subscription<ObjectKey, T>) -> Self {
         Self { subscription, batch: None, synced: false }
     }
@@ -30,15 +30,15 @@ impl<T> Feed<T> {
     }
 }
 
-/// A [`Feed`] of any type of object.
-pub(crate) trait Source: Send {
+/// A [`Cursor`] of any type of object.
+pub(crate) trait AnyCursor: Send {
     /// Takes what is waiting. The batch before must have been used up.
     fn poll_take(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Ended>>;
     /// Whether the batches taken so far reach the store's first complete state.
     fn is_synced(&self) -> bool;
 }
 
-impl<T: Send + Sync + 'static> Source for Feed<T> {
+impl<T: Send + Sync + 'static> AnyCursor for Cursor<T> {
     fn poll_take(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Ended>> {
         self.subscription.poll_batch(cx).map_ok(|batch| {
             self.synced = batch.is_synced();
@@ -51,13 +51,13 @@ impl<T: Send + Sync + 'static> Source for Feed<T> {
     }
 }
 
-/// A feed of Namespaces or Nodes, in any form.
-pub(crate) trait Parents: Source {
+/// A cursor over Namespaces or Nodes, in any form.
+pub(crate) trait Parents: AnyCursor {
     /// Takes the next change, and gives the Pods to announce for it.
     fn next_announcements(&mut self, children: &Children) -> Option<Vec<ObjectKey>>;
 }
 
-impl<T: Resource + Send + Sync + 'static> Parents for Feed<T> {
+impl<T: Resource + Send + Sync + 'static> Parents for Cursor<T> {
     fn next_announcements(&mut self, children: &Children) -> Option<Vec<ObjectKey>> {
         let change = self.next()?;
         // A parent without Pods is not worth decoding.

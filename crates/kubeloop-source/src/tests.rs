@@ -1,3 +1,16 @@
+/// Runs each function as a test on a paused clock, and again on several threads. It must need no
+/// timer, and must not count on the source standing still between two of its statements.
+macro_rules! on_both_runtimes {
+    ($($test:ident),+) => {$(
+        mod $test {
+            #[tokio::test(start_paused = true)]
+            async fn paused() { super::$test().await }
+            #[tokio::test(flavor = "multi_thread", worker_threads = 3)]
+            async fn threaded() { super::$test().await }
+        }
+    )+};
+}
+
 mod enqueue;
 mod gaps;
 mod kind;
@@ -25,7 +38,10 @@ use kubeloop_workqueue::{
     Key, LOW_PRIORITY as LOW, Queue, Running, Source, SourceState, Started, async_trait, start,
 };
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::{
+    runtime::Handle,
+    time::{Instant, sleep},
+};
 
 use crate::*;
 
@@ -35,9 +51,29 @@ fn secs(n: u64) -> Duration {
     Duration::from_secs(n)
 }
 
-/// On the paused clock, lets everything happen that needs no timer.
+fn is_threaded() -> bool {
+    Handle::current().metrics().num_workers() > 1
+}
+
+/// Lets everything happen that needs no timer.
 async fn settle() {
-    sleep(Duration::from_millis(1)).await;
+    if !is_threaded() {
+        return sleep(Duration::from_millis(1)).await;
+    }
+    // A worker's count is odd while it is parked. All must stay so while the queue is seen empty.
+    let (runtime, deadline) = (Handle::current().metrics(), Instant::now() + LIMIT);
+    let counts = || (0..runtime.num_workers()).map(|n| runtime.worker_park_unpark_count(n));
+    loop {
+        let parked = Vec::from_iter(counts().filter(|count| count % 2 == 1));
+        if runtime.global_queue_depth() == 0
+            && parked.len() == runtime.num_workers()
+            && counts().eq(parked)
+        {
+            return;
+        }
+        assert!(Instant::now() < deadline, "the runtime never became idle");
+        std::thread::yield_now();
+    }
 }
 
 fn key(name: &str) -> ObjectKey {

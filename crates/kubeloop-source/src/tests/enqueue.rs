@@ -5,6 +5,16 @@ use k8s_openapi::{
 
 use super::*;
 
+on_both_runtimes!(
+    object_keys_need_no_decoding_and_only_fresh_changes_have_normal_priority,
+    label_and_version_predicates_decode_nothing_and_the_others_each_version_once,
+    maps_run_on_the_old_object_and_then_the_new,
+    one_change_adds_a_key_once_even_if_a_worker_takes_it_meanwhile,
+    owners_match_by_group_and_kind_and_a_malformed_one_hides_no_other,
+    references_follow_the_referring_objects_and_decode_only_what_changed_among_them,
+    a_panic_affects_one_change
+);
+
 /// Each owner is an `apiVersion`, a kind, a name and whether it is the controller.
 fn child(name: &str, owners: &[(&str, &str, &str, bool)]) -> ConfigMap {
     let mut child = object(name);
@@ -22,7 +32,6 @@ fn deployments(cache: &Arc<Fake>, which: Owners) -> Enqueue<ConfigMap> {
     Enqueue::owner(cache.clone(), &KindOf::<Deployment>::new(), which)
 }
 
-#[tokio::test(start_paused = true)]
 async fn object_keys_need_no_decoding_and_only_fresh_changes_have_normal_priority() {
     let cache = Fake::with(["deleted", "edited", "resynced"].map(object));
     let (queue, _running) = synced(cache.source(Enqueue::object())).await;
@@ -39,7 +48,6 @@ async fn object_keys_need_no_decoding_and_only_fresh_changes_have_normal_priorit
     assert_eq!(cache.decodes.load(Relaxed), 0);
 }
 
-#[tokio::test(start_paused = true)]
 async fn label_and_version_predicates_decode_nothing_and_the_others_each_version_once() {
     let cache = Fake::with([]);
     let cheap = cache
@@ -64,7 +72,6 @@ async fn label_and_version_predicates_decode_nothing_and_the_others_each_version
     assert_eq!(cache.decodes.load(Relaxed), 2);
 }
 
-#[tokio::test(start_paused = true)]
 async fn maps_run_on_the_old_object_and_then_the_new() {
     let later = Enqueue::map_async(async |object: Arc<ConfigMap>| target(&object));
     for enqueue in [Enqueue::map(target), later] {
@@ -80,7 +87,6 @@ async fn maps_run_on_the_old_object_and_then_the_new() {
     }
 }
 
-#[tokio::test(start_paused = true)]
 async fn one_change_adds_a_key_once_even_if_a_worker_takes_it_meanwhile() {
     let cache = Fake::with([object("a")]);
     let enqueue = Enqueue::with(|_, keys| {
@@ -105,7 +111,6 @@ async fn a_closure_inherits_the_priority_and_may_change_it() {
     assert_eq!(drain(&queue).await, [("later", LOW)]);
 }
 
-#[tokio::test(start_paused = true)]
 async fn owners_match_by_group_and_kind_and_a_malformed_one_hides_no_other() {
     let mixed = [
         ("apps/v1/extra", "Deployment", "malformed", false),
@@ -158,7 +163,6 @@ async fn a_failed_owner_lookup_is_retried_before_sync_and_none_outlives_the_sour
     assert_eq!(Arc::strong_count(&discovery), 1);
 }
 
-#[tokio::test(start_paused = true)]
 async fn references_follow_the_referring_objects_and_decode_only_what_changed_among_them() {
     let apps = Fake::with([pointer("a", "tls"), pointer("b", "tls"), pointer("c", "db")]);
     let secrets = Fake::with([object("db")]);
@@ -177,7 +181,6 @@ async fn references_follow_the_referring_objects_and_decode_only_what_changed_am
     assert_eq!((apps.decodes.load(Relaxed), secrets.decodes.load(Relaxed)), (4, 0));
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_panic_affects_one_change() {
     let cache = Fake::with(["bad-map", "bad-test", "good"].map(object));
     let fussy = Enqueue::map(|object: &ConfigMap| {

@@ -4,11 +4,16 @@ use kubeloop_routed_cache::RoutedCache;
 
 use super::*;
 
+on_both_runtimes!(
+    a_late_source_wakes_what_passes_as_an_initial_add_at_low_priority,
+    nothing_is_repeated_before_a_key_has_been_handed_out,
+    new_content_at_the_same_version_is_no_resync
+);
+
 fn nothing() -> Enqueue<ConfigMap> {
     Enqueue::with(|_, _| {})
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_late_source_wakes_what_passes_as_an_initial_add_at_low_priority() {
     let owners = Fake::with([object("a"), object("rejected")]);
     let source = owners.source(Enqueue::object()).predicate(Predicate::generation_changed());
@@ -22,7 +27,6 @@ async fn a_late_source_wakes_what_passes_as_an_initial_add_at_low_priority() {
     assert_keys(drain(&queue).await, &[]);
 }
 
-#[tokio::test(start_paused = true)]
 async fn nothing_is_repeated_before_a_key_has_been_handed_out() {
     let (owners, children) = (Fake::with([object("a")]), Fake::with([]));
     let (queue, _owners) = synced(owners.source(Enqueue::map(target))).await;
@@ -87,7 +91,6 @@ async fn a_fresh_change_does_not_wait_for_thousands_of_repeated_ones() {
     assert_eq!(queue.len(), 5000);
 }
 
-#[tokio::test(start_paused = true)]
 async fn new_content_at_the_same_version_is_no_resync() {
     let cache = Fake::with([pointer("a", "same")]);
     let source = cache.source(Enqueue::object());

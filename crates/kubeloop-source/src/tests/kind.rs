@@ -2,6 +2,8 @@
 
 use super::*;
 
+on_both_runtimes!(stopping_lets_go_of_the_informer_whoever_has_the_handle);
+
 #[tokio::test(start_paused = true)]
 async fn it_asks_at_once_and_then_every_ten_seconds() {
     let cache = Fake::with([object("a")]);
@@ -109,7 +111,6 @@ async fn a_cache_that_hands_out_stopped_informers_is_not_hammered() {
     assert!(running.status().to_string().contains("has stopped"), "{}", running.status());
 }
 
-#[tokio::test(start_paused = true)]
 async fn stopping_lets_go_of_the_informer_whoever_has_the_handle() {
     let cache = Fake::with([object("a")]);
     let source = Arc::new(cache.source(Enqueue::object()));

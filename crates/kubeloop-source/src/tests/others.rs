@@ -7,6 +7,8 @@ use tokio::sync::mpsc;
 
 use super::*;
 
+on_both_runtimes!(a_store_source_syncs_with_its_store_and_fails_when_that_ends);
+
 fn itself() -> Enqueue<u32, u32> {
     Enqueue::map(|n| [*n])
 }
@@ -95,7 +97,6 @@ async fn a_function_is_not_waited_for() {
     assert_eq!(running.status().to_string(), "function source: late: failed: broke");
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_store_source_syncs_with_its_store_and_fails_when_that_ends() {
     let (writer, store) = Store::new("ports");
     writer.insert("ssh", 22);

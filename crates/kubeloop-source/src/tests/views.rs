@@ -6,11 +6,18 @@ use kubeloop_routed_cache::RoutedCache;
 
 use super::*;
 
+on_both_runtimes!(
+    a_route_change_enqueues_for_both_views_whatever_the_change_predicates,
+    the_old_view_is_read_until_the_new_one_has_synced_and_its_last_changes_count,
+    a_route_change_frees_a_source_that_is_waiting_for_sync,
+    a_stopped_informer_is_replaced_even_by_a_missing_optional_kind,
+    reconciling_each_key_converges_through_any_mix_of_writes_and_route_changes
+);
+
 fn maps() -> GroupVersionKind {
     KindOf::<ConfigMap>::new().gvk().clone()
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_route_change_enqueues_for_both_views_whatever_the_change_predicates() {
     let old = Fake::with([pointer("gone", "g"), pointer("kept", "k"), pointer("reused", "r1")]);
     let mut reused = pointer("reused", "r2");
@@ -31,7 +38,6 @@ async fn a_route_change_enqueues_for_both_views_whatever_the_change_predicates()
     assert_keys(drain(&queue).await, &[("s", 0)]);
 }
 
-#[tokio::test(start_paused = true)]
 async fn the_old_view_is_read_until_the_new_one_has_synced_and_its_last_changes_count() {
     let (old, new) = (Fake::with([object("a"), object("deleted-late")]), Fake::unsynced());
     let cache = RoutedCache::new(old.clone());
@@ -57,7 +63,6 @@ async fn the_old_view_is_read_until_the_new_one_has_synced_and_its_last_changes_
     assert!(held.get(&key("a")).is_none() && held.get(&key("b")).is_some());
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_route_change_frees_a_source_that_is_waiting_for_sync() {
     let cache = RoutedCache::new(Fake::unsynced());
     let queue = Queue::new();
@@ -68,7 +73,6 @@ async fn a_route_change_frees_a_source_that_is_waiting_for_sync() {
     assert_keys(drain(&queue).await, &[("a", LOW)]);
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_stopped_informer_is_replaced_even_by_a_missing_optional_kind() {
     let cache = Fake::with([pointer("a", "before")]);
     let (queue, running) =
@@ -100,20 +104,25 @@ async fn a_store_source_that_falls_behind_loses_no_deletion() {
 }
 
 /// A reconciler that copies what it reads must end up with the current view.
-#[tokio::test(start_paused = true)]
 async fn reconciling_each_key_converges_through_any_mix_of_writes_and_route_changes() {
     for seed in 0..50 {
         let mut random = fastrand::Rng::with_seed(seed);
         let views = [Fake::with([]), Fake::with([]), Fake::with([])];
         let cache = RoutedCache::new(views[0].clone());
         let source = Kind::<ConfigMap>::new(cache.clone(), KindOf::new(), Enqueue::object());
+        let source = if is_threaded() { source.poll_interval(Duration::ZERO) } else { source };
         let held = source.held();
-        let (queue, _running) = synced(source).await;
+        let (queue, running) = synced(source).await;
         let (mut copies, mut current) = (BTreeMap::new(), 0);
         for step in 0..=100 {
             let (pick, name) = (random.usize(..3), random.u8(..6).to_string());
             match if step == 100 { 0 } else { random.u8(..8) } {
                 0 => {
+                    settle().await;
+                    // Routes that change amid several requests in a row make the source pause.
+                    while is_threaded() && !running.status().is_ready() {
+                        settle().await;
+                    }
                     for (key, _) in drain(&queue).await {
                         match held.get(&key) {
                             Some(object) => copies.insert(key, object),

@@ -102,15 +102,19 @@ impl<K: Key, V: Value> Watch<K, V> {
             return (Place::new(Strategy::Scan, smallvec![0]), self.cursor.store().entries());
         };
         let strategy = Strategy::choose(filter);
-        let cached = self.tables.iter().find(|(_, table)| table.strategy == strategy);
+        let cached = self.table_of(&strategy).map(|id| &self.tables[id]);
         let backlog = filter.has_alternatives().then(|| self.cursor.backlog());
         let (terms, found) = match cached {
-            Some((_, table)) => strategy.search(self.cursor.store(), table.index.as_ref(), filter),
+            Some(table) => strategy.search(self.cursor.store(), table.index.as_ref(), filter),
             None => strategy.search(self.cursor.store(), strategy.index().as_ref(), filter),
         };
         // A change joins the backlog before it can be read.
         let raced = backlog.is_some_and(|before| before != self.cursor.backlog());
         (Place { raced, ..Place::new(strategy, terms) }, found)
+    }
+
+    fn table_of(&self, strategy: &Strategy<V>) -> Option<usize> {
+        self.tables.iter().find(|(_, table)| table.strategy == *strategy).map(|(id, _)| id)
     }
 
     /// Records a dependency, in place of `previous` if given, and returns its number.
@@ -123,16 +127,9 @@ impl<K: Key, V: Value> Watch<K, V> {
         interest: Interest<V>,
     ) -> usize {
         let Place { strategy, terms, keys, raced } = place;
-        let known =
-            self.tables.iter().find(|(_, table)| table.strategy == strategy).map(|(id, _)| id);
-        let table = known.unwrap_or_else(|| {
-            let index = strategy.index();
-            self.tables.insert(Table {
-                strategy,
-                index,
-                dependencies: HashMap::default(),
-                users: 0,
-            })
+        let table = self.table_of(&strategy).unwrap_or_else(|| {
+            let (index, dependencies) = (strategy.index(), HashMap::default());
+            self.tables.insert(Table { strategy, index, dependencies, users: 0 })
         });
         let dependency = Dependency { owner, table, terms, keys, filter, interest, raced };
         if let Some(id) = previous {

@@ -153,10 +153,11 @@ impl<T: Object> Builder<T> {
                 keeps_managed_fields: self.settings.keep_managed_fields,
             });
             let (status, receiver) = watch::channel(Status::default());
-            watches.push(WatchHandle { plan: plan.clone(), status: receiver });
+            let (transitioned, transitions) = watch::channel(());
+            watches.push(WatchHandle { plan: plan.clone(), status: receiver, transitions });
             let admitter =
                 Admitter::new(transform, self.hooks.clone(), self.settings.packing, &hot);
-            tasks.push(Task { plan, status, admitter });
+            tasks.push(Task { plan, status, transitioned, admitter });
         }
 
         let (writer, store) = Store::new(&self.kind.to_string());

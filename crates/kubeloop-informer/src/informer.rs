@@ -44,8 +44,8 @@ impl<T: Object> Informer<T> {
     /// no applied version, and [`stop`](Self::stop) does nothing.
     pub fn from_store(kind: &KindOf<T>, store: Store<ObjectKey, T>) -> Self {
         let (_, status) = watch::channel(Status { state: State::Watching, ..Status::default() });
-        let watch =
-            WatchHandle { plan: Arc::new(Plan { is_first: true, ..Plan::default() }), status };
+        let plan = Arc::new(Plan { is_first: true, ..Plan::default() });
+        let watch = WatchHandle { plan, status, transitions: watch::channel(()).1 };
         let shared = Shared { gvk: kind.gvk().clone(), watches: [watch].into(), stop: None };
         Self { store, shared: Arc::new(shared) }
     }

@@ -55,6 +55,7 @@ pub(crate) struct Context {
 pub(crate) struct Task<T> {
     pub(crate) plan: Arc<Plan>,
     pub(crate) status: watch::Sender<Status>,
+    pub(crate) transitioned: watch::Sender<()>,
     pub(crate) admitter: Admitter<T>,
 }
 

@@ -12,6 +12,8 @@ use crate::{Status, Transform};
 pub struct WatchHandle {
     pub(crate) plan: Arc<Plan>,
     pub(crate) status: watch::Receiver<Status>,
+    /// Signalled after each change of `status` that is not just an event or a bookmark.
+    pub(crate) transitions: watch::Receiver<()>,
 }
 
 /// The part of a kind that one watch is responsible for. The plans of an informer never overlap.
@@ -132,5 +134,12 @@ impl WatchHandle {
     pub async fn wait_for(&self, done: impl FnMut(&Status) -> bool) -> Option<Status> {
         let mut status = self.status.clone();
         status.wait_for(done).await.ok().map(|status| status.clone())
+    }
+
+    /// Like [`wait_for`](Self::wait_for), but events and bookmarks do not wake it.
+    // Hidden: for sources, which follow only a watch's failures and lists.
+    #[doc(hidden)]
+    pub async fn wait_for_transition(&self, mut done: impl FnMut(&Status) -> bool) -> Option<()> {
+        self.transitions.clone().wait_for(|()| done(&self.status.borrow())).await.ok().map(drop)
     }
 }

@@ -203,11 +203,11 @@ async fn observe<R>(
         }
         let mut changes = FuturesUnordered::new();
         for (watch, before) in watches.iter().zip(statuses.iter().map(health)) {
-            changes.push(watch.wait_for(move |now| health(now) != before));
+            changes.push(watch.wait_for_transition(move |now| health(now) != before));
         }
         loop {
             match changes.next().await {
-                Some(Some(_)) => break,
+                Some(Some(())) => break,
                 Some(None) => {}
                 // Every watch has stopped, which the store's end reports.
                 None => std::future::pending().await,

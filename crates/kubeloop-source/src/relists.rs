@@ -22,7 +22,8 @@ async fn next_relist(
         before = now;
         skipped
     };
-    let status = watch.wait_for(has_skipped).await?;
+    watch.wait_for_transition(has_skipped).await?;
+    let status = watch.status();
     let is_namespaced = status.resource().is_some_and(|resource| resource.is_namespaced());
     let namespace = watch.namespace().filter(|_| is_namespaced).map(str::to_owned);
     Some((namespace, (watch, before)))

@@ -39,17 +39,19 @@ pub(super) struct Mirror<'a, T> {
     is_namespaced: bool,
     plan: Arc<Plan>,
     status: watch::Sender<Status>,
+    transitioned: watch::Sender<()>,
     admitter: Admitter<T>,
 }
 
 impl<'a, T: Object> Mirror<'a, T> {
     pub(super) fn new(
-        Task { plan, status, admitter }: Task<T>,
+        Task { plan, status, transitioned, admitter }: Task<T>,
         writer: &'a Writer<ObjectKey, T>,
         unsynced: &'a AtomicUsize,
         suspicion: &'a Notify,
     ) -> Self {
-        Self { writer, unsynced, suspicion, is_namespaced: true, plan, status, admitter }
+        let is_namespaced = true;
+        Self { writer, unsynced, suspicion, is_namespaced, plan, status, transitioned, admitter }
     }
 
     pub(super) fn applied(&self) -> Option<ResourceVersion> {
@@ -126,7 +128,7 @@ impl<'a, T: Object> Mirror<'a, T> {
         }
         self.announce(latest);
         self.writer.apply(changes);
-        self.status.send_modify(|status| {
+        self.transition(|status| {
             // Under the status's lock: whoever this wakes must find the list's undecodable objects
             // there, or would take them for absent.
             if !status.synced && self.unsynced.fetch_sub(1, Relaxed) == 1 {
@@ -254,11 +256,11 @@ impl<'a, T: Object> Mirror<'a, T> {
 
     pub(super) fn resolved(&mut self, resource: &ResourceInfo) {
         self.is_namespaced = resource.is_namespaced();
-        self.status.send_modify(|status| status.resource = Some(resource.clone()));
+        self.transition(|status| status.resource = Some(resource.clone()));
     }
 
     pub(super) fn opened(&self) {
-        self.status.send_modify(|status| {
+        self.transition(|status| {
             status.void = false;
             status.state = State::Watching;
             status.last_contact = Some(Instant::now());
@@ -266,11 +268,11 @@ impl<'a, T: Object> Mirror<'a, T> {
     }
 
     pub(super) fn recovered(&self) {
-        self.status.send_modify(|status| status.failures = 0);
+        self.transition(|status| status.failures = 0);
     }
 
     pub(super) fn failed(&self, state: State, error: Error) {
-        self.status.send_modify(|status| {
+        self.transition(|status| {
             status.state = state;
             status.void |= error.is_not_served();
             status.failures =
@@ -280,9 +282,16 @@ impl<'a, T: Object> Mirror<'a, T> {
     }
 }
 
+impl<T> Mirror<'_, T> {
+    fn transition(&self, change: impl FnOnce(&mut Status)) {
+        self.status.send_modify(change);
+        self.transitioned.send_replace(());
+    }
+}
+
 impl<T> Drop for Mirror<'_, T> {
     fn drop(&mut self) {
-        self.status.send_modify(|status| status.state = State::Stopped);
+        self.transition(|status| status.state = State::Stopped);
     }
 }
 

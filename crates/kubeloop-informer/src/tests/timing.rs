@@ -307,3 +307,21 @@ async fn without_list_versions_nothing_is_missed_between_two_watches() {
     assert_eq!(after(MINUTE, &mut events).await, "+c=1");
     assert_eq!(informer.status().failure().unwrap().code(), Some(405));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_for_a_transition_sleeps_through_events_but_not_a_list() {
+    let server = Server::default();
+    let (informer, mut events) = synced(builder(&server)).await;
+    sleep(MINUTE).await;
+    let (watch, looks) = (informer.watches()[0].clone(), Cell::new(0));
+    let mut relisted = std::pin::pin!(watch.wait_for_transition(|status| {
+        looks.set(looks.get() + 1);
+        status.lists() == 2
+    }));
+    assert_eq!(relisted.as_mut().now_or_never(), None);
+    server.put("a", 1);
+    assert_eq!(after(SECOND, &mut events).await, "+a=1");
+    assert_eq!((relisted.as_mut().now_or_never(), looks.get()), (None, 1));
+    server.unseen(|server| server.put("b", 1));
+    assert_eq!(tokio::time::timeout(MINUTE, relisted).await, Ok(Some(())));
+}

@@ -19,8 +19,9 @@ pub(crate) type Handler = Arc<dyn Fn(Request) -> BoxFuture<'static, Response> + 
 /// `/files/*` matches `/files` and all below it. The longest match wins. Paths are compared as they
 /// were sent, without decoding.
 #[derive(Clone, Default)]
-pub struct Routes(Arc<RwLock<BTreeMap<Pattern, Vec<(Method, Handler)>>>>);
+pub struct Routes(Arc<RwLock<BTreeMap<Pattern, Handlers>>>);
 
+type Handlers = Vec<(Method, Handler)>;
 /// A path without its outer slashes, and whether it also matches those below it.
 type Pattern = (String, bool);
 

@@ -57,8 +57,6 @@ pub use error::Error;
 pub use informer_cache::InformerCache;
 pub use reader::Reader;
 pub use request::{Acquired, Intent, Request};
-#[doc(hidden)]
-pub use selection::FieldReading;
 pub use selection::Selection;
 #[doc(no_inline)]
 pub use tokio_util::sync::CancellationToken;

@@ -49,10 +49,10 @@ impl<'a, C: Cache + ?Sized, T: Object> Reader<'a, C, T> {
     pub async fn list(&self, selection: &Selection<T>) -> Result<Vec<Arc<T>>, Error> {
         let (informer, namespaced) = self.acquire().await?;
         let selection = if namespaced { selection } else { &selection.clone().all_namespaces() };
-        if selection.selected_namespace() == Some("") {
+        if selection.namespace.as_deref() == Some("") {
             return Err(InvalidSetting::Namespace(String::new()).into());
         }
-        self.ready(&informer, selection.selected_namespace()).await?;
+        self.ready(&informer, selection.namespace.as_deref()).await?;
         Ok(selection.select(&informer.store()))
     }
 

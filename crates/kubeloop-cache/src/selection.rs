@@ -1,3 +1,4 @@
+mod client;
 mod indexes;
 mod served;
 #[cfg(test)]
@@ -8,9 +9,7 @@ use std::{collections::HashSet, fmt, sync::Arc};
 use kube_core::Expression;
 use kubeloop_core::{FieldFilter, LabelFilter, Object, ObjectKey};
 use kubeloop_store::{Entry, Index, Key, Store};
-use kubeloop_wire::Query;
 use serde::Serialize;
-pub use served::FieldReading;
 
 /// Which objects a list returns: those that meet every condition. By default, all of them.
 ///
@@ -18,7 +17,7 @@ pub use served::FieldReading;
 /// only what it returns.
 #[must_use]
 pub struct Selection<T> {
-    namespace: Option<String>,
+    pub(crate) namespace: Option<String>,
     labels: LabelFilter,
     fields: FieldFilter,
     /// The conditions on `fields`, as lookups. The flag is false for an inequality.
@@ -66,12 +65,6 @@ impl<T: Object> Selection<T> {
         Self { namespace: Some(namespace.into()), ..self }
     }
 
-    /// Undoes [`namespace`](Self::namespace).
-    #[doc(hidden)]
-    pub fn all_namespaces(self) -> Self {
-        Self { namespace: None, ..self }
-    }
-
     /// Only objects with these labels.
     pub fn labels(self, labels: LabelFilter) -> Self {
         Self { labels: self.labels.and(labels), ..self }
@@ -106,30 +99,6 @@ impl<T: Object> Selection<T> {
         Self { limit: Some(limit), ..self }
     }
 
-    /// The namespace, if one is set.
-    #[doc(hidden)]
-    pub fn selected_namespace(&self) -> Option<&str> {
-        self.namespace.as_deref()
-    }
-
-    /// The conditions on labels.
-    #[doc(hidden)]
-    pub fn selected_labels(&self) -> &LabelFilter {
-        &self.labels
-    }
-
-    /// The conditions on fields.
-    #[doc(hidden)]
-    pub fn selected_fields(&self) -> &FieldFilter {
-        &self.fields
-    }
-
-    /// The limit, if one is set.
-    #[doc(hidden)]
-    pub fn selected_limit(&self) -> Option<usize> {
-        self.limit
-    }
-
     /// The selected objects of one snapshot of `store`, in key order.
     pub fn select(&self, store: &Store<ObjectKey, T>) -> Vec<Arc<T>> {
         self.entries(store).iter().map(|(_, entry)| entry.value()).collect()
@@ -144,7 +113,7 @@ impl<T: Object> Selection<T> {
             None => self.candidates(store),
         };
         found.retain(|(key, entry)| {
-            self.selected_namespace().is_none_or(|namespace| key.namespace() == Some(namespace))
+            self.namespace.as_deref().is_none_or(|namespace| key.namespace() == Some(namespace))
                 && (self.labels.is_empty() || self.labels.matches(indexes::summary(entry).labels()))
         });
         for (term, wanted) in terms {
@@ -165,40 +134,13 @@ impl<T: Object> Selection<T> {
             Expression::Equal(key, value) => Some(indexes::label_term(key, value)),
             _ => None,
         });
-        match (label, self.selected_namespace()) {
+        match (label, self.namespace.as_deref()) {
             (Some(term), _) => store.lookup_entries(&indexes::labels(), &term),
             (None, Some(namespace)) => {
                 store.lookup_entries(&indexes::namespace(), &indexes::hash(namespace))
             }
             (None, None) => store.entries(),
         }
-    }
-
-    /// Puts the conditions that the server can check into `query`: namespace, labels and fields.
-    #[doc(hidden)]
-    pub fn narrow(&self, query: Query) -> Query {
-        let (labels, fields) = (self.labels.to_string(), self.fields.to_string());
-        query.namespace(self.selected_namespace()).labels(&labels).fields(&fields)
-    }
-
-    /// Whether it has an [`index`](Self::index) condition or a limit, which the server cannot apply.
-    #[doc(hidden)]
-    pub fn is_local(&self) -> bool {
-        !self.index_terms.is_empty() || self.limit.is_some()
-    }
-
-    /// Whether `object` meets the [`index`](Self::index) conditions, which the server cannot check.
-    #[doc(hidden)]
-    pub fn is_indexed(&self, object: &Arc<T>) -> bool {
-        let entry = Entry::from(object.clone());
-        self.index_terms.iter().all(|term| term.holds(&entry))
-    }
-
-    /// Whether `object` meets the [`fields`](Self::fields) conditions, as a cache reads them.
-    #[doc(hidden)]
-    pub fn has_fields(&self, object: &Arc<T>) -> bool {
-        let entry = Entry::from(object.clone());
-        self.field_terms.iter().all(|(term, wanted)| term.holds(&entry) == *wanted)
     }
 }
 

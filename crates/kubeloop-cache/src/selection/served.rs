@@ -6,9 +6,9 @@
 
 use std::sync::Arc;
 
-use kubeloop_core::{Object, ObjectKey, ResourceInfo};
+use kubeloop_core::{Object, ResourceInfo};
 use kubeloop_informer::served_json;
-use kubeloop_store::{Entry, Index, Store};
+use kubeloop_store::{Entry, Index};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -57,47 +57,21 @@ const BUILT_IN: &[(&str, &[&str])] = &[
     ("Service", &["spec.clusterIP", "spec.type"]),
 ];
 
-/// How to read a selection's fields so as to agree with the server.
-// Hidden: only the client has both a cache and the server to ask.
-#[derive(Debug)]
-pub enum FieldReading<T> {
-    /// As the selection does. Either that comes to the same, or the server cannot select by them.
-    Own,
-    /// As this selection does.
-    Served(Selection<T>),
-    /// As this selection does if the server can select by them, which only it knows.
-    ServedIfSelectable(Selection<T>),
-}
-
 impl<T: Object> Selection<T> {
-    /// How to select from `store`, which holds objects of `resource`.
-    #[doc(hidden)]
-    pub fn field_reading(
-        &self,
-        resource: &ResourceInfo,
-        store: &Store<ObjectKey, T>,
-    ) -> FieldReading<T> {
+    /// This selection with its fields read as the server reads them for `resource`. `None` if that
+    /// comes to the same, or if the server is known not to select by them.
+    pub(super) fn as_served(&self, resource: &ResourceInfo) -> Option<Self> {
         let fields = self.fields.equalities().map(|term| (term, true));
         let fields = Vec::from_iter(fields.chain(self.fields.inequalities().map(|it| (it, false))));
         let is_by_key = fields.iter().all(|((field, _), _)| is_key(field));
-        let Some(index) = self.served_index.filter(|_| !is_by_key) else {
-            return FieldReading::Own;
-        };
+        let index = self.served_index.filter(|_| !is_by_key)?;
         let term = |((field, value), wanted): ((&str, &str), bool)| {
             let has_rules = resource.is_fixed() && !is_key(field);
             let rule = if has_rules { built_in(&resource.gvk().kind, field)? } else { field };
             Some((Arc::new((index(rule), value.to_owned())) as Arc<dyn Term<T>>, wanted))
         };
-        let Some(field_terms) = fields.into_iter().map(term).collect() else {
-            return FieldReading::Own;
-        };
-        let served = Self { field_terms, ..self.clone() };
-        let keys = |it: &Self| it.entries(store).into_iter().map(|(key, _)| key);
-        if resource.is_fixed() || keys(self).eq(keys(&served)) {
-            FieldReading::Served(served)
-        } else {
-            FieldReading::ServedIfSelectable(served)
-        }
+        let field_terms = fields.into_iter().map(term).collect::<Option<_>>()?;
+        Some(Self { field_terms, ..self.clone() })
     }
 }
 

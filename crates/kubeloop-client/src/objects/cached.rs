@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kubeloop_cache::{FieldReading, Selection};
+use kubeloop_cache::Selection;
 use kubeloop_core::{Object, ObjectKey, ResourceInfo, ResourceVersion, Summary};
 use kubeloop_informer::{Informer, State, Status, WatchHandle};
 use kubeloop_store::Entry;
@@ -80,15 +80,9 @@ impl<T: Object> Objects<T> {
         resource: &ResourceInfo,
         selection: &Selection<T>,
     ) -> Answer<Vec<Arc<T>>> {
-        let namespace = selection.selected_namespace();
-        let needed = |watch: &&WatchHandle| namespace.is_none_or(|it| watch.covers_namespace(it));
-        let all = informer.watches();
-        let watches: Vec<_> = all.iter().filter(needed).collect();
-        let covered = watches.iter().any(|it| namespace.is_some() || it.namespace().is_none());
-        if !covered || !watches.iter().all(|watch| holds_all(watch, selection)) {
-            return Answer::AskServer;
-        }
-        let Some(notes) = self.catch_up(informer, &watches, Span::Namespace(namespace)).await
+        let (all, span) = (informer.watches(), Span::Namespace(selection.conditions().namespace));
+        let Some(watches) = selection.answering_watches(&all) else { return Answer::AskServer };
+        let Some(notes) = self.catch_up(informer, &watches, span).await
         else {
             return Answer::AskServer;
         };
@@ -109,17 +103,9 @@ impl<T: Object> Objects<T> {
             return Answer::AskServer;
         }
 
-        let store = informer.store();
-        let found = match selection.field_reading(resource, &store) {
-            FieldReading::Own => selection.select(&store),
-            FieldReading::Served(served) => served.select(&store),
-            FieldReading::ServedIfSelectable(served) => {
-                match self.is_selectable(resource, selection).await {
-                    Some(true) => served.select(&store),
-                    Some(false) => selection.select(&store),
-                    None => return Answer::AskServer,
-                }
-            }
+        let (store, is_selectable) = (informer.store(), self.is_selectable(resource, selection));
+        let Some(found) = selection.select_as_served(resource, &store, is_selectable).await else {
+            return Answer::AskServer;
         };
         // A note can be met by an object's absence, and then the watch bring in an old version.
         let outdated = notes.iter().any(|(key, note)| {
@@ -185,16 +171,6 @@ impl<T: Object> Objects<T> {
         }
         Some(notes)
     }
-}
-
-/// Whether every object that `selection` picks from the watch's namespaces is in it, unchanged.
-fn holds_all<T: Object>(watch: &WatchHandle, selection: &Selection<T>) -> bool {
-    let (labels, fields) = (selection.selected_labels(), selection.selected_fields());
-    !watch.is_filtered()
-        && !watch.is_transformed()
-        && watch.labels().requirements().iter().all(|it| labels.requirements().contains(it))
-        && watch.fields().equalities().all(|it| fields.equalities().any(|own| own == it))
-        && watch.fields().inequalities().all(|it| fields.inequalities().any(|own| own == it))
 }
 
 /// A store that the user writes has entries without summaries.

@@ -73,7 +73,7 @@ impl<T: Object> Objects<T> {
         selection: &Selection<T>,
         params: &DeleteParams,
     ) -> Result<Vec<ObjectKey>, Error> {
-        if selection.is_local() {
+        if selection.conditions().uses_index || selection.conditions().limit.is_some() {
             let advice = "list the objects, and delete each";
             let problem = "the server cannot delete by an index or up to a limit";
             return Err(Error::Usage(format!("{problem}; {advice}")));
@@ -92,8 +92,8 @@ impl<T: Object> Objects<T> {
         selection: &Selection<T>,
         params: &DeleteParams,
     ) -> Result<Vec<Summary>, Error> {
-        let (kind, shared, namespace) = (&self.kind, self.shared(), selection.selected_namespace());
-        match (resource.is_namespaced(), namespace) {
+        let (kind, shared, conditions) = (&self.kind, self.shared(), selection.conditions());
+        match (resource.is_namespaced(), conditions.namespace) {
             (true, Some(namespace)) => self.permit(namespace)?,
             (false, None) => {}
             (true, None) => {
@@ -107,10 +107,9 @@ impl<T: Object> Objects<T> {
                 )));
             }
         }
-        let labels = selection.selected_labels().to_string();
-        let fields = selection.selected_fields().to_string();
+        let (labels, fields) = (conditions.labels.to_string(), conditions.fields.to_string());
         let selectors = [("labelSelector", &*labels), ("fieldSelector", &*fields)];
-        let uri = path(&resource, namespace, None, None)?;
+        let uri = path(&resource, conditions.namespace, None, None)?;
         let uri = transport::with_query(uri, selectors.into_iter().filter(|it| !it.1.is_empty()));
         let body = Some((JSON, encode(params)?.to_string().into_bytes()));
         let request = transport::request(Method::DELETE, &uri, false, body)?;
@@ -139,7 +138,7 @@ impl<T: Object> Objects<T> {
         let Some(deleted) = effect::listed_in(response.bytes()) else { return Ok(Vec::new()) };
         // The answer has the objects as they were before. Only a list shows which of them remain.
         if let Some(flight) = flight.filter(|_| is_watched) {
-            let query = selection.narrow(self.query(&resource)).metadata_only(true);
+            let query = self.query(&resource, selection).metadata_only(true);
             let pick = |raw: &RawObject| Some((raw.summary().key().clone(), raw.summary().clone()));
             if let Ok(remaining) = self.fetch_all(&query, usize::MAX, pick).await {
                 let mut remaining = HashMap::<_, _>::from_iter(remaining);

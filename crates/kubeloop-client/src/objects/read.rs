@@ -77,8 +77,8 @@ impl<T: Object> Objects<T> {
         resource: &ResourceInfo,
         selection: &Selection<T>,
     ) -> Result<Vec<Arc<T>>, Error> {
-        let allowed = &self.shared().namespaces;
-        let parts = match selection.selected_namespace() {
+        let (allowed, conditions) = (&self.shared().namespaces, selection.conditions());
+        let parts = match conditions.namespace {
             _ if !resource.is_namespaced() => vec![selection.clone().all_namespaces()],
             None if !allowed.is_empty() => {
                 allowed.iter().map(|namespace| selection.clone().namespace(namespace)).collect()
@@ -96,7 +96,7 @@ impl<T: Object> Objects<T> {
         if parts.len() > 1 {
             found.sort_by_cached_key(|object| ObjectKey::of(&**object));
         }
-        found.truncate(selection.selected_limit().unwrap_or(usize::MAX));
+        found.truncate(conditions.limit.unwrap_or(usize::MAX));
         Ok(found)
     }
 
@@ -106,8 +106,9 @@ impl<T: Object> Objects<T> {
         resource: &ResourceInfo,
         selection: &Selection<T>,
     ) -> Result<Vec<Arc<T>>, Error> {
+        let conditions = selection.conditions();
         // Metadata alone would have every other field look empty.
-        let fields = selection.selected_fields();
+        let fields = conditions.fields;
         let is_metadata = |(path, _): (&str, &str)| path.starts_with("metadata.");
         let has_fields = !self.kind.is_metadata_only()
             || fields.equalities().chain(fields.inequalities()).all(is_metadata);
@@ -117,26 +118,25 @@ impl<T: Object> Objects<T> {
         {
             return Ok(found);
         }
-        let query = selection.narrow(self.query(resource));
-        let limit = selection.selected_limit().unwrap_or(usize::MAX);
-        let pick = |raw: &RawObject| {
+        let query = self.query(resource, selection);
+        let limit = conditions.limit.unwrap_or(usize::MAX);
+        let pick = |raw: &RawObject, with_fields| {
             let skip = |error: &Error| {
                 let error: &(dyn std::error::Error + 'static) = error;
                 tracing::warn!(error, "leaving an undecodable object out of a list");
             };
             let object = Arc::new(self.decode(raw).inspect_err(skip).ok()?);
-            selection.is_indexed(&object).then_some(object)
+            selection.admits(&object, with_fields).then_some(object)
         };
-        let found = match self.fetch_all(&query, limit, pick).await {
+        let found = match self.fetch_all(&query, limit, |raw| pick(raw, false)).await {
             // A cache selects by any field. A list must not start failing because the cache lags.
             Err(Error::UnsupportedSelector(_)) if cached.is_some() => {
-                let pick = |raw: &RawObject| pick(raw).filter(|it| selection.has_fields(it));
-                self.fetch_all(&query.fields(""), limit, pick).await
+                self.fetch_all(&query.fields(""), limit, |raw| pick(raw, true)).await
             }
             found => found,
         };
         let mut found =
-            found.map_err(|error| self.explain(error, informer, selection.selected_namespace()))?;
+            found.map_err(|error| self.explain(error, informer, conditions.namespace))?;
         found.sort_by_cached_key(|object| ObjectKey::of(&**object));
         Ok(found)
     }
@@ -174,9 +174,9 @@ impl<T: Object> Objects<T> {
         let start = self.shared().ledger.now();
         let pick = |raw: &RawObject| (raw.summary().key() == key).then(|| raw.clone());
         let attempt = |resource| {
-            let query = self.query(&resource).keep_managed_fields(watch.keeps_managed_fields());
+            let query = self.query(&resource, &Selection::new()).fields(&fields);
             let query = query.namespace(key.namespace()).labels(&watch.labels().to_string());
-            let query = query.fields(&fields);
+            let query = query.keep_managed_fields(watch.keeps_managed_fields());
             async move { self.fetch_all(&query, 1, pick).await }
         };
         let found = self.rediscovering(self.resolve().await?, attempt).await?.pop();
@@ -224,8 +224,13 @@ impl<T: Object> Objects<T> {
         Ok(Some(raw))
     }
 
-    pub(super) fn query(&self, resource: &ResourceInfo) -> Query {
+    /// A query with those conditions of `selection` that the server can check.
+    pub(super) fn query(&self, resource: &ResourceInfo, selection: &Selection<T>) -> Query {
+        let conditions = selection.conditions();
         Query::new(resource.clone())
+            .namespace(conditions.namespace)
+            .labels(&conditions.labels.to_string())
+            .fields(&conditions.fields.to_string())
             .metadata_only(self.kind.is_metadata_only())
             .keep_managed_fields(self.keeps_managed_fields())
             .protobuf(false)

@@ -26,14 +26,14 @@ impl<T: Object> Objects<T> {
         resource: &ResourceInfo,
         selection: &Selection<T>,
     ) -> Option<bool> {
-        let (shared, fields) = (self.shared(), selection.selected_fields());
+        let (shared, fields) = (self.shared(), selection.conditions().fields);
         let names = fields.equalities().chain(fields.inequalities()).map(|(name, _)| name.into());
         let question = (self.kind.gvk().clone(), names.collect());
         let known = shared.selectable.0.lock().get(&question).copied();
         if let Some((answer, _)) = known.filter(|(_, asked)| asked.elapsed() < MAX_AGE) {
             return Some(answer);
         }
-        let query = selection.narrow(self.query(resource)).metadata_only(true);
+        let query = self.query(resource, selection).metadata_only(true);
         let probe = query.list(self.client.kube(), ListOptions::default().limit(1));
         let answer = match timeout(shared.cache_wait, probe).await {
             Ok(Ok(_)) => true,

@@ -1,9 +1,9 @@
 //! What this client has written, kept until every watch of the kind has seen it.
 //!
-//! Nothing here waits for a particular event. A [`Note`] is compared with a watch's state, so it
-//! does not matter whether the event came before the write's response, or a relist skipped it.
+//! Nothing here waits for a particular event. An [`Expectation`] is compared with a watch's state,
+//! so it does not matter whether the event came before the write's response, or a relist skipped it.
 
-mod note;
+mod expectation;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -11,9 +11,9 @@ use std::{
     time::Duration,
 };
 
+pub(crate) use expectation::{Effect, Expectation, Progress, is_older};
 use kubeloop_core::{GroupVersionKind, ObjectKey, ResourceVersion, Summary};
 use kubeloop_informer::Monitor;
-pub(crate) use note::{Effect, Note, Progress, is_older};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::{sync::Notify, time::Instant};
 
@@ -28,14 +28,14 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 #[derive(Default)]
 pub(crate) struct Ledger {
     state: Mutex<State>,
-    /// Rung whenever a write ends.
+    /// Notified whenever a write ends.
     ended: Notify,
 }
 
 #[derive(Default)]
 struct State {
     /// By group and kind: the versions of a kind are views of the same objects.
-    books: HashMap<(String, String), Book>,
+    kinds: HashMap<(String, String), Writes>,
     clock: Tick,
     next_sweep: Option<Instant>,
 }
@@ -43,17 +43,18 @@ struct State {
 /// Orders the starts and ends of writes, and the starts of reads among them.
 pub(crate) type Tick = u64;
 
-pub(crate) type Notes = Vec<(ObjectKey, Arc<Note>)>;
+pub(crate) type Expectations = Vec<(ObjectKey, Arc<Expectation>)>;
 
+/// The writes to one kind.
 #[derive(Default)]
-struct Book {
+struct Writes {
     /// `None` for a write to any number of objects.
     in_flight: BTreeMap<Tick, Option<ObjectKey>>,
-    notes: HashMap<ObjectKey, Arc<Note>>,
-    /// The keys of `notes`, by the tick of each.
+    by_key: HashMap<ObjectKey, Arc<Expectation>>,
+    /// The keys of `by_key`, by the tick of each.
     order: BTreeMap<Tick, ObjectKey>,
-    /// Stands for all the notes that were pushed out before every watch had seen them.
-    overflow: Option<Arc<Note>>,
+    /// Stands for all the expectations that were pushed out before every watch had seen them.
+    overflow: Option<Arc<Expectation>>,
     /// The informers that might be read from.
     readers: Vec<Monitor>,
 }
@@ -76,7 +77,7 @@ impl Span<'_> {
 }
 
 /// A write in flight. If it is dropped before [`end`](Self::end), its outcome counts as unknown.
-pub(crate) struct Flight<'a> {
+pub(crate) struct InFlight<'a> {
     ledger: &'a Ledger,
     gvk: &'a GroupVersionKind,
     began: Tick,
@@ -91,13 +92,13 @@ impl Ledger {
         gvk: &'a GroupVersionKind,
         key: Option<&ObjectKey>,
         readers: Vec<Monitor>,
-    ) -> Flight<'a> {
+    ) -> InFlight<'a> {
         let mut state = self.lock();
         let began = state.tick();
-        let book = state.book(gvk);
-        book.in_flight.insert(began, key.cloned());
-        readers.into_iter().for_each(|reader| book.add_reader(reader));
-        Flight { ledger: self, gvk, began, effect: Effect::Unknown }
+        let writes = state.writes(gvk);
+        writes.in_flight.insert(began, key.cloned());
+        readers.into_iter().for_each(|reader| writes.add_reader(reader));
+        InFlight { ledger: self, gvk, began, effect: Effect::Unknown }
     }
 
     pub(crate) fn now(&self) -> Tick {
@@ -105,68 +106,68 @@ impl Ledger {
     }
 
     /// Waits for the writes to `span` that are in flight now, but for no later ones.
-    pub(crate) async fn landed(&self, reader: Monitor, span: Span<'_>) {
+    pub(crate) async fn wait_for_writes(&self, reader: Monitor, span: Span<'_>) {
         let gvk = reader.gvk().clone();
         let start = {
             let mut state = self.lock();
-            state.book(&gvk).add_reader(reader);
+            state.writes(&gvk).add_reader(reader);
             state.clock
         };
         loop {
             let ended = self.ended.notified();
             let concerns =
                 |key: &Option<ObjectKey>| key.as_ref().is_none_or(|it| span.contains(it));
-            let earlier = |book: &Book| book.in_flight.range(..=start).any(|it| concerns(it.1));
-            if !earlier(self.lock().book(&gvk)) {
+            let earlier = |of: &Writes| of.in_flight.range(..=start).any(|it| concerns(it.1));
+            if !earlier(self.lock().writes(&gvk)) {
                 return;
             }
             ended.await;
         }
     }
 
-    /// The notes on `span` that `keep` picks, and the one that stands for forgotten writes.
-    pub(crate) fn notes(
+    /// The expectations on `span` that `keep` picks, and the one that stands for forgotten writes.
+    pub(crate) fn expectations(
         &self,
         gvk: &GroupVersionKind,
         span: Span<'_>,
-        keep: impl Fn(&ObjectKey, &Note) -> bool,
-    ) -> (Notes, Option<Arc<Note>>) {
+        keep: impl Fn(&ObjectKey, &Expectation) -> bool,
+    ) -> (Expectations, Option<Arc<Expectation>>) {
         let mut state = self.lock();
-        let book = state.book(gvk);
-        let pick = |(key, note): (&ObjectKey, &Arc<Note>)| {
-            (span.contains(key) && keep(key, note)).then(|| (key.clone(), note.clone()))
+        let writes = state.writes(gvk);
+        let pick = |(key, expected): (&ObjectKey, &Arc<Expectation>)| {
+            (span.contains(key) && keep(key, expected)).then(|| (key.clone(), expected.clone()))
         };
-        let notes = match span {
-            Span::Key(key) => book.notes.get_key_value(key).and_then(pick).into_iter().collect(),
-            Span::Namespace(_) => book.notes.iter().filter_map(pick).collect(),
+        let found = match span {
+            Span::Key(key) => writes.by_key.get_key_value(key).and_then(pick).into_iter().collect(),
+            Span::Namespace(_) => writes.by_key.iter().filter_map(pick).collect(),
         };
-        (notes, book.overflow.clone())
+        (found, writes.overflow.clone())
     }
 
-    /// Takes in what the server said of one object, in a read that began at `start`. A note that it
-    /// contradicts is dropped: the server has been restored from a backup, or kept the object.
+    /// Takes in what the server said of one object, in a read that began at `start`. An expectation
+    /// that it contradicts is dropped: the server was restored from a backup, or kept the object.
     pub(crate) fn saw_object(&self, gvk: &GroupVersionKind, start: Tick, object: &Summary) {
         let mut state = self.lock();
-        let book = state.book(gvk);
-        let wrong = |note: &Arc<Note>| note.tick <= start && note.outdates(object);
-        if book.notes.get(object.key()).is_some_and(wrong) {
-            book.remove(object.key());
+        let writes = state.writes(gvk);
+        let wrong = |it: &Arc<Expectation>| it.tick <= start && it.outdates(object);
+        if writes.by_key.get(object.key()).is_some_and(wrong) {
+            writes.remove(object.key());
         }
     }
 
     /// Likewise for the version of a list, which no earlier write can be ahead of.
     pub(crate) fn saw_list(&self, gvk: &GroupVersionKind, start: Tick, version: &ResourceVersion) {
         let mut state = self.lock();
-        let book = state.book(gvk);
-        let wrong = |note: &Note| note.tick <= start && note.is_ahead_of(version);
-        book.overflow.take_if(|note| wrong(note));
-        book.retain(|_, note, _| !wrong(note));
+        let writes = state.writes(gvk);
+        let wrong = |it: &Expectation| it.tick <= start && it.is_ahead_of(version);
+        writes.overflow.take_if(|expected| wrong(expected));
+        writes.retain(|_, expected, _| !wrong(expected));
     }
 
     #[cfg(test)]
     pub(crate) fn len(&self) -> usize {
-        let sizes = |book: &Book| book.order.len().max(book.notes.len()) + book.in_flight.len();
-        self.lock().books.values().map(sizes).sum()
+        let sizes = |it: &Writes| it.order.len().max(it.by_key.len()) + it.in_flight.len();
+        self.lock().kinds.values().map(sizes).sum()
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -174,13 +175,13 @@ impl Ledger {
         let now = Instant::now();
         if state.next_sweep.is_none_or(|due| due <= now) {
             state.next_sweep = Some(now + SWEEP_INTERVAL);
-            state.books.retain(|_, book| book.sweep());
+            state.kinds.retain(|_, writes| writes.sweep());
         }
         state
     }
 }
 
-impl Flight<'_> {
+impl InFlight<'_> {
     pub(crate) fn end(mut self, effect: Effect) {
         self.effect = effect;
     }
@@ -189,23 +190,23 @@ impl Flight<'_> {
     pub(crate) fn record(&self, key: &ObjectKey, effect: &Effect) {
         let mut state = self.ledger.lock();
         let tick = state.tick();
-        state.book(self.gvk).record(key.clone(), effect, self.began, tick);
+        state.writes(self.gvk).record(key.clone(), effect, self.began, tick);
     }
 }
 
-impl Drop for Flight<'_> {
+impl Drop for InFlight<'_> {
     fn drop(&mut self) {
         let mut state = self.ledger.lock();
         let tick = state.tick();
-        let book = state.book(self.gvk);
-        let sent_to = book.in_flight.remove(&self.began).flatten();
+        let writes = state.writes(self.gvk);
+        let sent_to = writes.in_flight.remove(&self.began).flatten();
         match (&self.effect, sent_to) {
             (Effect::None, _) => {}
             (effect @ (Effect::Stored(object) | Effect::Finalized(object)), _) => {
-                book.record(object.key().clone(), effect, self.began, tick);
+                writes.record(object.key().clone(), effect, self.began, tick);
             }
-            (effect, Some(key)) => book.record(key, effect, self.began, tick),
-            (_, None) => book.forget(&Note::new(None, &Effect::Unknown, self.began, tick)),
+            (effect, Some(key)) => writes.record(key, effect, self.began, tick),
+            (_, None) => writes.forget(&Expectation::new(None, &Effect::Unknown, self.began, tick)),
         }
         drop(state);
         self.ledger.ended.notify_waiters();
@@ -218,12 +219,12 @@ impl State {
         self.clock
     }
 
-    fn book(&mut self, gvk: &GroupVersionKind) -> &mut Book {
-        self.books.entry((gvk.group.clone(), gvk.kind.clone())).or_default()
+    fn writes(&mut self, gvk: &GroupVersionKind) -> &mut Writes {
+        self.kinds.entry((gvk.group.clone(), gvk.kind.clone())).or_default()
     }
 }
 
-impl Book {
+impl Writes {
     fn add_reader(&mut self, reader: Monitor) {
         if !self.readers.contains(&reader) {
             self.readers.retain(Monitor::is_running);
@@ -232,32 +233,32 @@ impl Book {
     }
 
     fn record(&mut self, key: ObjectKey, effect: &Effect, began: Tick, tick: Tick) {
-        let note = Note::new(self.remove(&key).as_deref(), effect, began, tick);
-        self.order.insert(note.tick, key.clone());
-        self.notes.insert(key, Arc::new(note));
-        if self.notes.len() > CAPACITY
+        let expected = Expectation::new(self.remove(&key).as_deref(), effect, began, tick);
+        self.order.insert(expected.tick, key.clone());
+        self.by_key.insert(key, Arc::new(expected));
+        if self.by_key.len() > CAPACITY
             && let Some((_, key)) = self.order.pop_first()
-            && let Some(oldest) = self.notes.remove(&key)
+            && let Some(oldest) = self.by_key.remove(&key)
             && !oldest.is_seen_by(&self.readers, &key)
         {
             self.forget(&oldest);
         }
     }
 
-    /// Keeps what `note` demands, but not of which object.
-    fn forget(&mut self, note: &Note) {
-        self.overflow = Some(Arc::new(note.merged_into(self.overflow.as_deref())));
+    /// Keeps what `expected` demands, but not of which object.
+    fn forget(&mut self, expected: &Expectation) {
+        self.overflow = Some(Arc::new(expected.merged_into(self.overflow.as_deref())));
     }
 
-    fn remove(&mut self, key: &ObjectKey) -> Option<Arc<Note>> {
-        self.notes.remove(key).inspect(|note| _ = self.order.remove(&note.tick))
+    fn remove(&mut self, key: &ObjectKey) -> Option<Arc<Expectation>> {
+        self.by_key.remove(key).inspect(|expected| _ = self.order.remove(&expected.tick))
     }
 
-    fn retain(&mut self, keep: impl Fn(&ObjectKey, &Note, &[Monitor]) -> bool) {
-        self.notes.retain(|key, note| {
-            let kept = keep(key, note, &self.readers);
+    fn retain(&mut self, keep: impl Fn(&ObjectKey, &Expectation, &[Monitor]) -> bool) {
+        self.by_key.retain(|key, expected| {
+            let kept = keep(key, expected, &self.readers);
             if !kept {
-                self.order.remove(&note.tick);
+                self.order.remove(&expected.tick);
             }
             kept
         });
@@ -266,12 +267,12 @@ impl Book {
     /// Forgets what is no longer needed, and says whether anything is left.
     fn sweep(&mut self) -> bool {
         self.readers.retain(Monitor::is_running);
-        self.overflow.take_if(|note| note.at.elapsed() >= MAX_AGE);
-        self.retain(|key, note, readers| {
-            let age = note.at.elapsed();
-            age < MIN_AGE || (age < MAX_AGE && !note.is_seen_by(readers, key))
+        self.overflow.take_if(|expected| expected.at.elapsed() >= MAX_AGE);
+        self.retain(|key, expected, readers| {
+            let age = expected.at.elapsed();
+            age < MIN_AGE || (age < MAX_AGE && !expected.is_seen_by(readers, key))
         });
         self.overflow.is_some()
-            || !(self.notes.is_empty() && self.in_flight.is_empty() && self.readers.is_empty())
+            || !(self.by_key.is_empty() && self.in_flight.is_empty() && self.readers.is_empty())
     }
 }

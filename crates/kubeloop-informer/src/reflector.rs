@@ -224,13 +224,13 @@ impl<T: Object> Reflector<'_, T> {
     }
 
     /// The version that a list must not be older than, if any.
-    fn floor(&self) -> Option<ResourceVersion> {
+    fn min_version(&self) -> Option<ResourceVersion> {
         self.mirror.applied().filter(|_| self.position != Position::Unknown)
     }
 
     /// Whether a kind that was not found may count as absent. A 404 alone does not empty the store,
     /// so it is a failure, except for a first one before sync: discovery may have been out of date.
-    fn is_empty_by_right(&self) -> bool {
+    fn may_count_as_absent(&self) -> bool {
         let repeated = self.mirror.last_error().is_some_and(|last| last.code() == Some(404));
         self.absent || !(self.mirror.is_synced() || repeated)
     }
@@ -267,7 +267,7 @@ impl<T: Object> Reflector<'_, T> {
         delay = delay.max(asked.min(MAX_RETRY_AFTER));
 
         let cause: &(dyn std::error::Error + 'static) = &error;
-        if error.is_not_served() && self.context.optional && self.is_empty_by_right() {
+        if error.is_not_served() && self.context.optional && self.may_count_as_absent() {
             tracing::debug!(error = cause, "the optional kind is absent");
             self.mirror.failed(State::Absent, error);
             return delay;

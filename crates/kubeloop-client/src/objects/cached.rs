@@ -9,7 +9,7 @@ use kubeloop_store::Entry;
 use tokio::time::{Instant, timeout_at};
 
 use super::Objects;
-use crate::ledger::{Notes, Progress, Span, is_older};
+use crate::ledger::{Expectations, Progress, Span, is_older};
 
 pub(super) enum Answer<R> {
     Known(R),
@@ -46,13 +46,13 @@ impl<T: Object> Objects<T> {
         watch: &WatchHandle,
         key: &ObjectKey,
     ) -> Answer<Option<Arc<T>>> {
-        let Some(notes) = self.catch_up(informer, &[watch], Span::Key(key)).await else {
+        let Some(pending) = self.catch_up(informer, &[watch], Span::Key(key)).await else {
             return Answer::AskServer;
         };
         let status = watch.status();
         let entry = informer.store().entry(key);
         let stored = entry.as_ref().map(summary);
-        let outdated = stored.as_ref().is_some_and(|it| notes.iter().any(|n| n.1.outdates(it)));
+        let outdated = stored.as_ref().is_some_and(|it| pending.iter().any(|n| n.1.outdates(it)));
 
         let lacks = |version: &ResourceVersion| {
             status.applied_version().is_some_and(|applied| is_older(applied, version))
@@ -82,8 +82,7 @@ impl<T: Object> Objects<T> {
     ) -> Answer<Vec<Arc<T>>> {
         let (all, span) = (informer.watches(), Span::Namespace(selection.conditions().namespace));
         let Some(watches) = selection.answering_watches(&all) else { return Answer::AskServer };
-        let Some(notes) = self.catch_up(informer, &watches, span).await
-        else {
+        let Some(pending) = self.catch_up(informer, &watches, span).await else {
             return Answer::AskServer;
         };
 
@@ -107,22 +106,22 @@ impl<T: Object> Objects<T> {
         let Some(found) = selection.select_as_served(resource, &store, is_selectable).await else {
             return Answer::AskServer;
         };
-        // A note can be met by an object's absence, and then the watch bring in an old version.
-        let outdated = notes.iter().any(|(key, note)| {
+        // An object's absence can meet an expectation, and then the watch bring in an old version.
+        let outdated = pending.iter().any(|(key, expected)| {
             let place = found.binary_search_by(|object| ObjectKey::of(&**object).cmp(key));
-            place.is_ok_and(|place| note.outdates(&Summary::of(&*found[place])))
+            place.is_ok_and(|place| expected.outdates(&Summary::of(&*found[place])))
         });
         if outdated { Answer::AskServer } else { Answer::Known(found) }
     }
 
     /// Waits until `watches` have synced and show this client's writes to `span`, or gives up.
-    /// Returns the notes that the objects then read must still be checked against.
+    /// Returns the expectations that the objects then read must still be checked against.
     async fn catch_up(
         &self,
         informer: &Informer<T>,
         watches: &[&WatchHandle],
         span: Span<'_>,
-    ) -> Option<Notes> {
+    ) -> Option<Expectations> {
         let (shared, store) = (self.shared(), informer.store());
         let deadline = Instant::now() + shared.cache_wait;
         for watch in watches {
@@ -142,34 +141,32 @@ impl<T: Object> Objects<T> {
             }
         }
         if !shared.read_your_writes {
-            return Some(Notes::new());
+            return Some(Expectations::new());
         }
 
-        timeout_at(deadline, shared.ledger.landed(informer.monitor(), span)).await.ok()?;
+        timeout_at(deadline, shared.ledger.wait_for_writes(informer.monitor(), span)).await.ok()?;
         let statuses: Vec<_> = watches.iter().map(|watch| watch.status()).collect();
         let place = |key: &ObjectKey| watches.iter().position(|watch| watch.covers(key));
-        let (notes, overflow) = shared.ledger.notes(self.kind.gvk(), span, |key, note| {
-            place(key).is_some_and(|place| {
-                !note.is_passed_by(&statuses[place])
-                    || statuses[place].undecodable().contains_key(key)
-            })
+        let (pending, overflow) = shared.ledger.expectations(self.kind.gvk(), span, |key, it| {
+            let status = place(key).map(|place| &statuses[place]);
+            status.is_some_and(|at| !it.is_passed_by(at) || at.undecodable().contains_key(key))
         });
-        if overflow.is_some_and(|note| !statuses.iter().all(|status| note.is_passed_by(status))) {
+        if overflow.is_some_and(|it| !statuses.iter().all(|status| it.is_passed_by(status))) {
             return None;
         }
-        for (key, note) in &notes {
+        for (key, expected) in &pending {
             let watch = watches[place(key)?];
             let mut progress = Progress::Coming;
             let settled = watch.wait_for(|status| {
-                progress =
-                    note.progress(watch, status, store.entry(key).map(|it| summary(&it)).as_ref());
+                let stored = store.entry(key).map(|it| summary(&it));
+                progress = expected.progress(watch, status, stored.as_ref());
                 progress != Progress::Coming
             });
             // Counted from the write, so that a stalled watch delays one read and not each.
-            timeout_at(deadline.min(note.at + shared.cache_wait), settled).await.ok()?;
+            timeout_at(deadline.min(expected.at + shared.cache_wait), settled).await.ok()?;
             (progress == Progress::Seen).then_some(())?;
         }
-        Some(notes)
+        Some(pending)
     }
 }
 

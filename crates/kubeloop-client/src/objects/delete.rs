@@ -116,7 +116,7 @@ impl<T: Object> Objects<T> {
 
         let informers = self.informers();
         let is_watched = !informers.is_empty();
-        let flight = (!params.dry_run).then(|| shared.ledger.begin(kind.gvk(), None, informers));
+        let write = (!params.dry_run).then(|| shared.ledger.begin(kind.gvk(), None, informers));
         let response = match shared.transport.send(request).await {
             Ok(response) => response,
             Err(error) => {
@@ -124,8 +124,8 @@ impl<T: Object> Objects<T> {
                 let details = error.status().and_then(|status| status.details.as_ref());
                 let is_outright = details.is_none_or(|details| details.name.is_empty())
                     && matches!(error.code(), Some(400 | 401 | 403 | 404 | 405 | 429));
-                if let Some(flight) = flight.filter(|_| is_outright || effect::is_unsent(&error)) {
-                    flight.end(Effect::None);
+                if let Some(write) = write.filter(|_| is_outright || effect::is_unsent(&error)) {
+                    write.end(Effect::None);
                 }
                 return Err(match error {
                     Error::Request(error) if error.code() == Some(400) && !fields.is_empty() => {
@@ -137,19 +137,19 @@ impl<T: Object> Objects<T> {
         };
         let Some(deleted) = effect::listed_in(response.bytes()) else { return Ok(Vec::new()) };
         // The answer has the objects as they were before. Only a list shows which of them remain.
-        if let Some(flight) = flight.filter(|_| is_watched) {
+        if let Some(write) = write.filter(|_| is_watched) {
             let query = self.query(&resource, selection).metadata_only(true);
             let pick = |raw: &RawObject| Some((raw.summary().key().clone(), raw.summary().clone()));
             if let Ok(remaining) = self.fetch_all(&query, usize::MAX, pick).await {
                 let mut remaining = HashMap::<_, _>::from_iter(remaining);
                 for object in &deleted {
                     let gone = || Effect::Deleted(vec![object.uid().to_owned()]);
-                    flight.record(
+                    write.record(
                         object.key(),
                         &remaining.remove(object.key()).map_or_else(gone, Effect::Stored),
                     );
                 }
-                flight.end(Effect::None);
+                write.end(Effect::None);
             }
         }
         Ok(deleted)

@@ -282,26 +282,26 @@ impl<T: Object> Objects<T> {
     fn is_outdated(&self, object: &Summary) -> bool {
         let (key, version) = (object.key(), object.resource_version());
         let (newer_writes, of_any_object) =
-            self.shared().ledger.notes(self.kind.gvk(), Span::Key(key), |_, it| {
-                it.is_in_doubt() || it.outdates(object)
+            self.shared().ledger.expectations(self.kind.gvk(), Span::Key(key), |_, it| {
+                it.outcome_unknown() || it.outdates(object)
             });
         let mut cached = self.informers().into_iter().filter_map(|informer| informer.summary(key));
         version.is_empty()
             || !newer_writes.is_empty()
-            || of_any_object.is_some_and(|note| note.is_in_doubt())
+            || of_any_object.is_some_and(|expected| expected.outcome_unknown())
             || cached.any(|cached| is_older(version, cached.resource_version()))
     }
 
-    /// The caller's answer rests on what this finds, even if nothing is then written. So it is noted
-    /// like a write, and later reads agree with it.
+    /// The caller's answer rests on what this finds, even if nothing is then written. So it is
+    /// recorded like a write, and later reads agree with it.
     pub(super) async fn reread(&self, object: &Summary) -> Result<Base<T>, Error> {
         let same =
             |found: &RawObject| object.uid().is_empty() || found.summary().uid() == object.uid();
         let gone = || Error::Gone { kind: self.kind.to_string(), key: object.key().clone() };
         let (gvk, key) = (self.kind.gvk(), object.key());
-        let flight = self.shared().ledger.begin(gvk, Some(key), self.informers());
+        let write = self.shared().ledger.begin(gvk, Some(key), self.informers());
         let found = self.get_raw(key).await.map(|found| found.filter(same));
-        flight.end(match &found {
+        write.end(match &found {
             Ok(Some(found)) => Effect::Stored(found.summary().clone()),
             Ok(None) => Effect::Deleted(vec![object.uid().to_owned()]),
             Err(_) => Effect::None,

@@ -97,10 +97,10 @@ impl<T: Object> Objects<T> {
         let cached = Vec::from_iter(informers.iter().filter_map(|it| it.summary(key)));
         let cached_uids = || Vec::from_iter(cached.iter().map(|it| it.uid().to_owned()));
         let mut earlier = Vec::from_iter(cached.iter().map(|it| it.resource_version().clone()));
-        let (notes, _) = shared.ledger.notes(gvk, Span::Key(key), |_, _| true);
-        earlier.extend(notes.iter().filter_map(|(_, note)| note.version().cloned()));
+        let (pending, _) = shared.ledger.expectations(gvk, Span::Key(key), |_, _| true);
+        earlier.extend(pending.iter().filter_map(|(_, expected)| expected.version().cloned()));
 
-        let flight = shared.ledger.begin(gvk, Some(key), informers);
+        let write = shared.ledger.begin(gvk, Some(key), informers);
         let response = match shared.transport.send(request).await {
             Ok(response) => response,
             Err(error) => {
@@ -109,7 +109,7 @@ impl<T: Object> Objects<T> {
                     None => is_delete && self.is_object_missing(&error),
                     Some(name) => name == "eviction" && error.misses(resource.plural(), key),
                 };
-                flight.end(if gone && !cached.is_empty() {
+                write.end(if gone && !cached.is_empty() {
                     Effect::Deleted(cached_uids())
                 } else {
                     effect::of_failure(&error)
@@ -126,7 +126,7 @@ impl<T: Object> Objects<T> {
         if let (Outcome::Created, Effect::Stored(object)) = (outcome, &effect) {
             self.warn_if_hidden(object, &response);
         }
-        flight.end(match effect {
+        write.end(match effect {
             // Whatever had the name before the deleted object is gone too.
             Effect::Deleted(uids) => Effect::Deleted([cached_uids(), uids].concat()),
             // An eviction or a binding answers only that it worked. Without a look at what it

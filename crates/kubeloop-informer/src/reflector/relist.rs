@@ -52,7 +52,7 @@ impl<T: Object> Reflector<'_, T> {
         while self.context.settings.streaming_lists {
             match self.stream(query).await {
                 Ok(open) => return Ok(Some(open)),
-                Err(error) if self.drop_floor(&error) => {}
+                Err(error) if self.drop_min_version(&error) => {}
                 Err(error) if is_busy(&error) || error.is(Request::needs_json) => {
                     return Err(error);
                 }
@@ -65,17 +65,17 @@ impl<T: Object> Reflector<'_, T> {
         }
         loop {
             match self.list(query).await {
-                Err(error) if self.drop_floor(&error) => {}
+                Err(error) if self.drop_min_version(&error) => {}
                 outcome => return outcome.map(|()| None),
             }
         }
     }
 
     /// Gives up the minimum version if that is what the server refused, and says whether it did.
-    fn drop_floor(&mut self, error: &Error) -> bool {
+    fn drop_min_version(&mut self, error: &Error) -> bool {
         let refused =
             error.is(Request::is_expired) || error.is(Request::is_too_large_resource_version);
-        let dropped = refused && self.floor().is_some();
+        let dropped = refused && self.min_version().is_some();
         if dropped {
             self.position = Position::Unknown;
         }
@@ -83,7 +83,7 @@ impl<T: Object> Reflector<'_, T> {
     }
 
     async fn stream(&mut self, query: &Query) -> Result<Open, Error> {
-        let start = WatchStart::streaming_list(self.floor());
+        let start = WatchStart::streaming_list(self.min_version());
         let mut open = Open::new(query, &self.context.client, start).await?;
         let mut staged = Staged::new();
         let mut progress = Instant::now();
@@ -110,8 +110,8 @@ impl<T: Object> Reflector<'_, T> {
 
     async fn list(&mut self, query: &Query) -> Result<(), Error> {
         let options = ListOptions::default().limit(self.context.settings.page_size);
-        let mut pager = Pager::new(match self.floor() {
-            Some(floor) => options.not_older_than(&floor),
+        let mut pager = Pager::new(match self.min_version() {
+            Some(version) => options.not_older_than(&version),
             None => options,
         });
         let mut staged = Staged::new();

@@ -8,9 +8,9 @@ use tokio::time::Instant;
 
 use super::Tick;
 
-/// How long a write without an answer stays in doubt: the server's limit on a request, and some time
-/// for the event to arrive.
-const DOUBT: Duration = Duration::from_secs(70);
+/// How long the outcome of an unanswered write is unknown: the server's limit on a request, and some
+/// time for the event to arrive.
+const UNKNOWN_FOR: Duration = Duration::from_secs(70);
 /// How many deleted objects of one name are remembered.
 const MAX_DELETED: usize = 8;
 
@@ -32,7 +32,7 @@ pub(crate) enum Effect {
 }
 
 #[derive(Clone)]
-pub(crate) struct Note {
+pub(crate) struct Expectation {
     /// When the latest write ended.
     pub(crate) tick: Tick,
     pub(crate) at: Instant,
@@ -40,7 +40,7 @@ pub(crate) struct Note {
     written: Option<(ResourceVersion, Option<Labels>)>,
     /// UIDs that must not be in the store.
     deleted: Vec<String>,
-    doubt_until: Option<Instant>,
+    unknown_until: Option<Instant>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -57,12 +57,12 @@ pub(crate) fn is_older(a: &ResourceVersion, b: &ResourceVersion) -> bool {
     a.compare(b).is_some_and(|order| order.is_lt())
 }
 
-impl Note {
+impl Expectation {
     pub(super) fn new(earlier: Option<&Self>, effect: &Effect, began: Tick, tick: Tick) -> Self {
         let at = Instant::now();
-        let mut note = match earlier {
+        let mut expected = match earlier {
             Some(earlier) => Self { tick, at, ..earlier.clone() },
-            None => Self { tick, at, written: None, deleted: Vec::new(), doubt_until: None },
+            None => Self { tick, at, written: None, deleted: Vec::new(), unknown_until: None },
         };
         let written = match effect {
             Effect::Stored(it) | Effect::Finalized(it) => {
@@ -75,17 +75,17 @@ impl Note {
             // Answers to overlapping writes can cross. Otherwise the later one is right even if its
             // version is lower, as after a restore from a backup.
             let overlapped = earlier.is_some_and(|earlier| earlier.tick > began);
-            if !(overlapped && note.is_ahead_of(version)) {
-                note.written = Some((version.clone(), labels.cloned()));
+            if !(overlapped && expected.is_ahead_of(version)) {
+                expected.written = Some((version.clone(), labels.cloned()));
             }
         }
         match effect {
-            Effect::Finalized(object) => note.add_deleted(object.uid()),
-            Effect::Deleted(uids) => uids.iter().for_each(|uid| note.add_deleted(uid)),
-            Effect::Unknown => note.doubt_until = Some(at + DOUBT),
+            Effect::Finalized(object) => expected.add_deleted(object.uid()),
+            Effect::Deleted(uids) => uids.iter().for_each(|uid| expected.add_deleted(uid)),
+            Effect::Unknown => expected.unknown_until = Some(at + UNKNOWN_FOR),
             Effect::None | Effect::Stored(_) | Effect::Reached(_) => {}
         }
-        note
+        expected
     }
 
     fn add_deleted(&mut self, uid: &str) {
@@ -97,14 +97,14 @@ impl Note {
         }
     }
 
-    /// One note, about no object in particular, that demands as much as this one and `rest`.
-    /// A deletion has no version to demand, so it becomes a doubt.
+    /// One expectation, of no object in particular, that demands as much as this one and `rest`.
+    /// A delete returns no resourceVersion to wait for, so its outcome counts as unknown.
     pub(super) fn merged_into(&self, rest: Option<&Self>) -> Self {
-        let deletion = (!self.deleted.is_empty()).then(|| Instant::now() + DOUBT);
-        let doubt_until = self.doubt_until.max(deletion).max(rest.and_then(|it| it.doubt_until));
+        let deletion = (!self.deleted.is_empty()).then(|| Instant::now() + UNKNOWN_FOR);
+        let until = self.unknown_until.max(deletion).max(rest.and_then(|it| it.unknown_until));
         let ahead = |rest: &&Self| self.written.as_ref().is_none_or(|it| rest.is_ahead_of(&it.0));
         let newest = rest.filter(|rest| rest.written.is_some()).filter(ahead).unwrap_or(self);
-        Self { tick: self.tick, deleted: Vec::new(), doubt_until, ..newest.clone() }
+        Self { tick: self.tick, deleted: Vec::new(), unknown_until: until, ..newest.clone() }
     }
 
     pub(super) fn is_ahead_of(&self, version: &ResourceVersion) -> bool {
@@ -116,8 +116,8 @@ impl Note {
         self.written.as_ref().map(|(version, _)| version)
     }
 
-    pub(crate) fn is_in_doubt(&self) -> bool {
-        self.doubt_until.is_some_and(|until| Instant::now() < until)
+    pub(crate) fn outcome_unknown(&self) -> bool {
+        self.unknown_until.is_some_and(|until| Instant::now() < until)
     }
 
     /// Whether `object` is from before these writes.
@@ -131,7 +131,9 @@ impl Note {
 
     /// Whether the watch's status alone proves that it has seen these writes.
     pub(crate) fn is_passed_by(&self, status: &Status) -> bool {
-        self.deleted.is_empty() && !self.is_in_doubt() && self.is_reached(status.applied_version())
+        self.deleted.is_empty()
+            && !self.outcome_unknown()
+            && self.is_reached(status.applied_version())
     }
 
     fn is_reached(&self, version: Option<&ResourceVersion>) -> bool {
@@ -153,7 +155,7 @@ impl Note {
         let reached = self.is_reached_by(status, stored);
         let labels = self.written.as_ref().and_then(|(_, labels)| labels.as_ref());
         let selected = labels.is_none_or(|labels| watch.labels().matches(labels));
-        if self.is_in_doubt() {
+        if self.outcome_unknown() {
             Progress::Unsure
         } else if reached && !stored.is_some_and(|stored| self.has_deleted(stored)) {
             Progress::Seen

@@ -67,6 +67,12 @@ impl Config {
         Self { settings: Some(settings), ..self }
     }
 
+    /// `None` stands for the namespaces that are not named.
+    fn for_namespace(&self, namespace: Option<&str>) -> Option<&Scope> {
+        let Namespaces { named, others } = self.namespaces.as_ref()?;
+        namespace.and_then(|namespace| named.get(namespace)).or(others.as_ref())
+    }
+
     fn validate(&self) -> Result<(), InvalidSetting> {
         let mut names = self.namespaces.iter().flat_map(|namespaces| namespaces.named.keys());
         match names.find(|name| !is_namespace_name(name)) {
@@ -176,14 +182,6 @@ impl Builder {
         } else {
             builder
         })
-    }
-}
-
-impl Config {
-    /// `None` stands for the namespaces that are not named.
-    fn for_namespace(&self, namespace: Option<&str>) -> Option<&Scope> {
-        let Namespaces { named, others } = self.namespaces.as_ref()?;
-        namespace.and_then(|namespace| named.get(namespace)).or(others.as_ref())
     }
 }
 

@@ -1,7 +1,7 @@
 use std::{collections::BTreeSet, fmt, sync::Arc, time::Duration};
 
 use kubeloop_cache::Cache;
-use kubeloop_core::is_namespace_name;
+use kubeloop_core::{is_field_manager, is_namespace_name};
 use kubeloop_wire::Discovery;
 
 use crate::{
@@ -102,16 +102,13 @@ impl Builder {
     /// # Errors
     /// If the name, a namespace or a duration cannot work.
     pub fn build(self) -> Result<Client, Error> {
-        let problem = if self.request_timeout.is_zero() || self.request_timeout > MAX_TIMEOUT {
-            Some("the setting `request_timeout` must be above zero and at most an hour".into())
+        let refuse = |problem: &str| Err(Error::Usage(problem.into()));
+        if self.request_timeout.is_zero() || self.request_timeout > MAX_TIMEOUT {
+            return refuse("the setting `request_timeout` must be above zero and at most an hour");
         } else if self.cache_wait > MAX_TIMEOUT {
-            Some("the setting `cache_wait` must be at most an hour".into())
-        } else {
-            let invalid = self.namespaces.iter().find(|name| !is_namespace_name(name));
-            invalid.map(|name| format!("{name:?} is not a namespace name"))
-        };
-        if let Some(problem) = problem {
-            return Err(Error::Usage(problem));
+            return refuse("the setting `cache_wait` must be at most an hour");
+        } else if let Some(name) = self.namespaces.iter().find(|name| !is_namespace_name(name)) {
+            return refuse(&format!("{name:?} is not a namespace name"));
         }
         let options = Options {
             field_manager: field_manager(&self.name)?,
@@ -137,7 +134,7 @@ impl Builder {
 }
 
 pub(crate) fn field_manager(name: &str) -> Result<Arc<str>, Error> {
-    if name.is_empty() || name.len() > 128 || name.chars().any(char::is_control) {
+    if !is_field_manager(name) {
         let rule = "it must be 1 to 128 bytes of printable text";
         return Err(Error::Usage(format!("{name:?} cannot name a field manager: {rule}")));
     }

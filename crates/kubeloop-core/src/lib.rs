@@ -39,7 +39,7 @@ pub use key::ObjectKey;
 pub use kind::{KindOf, Object, ResourceInfo, TypedObject, describe_kind};
 pub use kube_core::GroupVersionKind;
 pub use labels::Labels;
-pub use names::is_namespace_name;
+pub use names::{is_field_manager, is_namespace_name, is_subdomain};
 pub use object::AsObject;
 pub use selector::{FieldFilter, InvalidSelector, LabelFilter};
 pub use summary::Summary;

@@ -3,7 +3,7 @@
 use std::{fmt, time::Duration};
 
 use kube_client::Client;
-use kubeloop_core::is_namespace_name;
+use kubeloop_core::{is_field_manager, is_namespace_name, is_subdomain};
 
 use crate::{Elector, InvalidSetting, Leadership, lease::LeaseApi, timing::Timing};
 
@@ -85,7 +85,7 @@ impl Builder {
     pub fn build(self) -> Result<Elector, InvalidSetting> {
         let Self { client, name, namespace, identity, field_manager, timing, release } = self;
         timing.check()?;
-        if !is_lease_name(&name) {
+        if !is_subdomain(&name) {
             let rule = "up to 253 lower-case letters, digits, and inner hyphens and dots";
             return Err(InvalidSetting::new("name", format!("is {name:?}, and must be {rule}")));
         }
@@ -103,7 +103,7 @@ impl Builder {
             let problem = format!("has {length} bytes, and must have 1 to {MAX_IDENTITY_BYTES}");
             return Err(InvalidSetting::new("identity", problem));
         }
-        if !(1..=128).contains(&field_manager.len()) || field_manager.contains(char::is_control) {
+        if !is_field_manager(&field_manager) {
             let problem =
                 format!("is {field_manager:?}, and must be 1 to 128 bytes of printable text");
             return Err(InvalidSetting::new("field_manager", problem));
@@ -111,14 +111,6 @@ impl Builder {
         let api = LeaseApi::new(client, namespace, name, &field_manager, timing.request_deadline());
         Ok(Elector::new(api, Leadership::new(identity), timing, release))
     }
-}
-
-fn is_lease_name(name: &str) -> bool {
-    let allowed = |b: u8| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-';
-    let is_word = |word: &str| {
-        !word.is_empty() && word.bytes().all(allowed) && word.trim_matches('-') == word
-    };
-    name.len() <= 253 && name.split('.').all(is_word)
 }
 
 impl fmt::Debug for Builder {

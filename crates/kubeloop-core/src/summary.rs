@@ -39,6 +39,7 @@ impl Summary {
 
     /// Replaces the labels.
     #[must_use]
+    // Hidden: for the informer, which shares equal labels and takes them from a transform.
     #[doc(hidden)]
     pub fn with_labels(self, labels: Labels) -> Self {
         Self { labels, ..self }

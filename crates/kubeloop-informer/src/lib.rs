@@ -59,7 +59,6 @@ mod tests;
 mod watch;
 
 pub use builder::Builder;
-#[doc(hidden)]
 pub use content::served_json;
 pub use error::{Error, InvalidSetting, SyncError};
 pub use informer::Informer;

@@ -122,7 +122,7 @@ impl Monitor {
     }
 
     /// That version of the object as the server sent it, if it is held whole and packed.
-    // Hidden for the reason that `served_json` is.
+    // Hidden: the client needs it to agree with the server, and packing is no promise.
     #[doc(hidden)]
     pub fn served_json(&self, object: &Summary) -> Option<Value> {
         self.store.served_json(object)

@@ -70,6 +70,7 @@ impl RawObject {
     }
 
     /// The UID of the owner that is the object's controller, or else of its first owner.
+    // Hidden: a hint for the informer, which compresses siblings against each other.
     #[doc(hidden)]
     pub fn owner_uid(&self) -> Option<&str> {
         self.owner_uid.as_deref()

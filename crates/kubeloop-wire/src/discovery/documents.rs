@@ -180,6 +180,7 @@ impl Root {
     }
 }
 
+/// Not `kube_core::discovery::v2`, where one `null` list fails the document of every group.
 #[derive(Deserialize)]
 struct AggregatedGroup {
     #[serde(default)]

@@ -231,7 +231,7 @@ macro_rules! suite {
         }
     )*};
     ($shape:ident => $($case:ident),*) => {$(
-        #[tokio::test]
+        #[tokio::test(flavor = "multi_thread")]
         async fn $case() {
             super::$case(super::Rig::new(super::Shape::$shape).await).await;
         }

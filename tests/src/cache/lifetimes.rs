@@ -29,7 +29,7 @@ async fn expect_watches(proxy: &Proxy, count: usize) {
     eventually_eq("open watches", count, async || proxy.open_watches(&Select::all())).await;
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_strict_cache_reads_only_what_is_watched() {
     let (env, proxy, cache) = start(true).await;
     let read = async || cache.get::<ConfigMap>(&key(&env, "a")).await;
@@ -43,7 +43,7 @@ async fn a_strict_cache_reads_only_what_is_watched() {
     assert!(matches!(read().await, Err(Error::NotCached { .. })));
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_read_keeps_its_informer_until_the_cache_is_stopped_or_dropped() {
     for explicit in [true, false] {
         let (env, proxy, cache) = start(false).await;
@@ -63,7 +63,7 @@ async fn a_read_keeps_its_informer_until_the_cache_is_stopped_or_dropped() {
     }
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_kind_can_be_installed_removed_and_come_back_with_the_other_scope() {
     let ((env, _proxy, cache), widgets) = (start(false).await, WidgetKind::fresh());
     let kind = KindOf::<DynamicObject>::dynamic(widgets.gvk());
@@ -85,7 +85,7 @@ async fn a_kind_can_be_installed_removed_and_come_back_with_the_other_scope() {
     eventually("the object", async || read().await.is_ok_and(|found| found.is_some())).await;
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_route_moves_reads_and_revokes_watches_while_in_use() {
     let ((old, proxy, fallback), (new, _proxy, delegate)) = tokio::join!(start(true), start(false));
     let (cache, kind) = (RoutedCache::new(fallback), KindOf::<ConfigMap>::new());

@@ -33,7 +33,7 @@ async fn held(cache: &InformerCache, env: &Env) -> Vec<String> {
     names(cache.list(&Selection::new().namespace(&env.namespace)).await.unwrap())
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_namespace_outside_the_cache_is_an_error_and_not_a_miss() {
     let (inside, outside) = (populated().await, populated().await);
     let cache = builder(&inside).defaults(Config::new().namespace(&inside.namespace));
@@ -47,7 +47,7 @@ async fn a_namespace_outside_the_cache_is_an_error_and_not_a_miss() {
     assert_eq!(names(cache.list(&Selection::new()).await.unwrap()), ["db", "web"]);
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn the_most_specific_selector_wins_and_an_empty_one_blocks_inheritance() {
     let (a, b, c, other) = tokio::join!(populated(), populated(), populated(), populated());
     let everything = Scope::new().labels(Default::default());
@@ -72,7 +72,7 @@ async fn the_most_specific_selector_wins_and_an_empty_one_blocks_inheritance() {
     assert!(cache.get::<Secret>(&key(&a, "web")).await.unwrap().is_none());
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn transforms_follow_the_same_order() {
     let (a, b) = tokio::join!(populated(), populated());
     let emptied = Transform::object::<ConfigMap>(|map| map.data = None);
@@ -86,7 +86,7 @@ async fn transforms_follow_the_same_order() {
     assert!(cache.get::<Secret>(&key(&a, "web")).await.unwrap().is_none());
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_second_scope_keeps_what_it_does_not_set() {
     let env = populated().await;
     let emptied = Scope::new().transform(Transform::object::<ConfigMap>(|map| map.data = None));
@@ -96,7 +96,7 @@ async fn a_second_scope_keeps_what_it_does_not_set() {
     assert_eq!(value(&cache.get(&key(&env, "web")).await.unwrap().unwrap()), None);
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn packing_and_protobuf_can_be_turned_off_for_one_kind() {
     let (env, proxy) = (populated().await, shared_plane().proxy().unwrap());
     // With nothing kept decoded, each read of a packed object gives a new `Arc`.
@@ -119,7 +119,7 @@ async fn packing_and_protobuf_can_be_turned_off_for_one_kind() {
     }
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn one_forbidden_namespace_does_not_hold_up_another() {
     let (allowed, denied) = tokio::join!(populated(), populated());
     let read = Permission::new("", "configmaps", &["list", "watch"]).namespace(&allowed.namespace);
@@ -134,7 +134,7 @@ async fn one_forbidden_namespace_does_not_hold_up_another() {
     assert!(all.unwrap_err().is_forbidden());
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn configurations_that_cannot_work_are_refused() {
     let env = Env::new().await;
     let error = builder(&env).defaults(Config::new().namespace("../x")).build().unwrap_err();

@@ -42,7 +42,7 @@ async fn running_pod(rig: &Rig, name: &str) -> Pod {
         .unwrap()
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_scale_is_read_and_written_and_the_cache_sees_it() {
     let rig = Rig::patient(Scope::new()).await;
     let (client, key, labels) = (&rig.client, rig.key("d"), json!({ "a": "b" }));
@@ -77,7 +77,7 @@ async fn a_scale_is_read_and_written_and_the_cache_sees_it() {
     assert!(matches!(error, Err(Error::NoSubresource { .. })), "{error:?}");
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn any_subresource_can_be_read_or_posted_to() {
     let rig = Rig::new().await;
     let (client, key) = (&rig.client, rig.key("a"));
@@ -101,7 +101,7 @@ async fn any_subresource_can_be_read_or_posted_to() {
     assert_eq!(unknown.unwrap_err().code(), None);
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn an_eviction_takes_that_very_pod_and_the_cache_sees_it() {
     let rig = Rig::patient(Scope::new()).await;
     let (client, key) = (&rig.client, rig.key("p"));
@@ -127,7 +127,7 @@ async fn an_eviction_takes_that_very_pod_and_the_cache_sees_it() {
     assert!(matches!(client.evict(&map).await, Err(Error::Usage { .. })));
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_budgets_refusal_returns_at_once_and_throttling_is_retried() {
     let rig = Rig::new().await;
     let pod = running_pod(&rig, "p").await;
@@ -182,7 +182,7 @@ async fn a_collection_is_deleted_and_the_cache_sees_what_went_and_what_stays() {
     assert_eq!(Vec::from_iter(left), [("m000".into(), true), ("other".into(), false)]);
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_collection_is_never_deleted_more_widely_than_it_was_selected() {
     let rig = Rig::new().await;
     rig.env.put_config_map("a", "1").await;
@@ -206,7 +206,7 @@ async fn a_collection_is_never_deleted_more_widely_than_it_was_selected() {
     assert!(rig.client.modify(&old, |_| ()).await.unwrap_err().is_not_found());
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_write_says_whether_it_changed_anything_if_that_can_be_known() {
     let rig = Rig::new().await;
     let apply = async |map: &ConfigMap| rig.client.apply(map).await.unwrap();
@@ -236,7 +236,7 @@ async fn a_write_says_whether_it_changed_anything_if_that_can_be_known() {
     assert_eq!((pruned.was_skipped(), pruned.changed()), (false, Some(false)));
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_missing_namespace_is_told_from_a_missing_object() {
     let rig = Rig::new().await;
     let touch =
@@ -248,7 +248,7 @@ async fn a_missing_namespace_is_told_from_a_missing_object() {
     assert_eq!(rig.client.delete::<ConfigMap>(&rig.key("a")).await.unwrap(), Deleted::Now);
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn an_edit_can_fail_in_its_own_way_or_end_in_a_condition_and_wrappers_pass_for_objects() {
     #[derive(Debug)]
     enum Mine {

@@ -4,7 +4,7 @@ use kubeloop::{client::Lifecycle, informer::Transform};
 
 use super::*;
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn the_next_run_sees_both_status_writes_and_its_one_generated_child() {
     WidgetKind::shared().await;
     // Once with a cache that catches up, and once with one that never does.
@@ -40,7 +40,7 @@ async fn the_next_run_sees_both_status_writes_and_its_one_generated_child() {
     }
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_pod_seen_as_metadata_is_seen_in_full_though_that_watch_lags() {
     let rig = Rig::new().await;
     let (full, slim) = (rig.watch::<Pod>().await, rig.watch::<PartialObjectMeta<Pod>>().await);
@@ -77,7 +77,7 @@ async fn a_pod_seen_as_metadata_is_seen_in_full_though_that_watch_lags() {
     assert!(rig.names::<Pod>(rig.all()).await.is_empty());
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn every_form_of_deletion_is_seen_from_the_cache() {
     let rig = Rig::patient(Scope::new()).await;
     let client = &rig.client;
@@ -115,7 +115,7 @@ async fn every_form_of_deletion_is_seen_from_the_cache() {
     assert_eq!(client.delete::<Namespace>(&namespace).await.unwrap(), Deleted::Pending);
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn reads_agree_with_a_clean_up_that_someone_else_had_finished() {
     let rig = Rig::new().await;
     let (client, api) = (&rig.client, rig.env.api::<ConfigMap>());
@@ -146,7 +146,7 @@ async fn reads_agree_with_a_clean_up_that_someone_else_had_finished() {
     }
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_namespace_released_through_its_metadata_is_seen_to_go() {
     let rig = Rig::new().await;
     let (client, key) = (&rig.client, ObjectKey::cluster(&unique("doomed")));
@@ -168,7 +168,7 @@ async fn a_namespace_released_through_its_metadata_is_seen_to_go() {
     assert!(client.get::<PartialObjectMeta<Namespace>>(&key).await.unwrap().is_none());
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_relist_that_skips_the_events_ends_the_wait() {
     let rig = Rig::patient(Scope::new()).await;
     rig.env.put_config_map("old", "1").await;
@@ -183,7 +183,7 @@ async fn a_relist_that_skips_the_events_ends_the_wait() {
     assert!(informer.store().get(&rig.key("new")).is_some());
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn writes_that_no_event_will_show_cause_no_wait() {
     let rig = Rig::patient(Scope::new().labels("app=web".parse().unwrap())).await;
     let (client, elsewhere) = (&rig.client, Env::new().await);
@@ -210,7 +210,7 @@ async fn writes_that_no_event_will_show_cause_no_wait() {
     assert_eq!(client.live().list(&selected).await.unwrap(), [Arc::new(inside)]);
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn each_namespaces_watch_is_awaited_on_its_own() {
     let (rig, other) = (Rig::patient(Scope::new()).await, Env::new().await);
     let config = Config::new().namespace(&rig.env.namespace).namespace(&other.namespace);
@@ -233,7 +233,7 @@ async fn each_namespaces_watch_is_awaited_on_its_own() {
     assert_eq!(rig.count(Select::verb(Verb::Get)), 0);
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_create_whose_answer_was_lost_is_still_listed() {
     let rig = Rig::patient(Scope::new()).await;
     let (_informer, _hold) = (rig.watch::<ConfigMap>().await, rig.hold());
@@ -243,7 +243,7 @@ async fn a_create_whose_answer_was_lost_is_still_listed() {
     assert_eq!(rig.names::<ConfigMap>(rig.all()).await.len(), 1);
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_lagging_primary_keeps_its_informers_selector_and_transform() {
     let mark = Transform::metadata(|it| it.generation = Some(7));
     let scope = Scope::new().labels("app=web".parse().unwrap()).transform(mark);

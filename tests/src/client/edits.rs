@@ -45,7 +45,7 @@ impl Rig {
     }
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_value_that_equals_its_default_is_stored_and_unknown_fields_survive() {
     for is_watched in [false, true] {
         let rig = Rig::patient(Scope::new()).await;
@@ -56,7 +56,7 @@ async fn a_value_that_equals_its_default_is_stored_and_unknown_fields_survive() 
     }
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn only_an_edit_that_may_hide_a_default_reads_and_only_if_the_cache_cannot_tell() {
     let rig = Rig::patient(Scope::new()).await;
     rig.with_status(json!({ "phase": "Up" })).await;
@@ -72,7 +72,7 @@ async fn only_an_edit_that_may_hide_a_default_reads_and_only_if_the_cache_cannot
     assert_eq!((rig.live_reads(), rig.count(Select::writes())), (0, 1));
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_null_in_a_free_form_value_is_stored_and_a_none_removes_its_field() {
     let rig = Rig::new().await;
     rig.with_status(json!({ "phase": "Up", "ready": true, "note": "n", "theirs": 1 })).await;
@@ -87,7 +87,7 @@ async fn a_null_in_a_free_form_value_is_stored_and_a_none_removes_its_field() {
     }
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_null_is_not_written_over_a_newer_object() {
     let (rig, kind) = (Rig::new().await, WidgetKind::shared().await);
     rig.with_status(json!({ "phase": "Up" })).await;
@@ -102,7 +102,7 @@ async fn a_null_is_not_written_over_a_newer_object() {
     assert_eq!(written.data["status"], json!({ "phase": "Up", "theirs": 1, "mine": null }));
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn what_a_transform_changed_is_not_written_back() {
     let change = |it: &mut Lenient| (it.status.ready, it.status.note) = (false, Some("own".into()));
     let rig = Rig::patient(Scope::new().transform(Transform::object(change))).await;
@@ -113,7 +113,7 @@ async fn what_a_transform_changed_is_not_written_back() {
     assert_eq!((&*status.phase, status.ready, &status.note), ("Down", true, &None));
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_watch_of_metadata_is_not_taken_for_the_stored_object() {
     let rig = Rig::new().await;
     rig.with_status(json!({ "phase": "Up", "theirs": 1 })).await;
@@ -125,7 +125,7 @@ async fn a_watch_of_metadata_is_not_taken_for_the_stored_object() {
     );
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_null_where_none_can_be_stored_removes_the_field_once() {
     let (rig, kind) = (Rig::new().await, WidgetKind::shared().await);
     rig.env.put_config_map("a", "1").await;

@@ -11,7 +11,7 @@ async fn set_finalizers(rig: &Rig, finalizers: &[&str]) {
     rig.env.api::<ConfigMap>().patch("a", &Default::default(), &patch).await.unwrap();
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_finalizer_comes_and_goes_among_those_of_others() {
     let rig = Rig::new().await;
     let (client, api) = (&rig.client, rig.env.api::<ConfigMap>());
@@ -35,7 +35,7 @@ async fn a_finalizer_comes_and_goes_among_those_of_others() {
     assert!(matches!(client.finalizer(&deleting, MINE).await, Ok(Lifecycle::Released)));
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_new_object_of_the_same_name_is_left_alone() {
     let rig = Rig::new().await;
     let (client, api) = (&rig.client, rig.env.api::<ConfigMap>());
@@ -47,7 +47,7 @@ async fn a_new_object_of_the_same_name_is_left_alone() {
     assert_eq!(api.get("a").await.unwrap(), new);
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_condition_is_written_only_when_it_changes() {
     let (rig, kind) = (Rig::new().await, WidgetKind::shared().await);
     kind.put(&rig.env, "w", 1).await;
@@ -70,7 +70,7 @@ async fn a_condition_is_written_only_when_it_changes() {
     assert!(get().await.status.as_ref().unwrap().conditions.is_condition_true("Ready"));
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn the_server_takes_repeated_oversized_and_oddly_named_events() {
     let rig = Rig::new().await;
     let object = rig.env.put_config_map(&"a".repeat(253), "1").await;

@@ -24,7 +24,7 @@ async fn acquainted(rig: &Rig, kind: &WidgetKind) -> Objects<DynamicObject> {
     widgets
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_kind_that_comes_back_cluster_scoped_is_written_at_once() {
     let (rig, kind) = (Rig::new().await, WidgetKind::fresh());
     kind.install(shared_plane()).await;
@@ -45,7 +45,7 @@ async fn a_kind_that_comes_back_cluster_scoped_is_written_at_once() {
     assert!(watched.get(&ObjectKey::cluster("w")).await.unwrap().is_some());
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_kind_that_comes_back_namespaced_is_listed_in_one_namespace_only() {
     let (rig, other, kind) = (Rig::new().await, Env::new().await, WidgetKind::fresh());
     kind.install_with(|spec| spec["scope"] = "Cluster".into()).await;
@@ -59,7 +59,7 @@ async fn a_kind_that_comes_back_namespaced_is_listed_in_one_namespace_only() {
     assert!(getter.get(&rig.key("w")).await.unwrap().is_some());
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_watch_that_was_emptied_with_its_kind_is_not_believed_until_it_lists_again() {
     let (rig, kind) = (Rig::new().await, WidgetKind::fresh());
     kind.install(shared_plane()).await;
@@ -87,7 +87,7 @@ async fn a_watch_that_was_emptied_with_its_kind_is_not_believed_until_it_lists_a
     eventually("the list", async || cache.of(&dynamic).get(&key).await.is_ok()).await;
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_kind_that_is_not_stored_gives_its_answer_or_success() {
     let rig = Rig::patient(Scope::new()).await;
     let question = json!({ "user": "nobody", "resourceAttributes": { "resource": "secrets" } });
@@ -123,7 +123,7 @@ pub(super) async fn force_remove_namespace(env: &Env) {
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn an_object_that_outlives_its_namespace_is_not_taken_for_gone() {
     const NAME: &str = "example.com/mine";
     let rig = Rig::new().await;
@@ -149,7 +149,7 @@ async fn an_object_that_outlives_its_namespace_is_not_taken_for_gone() {
     assert_eq!(rig.count(Select::writes()), 1, "that was no race");
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_missing_subresource_is_blamed_on_neither_the_kind_nor_the_object() {
     let (rig, kind) = (Rig::new().await, WidgetKind::fresh());
     kind.install_with(|spec| spec["versions"][0]["subresources"] = json!({})).await;
@@ -182,7 +182,7 @@ async fn a_missing_subresource_is_blamed_on_neither_the_kind_nor_the_object() {
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_webhook_that_refuses_with_404_has_deleted_nothing() {
     let rig = Rig::new().await;
     rig.env.put_config_map("a", "1").await;
@@ -195,7 +195,7 @@ async fn a_webhook_that_refuses_with_404_has_deleted_nothing() {
     assert!(!error.is_not_found() && !error.is_not_served());
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_list_whose_pages_go_round_in_a_circle_ends() {
     let rig = Rig::new().await;
     let leading = |from: Option<&'static str>, to: &str| {

@@ -5,7 +5,7 @@ use kubeloop_envtest::Permission;
 
 use super::*;
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn only_watched_or_delegated_kinds_are_read_from_a_cache() {
     let rig = Rig::patient(Scope::new()).await;
     rig.env.put_config_map("a", "1").await;
@@ -33,7 +33,7 @@ async fn only_watched_or_delegated_kinds_are_read_from_a_cache() {
     assert_eq!(read(&rig.client).await, 3);
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn what_a_watch_leaves_out_or_changes_is_read_from_the_server() {
     let labels = Scope::new().labels("app=web".parse().unwrap());
     let fields = Scope::new().fields("metadata.name=b".parse().unwrap());
@@ -54,7 +54,7 @@ async fn what_a_watch_leaves_out_or_changes_is_read_from_the_server() {
     assert_eq!(rig.names(everywhere).await, ["far"]);
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_selection_gives_the_same_from_the_cache_and_from_the_server() {
     let rig = Rig::new().await;
     let _informer = rig.watch::<ConfigMap>().await;
@@ -74,7 +74,7 @@ async fn a_selection_gives_the_same_from_the_cache_and_from_the_server() {
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_watch_of_metadata_answers_only_for_fields_in_the_metadata() {
     let rig = Rig::patient(Scope::new()).await;
     let spec = json!({ "nodeName": "n", "containers": [{ "name": "c", "image": "i" }] });
@@ -89,7 +89,7 @@ async fn a_watch_of_metadata_answers_only_for_fields_in_the_metadata() {
     assert!(rig.client.list(&by("spec.hostname=h")).await.unwrap_err().is_bad_selector());
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_primary_whose_kind_has_gone_is_absent_and_no_error() {
     let (rig, kind) = (Rig::new().await, WidgetKind::fresh());
     kind.install(shared_plane()).await;
@@ -103,7 +103,7 @@ async fn a_primary_whose_kind_has_gone_is_absent_and_no_error() {
     assert_eq!(rig.client.get_from(&informer, &rig.key("w")).await.unwrap(), None);
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn an_undecodable_object_is_an_error_for_itself_alone() {
     let (rig, kind) = (Rig::new().await, WidgetKind::shared().await);
     kind.put(&rig.env, "bad", 1).await;
@@ -130,7 +130,7 @@ fn classes(error: Error) -> String {
     Vec::from_iter(classes.iter().filter(|class| class.1).map(|class| class.0)).join(" ")
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn each_kind_of_bad_read_has_its_own_error() {
     let rig = Rig::new().await;
     let (key, far) = (rig.key("a"), ObjectKey::namespaced("default", "a"));
@@ -163,7 +163,7 @@ async fn each_kind_of_bad_read_has_its_own_error() {
     assert_eq!(classes(error), "not-served");
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn names_stay_data() {
     let rig = Rig::new().await;
     rig.env.put_config_map("a", "1").await;

@@ -44,7 +44,7 @@ struct SlimSpec {
     paused: bool,
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_custom_resource_is_selected_as_the_server_would() {
     let (rig, kind) = (Rig::patient(Scope::new()).await, WidgetKind::fresh());
     kind.install_with(|spec| {
@@ -80,7 +80,7 @@ async fn a_custom_resource_is_selected_as_the_server_would() {
     }
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_built_in_kind_is_selected_by_the_servers_own_rules_without_a_request() {
     let rig = Rig::patient(Scope::new()).await;
     let client = &rig.client;
@@ -154,7 +154,7 @@ async fn a_built_in_kind_is_selected_by_the_servers_own_rules_without_a_request(
     check(&rig, &KindOf::<Namespace>::new(), &of_node("status.phase=Active"), &[node]).await;
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn managed_fields_come_by_every_route_or_by_none() {
     for keep in [false, true] {
         let (rig, settings) = (Rig::new().await, Settings::default().keep_managed_fields(keep));
@@ -177,7 +177,7 @@ async fn managed_fields_come_by_every_route_or_by_none() {
     }
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_name_that_no_object_can_have_is_absent_by_both_routes() {
     let rig = Rig::new().await;
     let _informer = rig.watch::<ConfigMap>().await;

@@ -3,7 +3,7 @@ use kubeloop::client::{DeleteParams, ValidationDirective};
 
 use super::*;
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn each_verb_writes_and_each_refusal_is_told_apart() {
     let rig = Rig::new().await;
     let (client, key) = (&rig.client, rig.key("a"));
@@ -31,7 +31,7 @@ async fn each_verb_writes_and_each_refusal_is_told_apart() {
     assert_eq!(client.delete::<ConfigMap>(&key).await.unwrap(), Deleted::Now);
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn apply_reports_creation_forces_by_default_and_keeps_any_text() {
     let rig = Rig::new().await;
     let text = "\u{7f}\u{85}\u{2028}\u{ffff}😀";
@@ -46,7 +46,7 @@ async fn apply_reports_creation_forces_by_default_and_keeps_any_text() {
     rival.apply(&stored).await.unwrap();
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn dynamic_and_metadata_only_kinds_and_the_status_are_written() {
     let (rig, kind) = (Rig::new().await, WidgetKind::shared().await);
     let (widgets, key) =
@@ -73,7 +73,7 @@ async fn dynamic_and_metadata_only_kinds_and_the_status_are_written() {
     assert!(error.to_string().contains("spec.sise"), "{error:?}");
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn create_or_update_writes_only_differences_and_survives_a_stale_cache() {
     let rig = Rig::new().await;
     let (_informer, _hold) = (rig.watch::<ConfigMap>().await, rig.hold());
@@ -97,7 +97,7 @@ async fn create_or_update_writes_only_differences_and_survives_a_stale_cache() {
     assert!(matches!(renamed.await, Err(Error::Usage { .. })));
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_refused_patch_names_the_fault_and_shows_nothing_of_the_object() {
     let rig = Rig::new().await;
     rig.env.put_config_map("a", "\\\" confidential \\").await;

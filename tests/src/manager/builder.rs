@@ -21,7 +21,7 @@ use serde_json::json;
 use super::{Rig, Running, Seen};
 use crate::support::{Env, Widget, WidgetKind, config_map, eventually, within};
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn each_kind_of_watch_reaches_just_the_objects_that_it_concerns() {
     let (rig, seen, widgets) = (Rig::new().await, Seen::default(), WidgetKind::shared().await);
     let (env, manager) = (&rig.env, rig.builder().build().unwrap());
@@ -71,7 +71,7 @@ async fn each_kind_of_watch_reaches_just_the_objects_that_it_concerns() {
     eventually("the watches to close", async || rig.proxy.open_watches(&Select::all()) == 0).await;
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn predicates_and_options_apply_to_kinds_chosen_at_run_time() {
     let (rig, seen, widgets) = (Rig::new().await, Seen::default(), WidgetKind::shared().await);
     let (env, manager) = (&rig.env, rig.builder().build().unwrap());
@@ -103,7 +103,7 @@ async fn predicates_and_options_apply_to_kinds_chosen_at_run_time() {
     running.stop().await;
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_reconcile_sees_the_last_ones_write_although_the_watch_lags() {
     let (rig, seen) = (Rig::new().await, Seen::default());
     rig.env.put_config_map("counter", "0").await;
@@ -136,7 +136,7 @@ async fn a_reconcile_sees_the_last_ones_write_although_the_watch_lags() {
     running.stop().await;
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn only_the_key_form_runs_for_an_object_that_has_left_the_cache() {
     let (rig, objects, keys) = (Rig::new().await, Seen::default(), Seen::default());
     let selected = Config::new().scope(Scope::new().labels("!skip".parse().unwrap()));
@@ -167,7 +167,7 @@ async fn only_the_key_form_runs_for_an_object_that_has_left_the_cache() {
     running.stop().await;
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_routed_view_watches_and_reads_a_delegated_kind_in_its_delegate() {
     let (rig, elsewhere, seen) = (Rig::new().await, Env::new().await, Seen::default());
     let manager = rig.builder().build().unwrap();

@@ -13,7 +13,7 @@ use crate::support::{
     Widget, WidgetKind, config_map, eventually, eventually_eq, shared_plane, within,
 };
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn one_failing_watch_of_seven_is_named_and_delays_nothing() {
     let (rig, seen, widgets) = (Rig::new().await, Seen::default(), WidgetKind::shared().await);
     let manager = rig.builder().probe_addr(any_port()).build().unwrap();
@@ -49,7 +49,7 @@ async fn one_failing_watch_of_seven_is_named_and_delays_nothing() {
     running.stop().await;
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_generation_predicate_does_not_strand_an_object_behind_its_finalizer() {
     let (rig, seen, widgets) = (Rig::new().await, Seen::default(), WidgetKind::shared().await);
     let manager = rig.builder().build().unwrap();
@@ -77,7 +77,7 @@ async fn a_generation_predicate_does_not_strand_an_object_behind_its_finalizer()
     running.stop().await;
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn nor_behind_a_finalizer_that_a_run_adds_by_hand() {
     let (rig, seen, widgets) = (Rig::new().await, Seen::default(), WidgetKind::shared().await);
     let manager = rig.builder().build().unwrap();
@@ -115,7 +115,7 @@ async fn nor_behind_a_finalizer_that_a_run_adds_by_hand() {
     running.stop().await;
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn the_owner_of_a_child_that_was_deleted_during_an_outage_is_reconciled() {
     let (rig, seen, widgets) = (Rig::new().await, Seen::default(), WidgetKind::shared().await);
     let owner = widgets.put(&rig.env, "owner", 1).await;
@@ -142,7 +142,7 @@ async fn the_owner_of_a_child_that_was_deleted_during_an_outage_is_reconciled() 
     running.stop().await;
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn an_undecodable_object_holds_up_no_other_and_is_reconciled_once_it_is_fixed() {
     let (rig, seen, widgets) = (Rig::new().await, Seen::default(), WidgetKind::shared().await);
     for (name, size) in [("a", 1), ("b", -1), ("c", 1)] {
@@ -164,7 +164,7 @@ async fn an_undecodable_object_holds_up_no_other_and_is_reconciled_once_it_is_fi
     running.stop().await;
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_leader_stops_cleanly_while_its_reconcile_awaits_a_silent_server() {
     let (rig, seen) = (Rig::new().await, Seen::default());
     rig.env.put_config_map("work", "1").await;
@@ -196,7 +196,7 @@ async fn a_leader_stops_cleanly_while_its_reconcile_awaits_a_silent_server() {
     assert!(error.contains("the manager is stopping"), "{error}");
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_standby_that_is_stopped_starts_none_of_the_leaders_work_and_another_takes_over() {
     let rig = Rig::new().await;
     rig.env.put_config_map("work", "1").await;
@@ -257,7 +257,7 @@ fn three(manager: &Manager, missing: &WidgetKind, if_missing: IfMissing, seen: &
     manager.add(third.sync_timeout(Duration::from_secs(3))).unwrap();
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_kind_that_is_not_served_is_named_by_the_deadline() {
     let (rig, missing) = (Rig::new().await, WidgetKind::fresh());
     let manager = rig.builder().build().unwrap();
@@ -268,7 +268,7 @@ async fn a_kind_that_is_not_served_is_named_by_the_deadline() {
     assert!(error.contains(&kind) && error.contains("timed out after 3s"), "{error}");
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_controller_that_waits_for_its_kind_joins_the_others_later() {
     let (rig, seen, missing) = (Rig::new().await, Seen::default(), WidgetKind::fresh());
     let manager = rig.builder().probe_addr(any_port()).build().unwrap();
@@ -292,7 +292,7 @@ async fn a_controller_that_waits_for_its_kind_joins_the_others_later() {
     running.stop().await;
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_stop_does_not_wait_for_a_server_that_has_gone_silent() {
     let rig = Rig::new().await;
     let manager = rig.builder().build().unwrap();

@@ -59,7 +59,7 @@ async fn a_child_that_came_and_went_during_an_outage_is_made_again() {
     running.stop().await;
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_relist_wakes_the_objects_that_it_may_concern_and_a_resumed_watch_wakes_none() {
     let (rig, seen, widgets) = (Rig::new().await, Seen::default(), WidgetKind::shared().await);
     let (here, there) = (&rig.env, &Env::new().await);
@@ -117,7 +117,7 @@ async fn a_relist_wakes_the_objects_that_it_may_concern_and_a_resumed_watch_wake
     running.stop().await;
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn the_key_form_runs_again_for_an_object_that_only_a_reconcile_saw() {
     let (rig, seen) = (Rig::new().await, Seen::default());
     let manager = rig.builder().build().unwrap();
@@ -144,7 +144,7 @@ async fn the_key_form_runs_again_for_an_object_that_only_a_reconcile_saw() {
     running.stop().await;
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_watch_that_the_engine_adds_later_wakes_what_ran_without_it() {
     let (rig, seen) = (Rig::new().await, Seen::default());
     rig.env.put_config_map("owner", "1").await;
@@ -163,7 +163,7 @@ async fn a_watch_that_the_engine_adds_later_wakes_what_ran_without_it() {
     running.stop().await;
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn without_a_manager_an_optional_kind_that_comes_or_goes_wakes_the_owners() {
     let (rig, children) = (Rig::new().await, WidgetKind::fresh());
     rig.env.put_config_map("owner", "1").await;

@@ -14,7 +14,7 @@ fn has(page: &str, name: &str, parts: &[&str]) -> bool {
     page.lines().any(|line| line.starts_with(name) && parts.iter().all(|part| line.contains(part)))
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn metrics_have_controller_runtimes_names_and_follow_the_watches() {
     let (rig, seen) = (Rig::new().await, Seen::default());
     let namespace = rig.env.namespace.clone();

@@ -9,7 +9,7 @@ const NAME: &str = "manager::signals::one_signal_stops_the_work_and_a_second_end
 const ROLE: &str = "KUBELOOP_TEST_IS_CHILD";
 
 /// Signals reach a whole process, so the test runs itself as a child.
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn one_signal_stops_the_work_and_a_second_ends_the_process() {
     if env::var_os(ROLE).is_some() {
         return never_finish_stopping().await;

@@ -81,7 +81,7 @@ async fn throttling_holds_up_neither_the_stop_nor_the_release() {
     assert_eq!(released, (true, true, true, true, true));
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn nor_does_an_unanswered_read_or_event() {
     let released = tokio::join!(
         releases(Select::verb(Verb::Get).resource("configmaps"), Fault::silence(), get),
@@ -91,7 +91,7 @@ async fn nor_does_an_unanswered_read_or_event() {
     assert_eq!(released, (true, true, true));
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_write_of_unknown_outcome_holds_back_the_release() {
     let released = tokio::join!(
         releases(writes(), Fault::silence(), write),
@@ -102,7 +102,7 @@ async fn a_write_of_unknown_outcome_holds_back_the_release() {
     assert_eq!(released, (false, false, false, true));
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn the_lease_is_written_under_the_managers_name() {
     let (rig, seen) = (Rig::new().await, Seen::default());
     let namespace = rig.env.namespace.clone();

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use super::{Rig, Running, Seen, any_port, get};
 use crate::support::{Env, Widget, WidgetKind, config_map, eventually};
 
-/// What this thread logs at warning level and above.
+/// What this thread logs at warning level and above. So these tests run on one thread.
 #[derive(Clone, Default)]
 struct Log(Arc<Mutex<Vec<u8>>>);
 

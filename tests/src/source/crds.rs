@@ -15,7 +15,7 @@ fn source(cache: &InformerCache, widgets: &WidgetKind, if_missing: IfMissing) ->
         .poll_interval(QUICKLY)
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_missing_crd_times_out_one_source_and_is_awaited_by_another() {
     let (env, widgets) = (Env::new().await, WidgetKind::fresh());
     let (cache, queue) = (cache(&env, env.client.clone()), Queue::new());
@@ -40,7 +40,7 @@ async fn a_missing_crd_times_out_one_source_and_is_awaited_by_another() {
     Fed { queue, running: waiting }.expect(&["a"]).await;
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn an_optional_watch_follows_its_crd_as_it_comes_goes_and_returns() {
     let (env, widgets) = (Env::new().await, WidgetKind::fresh());
     let cache = cache(&env, env.client.clone());
@@ -69,7 +69,7 @@ async fn an_optional_watch_follows_its_crd_as_it_comes_goes_and_returns() {
     fed.expect(&["b"]).await;
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn an_optional_kind_that_only_discovery_knows_is_empty_but_a_forbidden_one_is_not() {
     let (env, widgets) = (Env::new().await, WidgetKind::shared().await);
     widgets.put(&env, "a", 1).await;

@@ -19,7 +19,7 @@ async fn create_owned(env: &Env, name: &str, owner: &str) {
     env.api().create(&Default::default(), &child).await.unwrap();
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_generation_predicate_hides_status_changes_but_not_a_childs_deletion() {
     let (env, widgets) = (Env::new().await, WidgetKind::shared().await);
     for name in ["deleted", "edited", "reporting"] {
@@ -40,7 +40,7 @@ async fn a_generation_predicate_hides_status_changes_but_not_a_childs_deletion()
     fed.expect(&["owner-of-deleted"]).await;
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn discovery_decides_whether_an_owners_key_has_a_namespace() {
     let env = Env::new().await;
     let namespace = Api::<Namespace>::all(env.client.clone()).get(&env.namespace).await.unwrap();
@@ -58,7 +58,7 @@ async fn discovery_decides_whether_an_owners_key_has_a_namespace() {
     );
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_metadata_only_object_wakes_the_dynamic_objects_that_refer_to_it() {
     let (env, widgets) = (Env::new().await, WidgetKind::shared().await);
     for (name, reference) in [("a", "settings"), ("b", "settings"), ("c", "other")] {

@@ -12,7 +12,7 @@ use kubeloop_workqueue::SourceStatus;
 use super::{Fed, cache};
 use crate::support::{Env, config_map, eventually, eventually_eq, shared_plane, within};
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_route_change_enqueues_both_views_and_stops_the_old_watch() {
     let env = Env::new().await;
     let put = async |name, view: &str| {
@@ -49,7 +49,7 @@ async fn a_route_change_enqueues_both_views_and_stops_the_old_watch() {
     assert!(new.informers(None).is_empty());
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_deletion_while_the_informer_is_being_replaced_is_enqueued() {
     let env = Env::new().await;
     env.put_config_map("a", "1").await;
@@ -67,7 +67,7 @@ async fn a_deletion_while_the_informer_is_being_replaced_is_enqueued() {
     fed.expect(&["a"]).await;
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_failing_watch_is_named_and_holds_up_no_other() {
     let env = Env::new().await;
     let proxy = shared_plane().proxy().unwrap();

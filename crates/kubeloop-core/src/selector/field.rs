@@ -58,8 +58,8 @@ impl FieldFilter {
     }
 
     fn term(field: &str, equal: bool, value: String) -> Result<Self, InvalidSelector> {
-        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
-        if !field.split('.').all(|part| !part.is_empty() && part.bytes().all(allowed)) {
+        let allowed = |c: char| c.is_alphanumeric() || "-_/".contains(c);
+        if !field.split('.').all(|part| !part.is_empty() && part.chars().all(allowed)) {
             return Err(InvalidSelector::new(
                 field,
                 "expected a field path such as `spec.nodeName`",
@@ -72,6 +72,8 @@ impl FieldFilter {
 const SPECIAL: [char; 3] = ['\\', ',', '='];
 
 /// Accepts `f=v`, `f==v` and `f!=v`, joined by commas. In a value, `\` escapes `\`, `,` and `=`.
+///
+/// A space in a value is part of it. So `f = v` is refused, as it is by the server.
 impl FromStr for FieldFilter {
     type Err = InvalidSelector;
 
@@ -90,6 +92,9 @@ impl FromStr for FieldFilter {
                 Some(field) => (field, false, value),
                 None => (field, true, value.strip_prefix('=').unwrap_or(value)),
             };
+            if field.ends_with(char::is_whitespace) && value.starts_with(char::is_whitespace) {
+                return Err(InvalidSelector::new(term, "remove the spaces around the operator"));
+            }
             let value = unescape(value).ok_or_else(|| {
                 InvalidSelector::new(term, "`\\`, `,` and `=` each need a `\\` first")
             })?;
@@ -142,7 +147,7 @@ mod tests {
 
     #[test]
     fn malformed_text_is_refused() {
-        for text in ["a", "=b", "a=b=c", r"a=\b", r"a=b\", "a b=c", "a..b=c"] {
+        for text in ["a", "=b", "a=b=c", r"a=\b", r"a=b\", "a b=c", "a..b=c", "a = b"] {
             assert!(text.parse::<FieldFilter>().is_err(), "{text}");
         }
     }

@@ -2,7 +2,7 @@
 
 use super::{
     metadata,
-    tokens::{Tokens, append_bounded},
+    tokens::{Tokens, append_bounded, only_once},
 };
 use crate::{
     Decoder, MAX_OBJECT_BYTES, MAX_RESPONSE_BYTES, RawObject,
@@ -69,14 +69,17 @@ impl Reader {
     pub(super) async fn read_object(&mut self) -> Result<(), Cause> {
         self.release();
         self.metadata.extend_from_slice(b"{}");
-        let mut length = 0;
+        let (mut length, mut has_metadata) = (0, false);
         let mut members = self.tokens.open_map().await?;
         while self.tokens.next_key(&mut members, &mut self.key).await? {
             length += self.key.len();
             match &*self.key {
                 br#""apiVersion""# => self.tokens.replace(&mut self.api_version).await?,
                 br#""kind""# => self.tokens.replace(&mut self.kind).await?,
-                br#""metadata""# => length += self.read_metadata().await?,
+                br#""metadata""# => {
+                    only_once(&mut has_metadata, "an object has `metadata` twice")?;
+                    length += self.read_metadata().await?;
+                }
                 key => {
                     start_member(&mut self.rest, b",", key);
                     length += self.tokens.append(&mut self.rest).await?;

@@ -1,6 +1,9 @@
 //! The JSON around the objects of a list and of a watch.
 
-use super::{Reader, decode, metadata, tokens::Entries};
+use super::{
+    Reader, decode, metadata,
+    tokens::{Entries, only_once},
+};
 use crate::{
     WatchEvent,
     error::Cause,
@@ -52,8 +55,8 @@ impl Parser for ListParser {
             }
             match &*reader.key {
                 br#""items""# => {
+                    only_once(&mut self.saw_items, "the list has `items` twice")?;
                     self.items = reader.tokens.open_list().await?;
-                    self.saw_items = true;
                 }
                 br#""metadata""# => {
                     reader.tokens.replace(&mut reader.metadata).await?;
@@ -92,8 +95,8 @@ impl Parser for WatchParser {
             match &*reader.key {
                 br#""type""# => reader.tokens.replace(event_type).await?,
                 br#""object""# => {
+                    only_once(&mut has_object, "a watch event has `object` twice")?;
                     reader.read_object().await?;
-                    has_object = true;
                 }
                 _ => _ = reader.tokens.skip().await?,
             }

@@ -69,7 +69,12 @@ pub(super) fn of_object(bytes: &[u8]) -> Result<Meta<'_>, DecodeError> {
 }
 
 pub(super) fn of_list(bytes: &[u8]) -> Result<ListEnd, Cause> {
-    let Position { resource_version, r#continue, .. } = read(bytes)?;
+    // serde would take a list's elements for the fields.
+    if bytes.starts_with(b"[") {
+        return Err(Cause::Malformed("the list's `metadata` is not a map"));
+    }
+    let Position { resource_version, r#continue, .. } =
+        read::<Option<_>>(bytes)?.unwrap_or_default();
     Ok(ListEnd::new(&text(resource_version), &text(r#continue)))
 }
 

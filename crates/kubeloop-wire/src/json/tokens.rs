@@ -17,8 +17,8 @@ impl Tokens {
     pub(super) async fn peek(&mut self) -> Result<Option<u8>, Cause> {
         loop {
             let chunk = self.0.fill().await?;
-            let next = chunk.trim_ascii_start().first().copied();
-            let blanks = chunk.len() - chunk.trim_ascii_start().len();
+            let blanks = chunk.iter().take_while(|&&byte| is_blank(byte)).count();
+            let next = chunk.get(blanks).copied();
             self.0.consume(blanks);
             if next.is_some() || blanks == 0 {
                 return Ok(next);
@@ -50,10 +50,7 @@ impl Tokens {
     /// Opens a list, or consumes the `null` that stands for an empty one.
     pub(super) async fn open_list(&mut self) -> Result<Option<Entries>, Cause> {
         if self.next_is(b'n').await? {
-            for &byte in b"null" {
-                self.expect(byte).await?;
-            }
-            return Ok(None);
+            return if self.0.take(4).await? == b"null"[..] { Ok(None) } else { Err(NOT_JSON) };
         }
         self.expect(b'[').await?;
         Ok(Some(Entries { close: b']', started: false }))
@@ -89,10 +86,18 @@ impl Tokens {
     }
 
     /// Replaces `out` with the next value, which must be within the limit.
+    ///
+    /// A string loses the escapes that it does not need, so that it can be compared as bytes.
     pub(super) async fn replace(&mut self, out: &mut Vec<u8>) -> Result<(), Cause> {
         out.clear();
         if self.append(out).await? > MAX_OBJECT_BYTES {
             return Err(Cause::TooLarge { what: "a value", limit: MAX_OBJECT_BYTES });
+        }
+        if out.starts_with(b"\"")
+            && out.contains(&b'\\')
+            && let Ok(text) = serde_json::from_slice::<String>(out)
+        {
+            *out = serde_json::Value::String(text).to_string().into_bytes();
         }
         Ok(())
     }
@@ -139,8 +144,18 @@ pub(super) fn append_bounded(out: &mut Vec<u8>, bytes: &[u8]) {
     out.extend_from_slice(&bytes[..bytes.len().min(room)]);
 }
 
+/// Notes a member that must not come again, because readers would differ on which one counts.
+pub(super) fn only_once(seen: &mut bool, twice: &'static str) -> Result<(), Cause> {
+    if std::mem::replace(seen, true) { Err(Cause::Malformed(twice)) } else { Ok(()) }
+}
+
+/// JSON's whitespace, which unlike ASCII's has no form feed.
+fn is_blank(byte: u8) -> bool {
+    matches!(byte, b' ' | b'\t' | b'\n' | b'\r')
+}
+
 fn ends_scalar(byte: u8) -> bool {
-    matches!(byte, b',' | b':' | b'}' | b']') || byte.is_ascii_whitespace()
+    matches!(byte, b',' | b':' | b'}' | b']') || is_blank(byte)
 }
 
 /// The search for the end of one value, across chunks.

@@ -62,6 +62,47 @@ async fn only_a_list_can_be_an_empty_list() {
 }
 
 #[tokio::test]
+async fn an_escape_changes_no_name() {
+    let object = r#"{"kind":"PartialObjectMetadata","apiVersion":"meta.k8s.io/v1",
+        "metadata":{"name":"a","managedFields":[]}}"#;
+    let escaped = |text: String| text.replace('e', r"\u0065").replace('D', r"\u0044");
+    let expected = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}});
+
+    let objects = list(reply(200, &escaped(format!(r#"{{"items":[{object}]}}"#)))).await.unwrap();
+    assert_eq!(objects[0].decode::<Value>().unwrap(), expected);
+    let event = escaped(format!(r#"{{"type":"ADDED","object":{object}}}"#));
+    let event = watch(reply(200, &event)).await.next().await.unwrap();
+    assert!(matches!(event, Some(WatchEvent::Added(it)) if it.bytes() == objects[0].bytes()));
+}
+
+#[tokio::test]
+async fn a_frame_must_be_json() {
+    for body in [r#"{"items":n u l l}"#, "{\x0c\"items\":[]}"] {
+        let error = list(reply(200, body)).await.expect_err(body);
+        assert!(error.to_string().contains("not the JSON"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn the_metadata_of_a_list_is_a_map_or_null() {
+    list(reply(200, r#"{"items":[],"metadata":null}"#)).await.unwrap();
+    list(reply(200, r#"{"items":[],"metadata":["5"]}"#)).await.unwrap_err();
+}
+
+#[tokio::test]
+async fn a_member_that_says_which_objects_there_are_cannot_come_twice() {
+    let named = r#""metadata":{"name":"a"}"#;
+    let event = format!(r#"{{"type":"ADDED","object":{{{named}}},"object":{{{named}}}}}"#);
+    for outcome in [
+        list(reply(200, &format!(r#"{{"items":[{{{named}}}],"items":[]}}"#))).await.map(drop),
+        list(reply(200, &format!(r#"{{"items":[{{{named},"metadata":null}}]}}"#))).await.map(drop),
+        watch(reply(200, &event)).await.next().await.map(drop),
+    ] {
+        assert!(outcome.unwrap_err().to_string().contains("twice"));
+    }
+}
+
+#[tokio::test]
 async fn a_response_cut_anywhere_is_a_transport_error() {
     for end in 0..LIST.len() {
         assert!(list(reply(200, &LIST[..end])).await.unwrap_err().is_transport(), "{end}");

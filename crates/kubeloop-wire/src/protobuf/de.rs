@@ -252,6 +252,7 @@ impl<'de> de::Deserializer<'de> for &mut Deserializer<'de> {
     ) -> Result<V::Value, Error> {
         match self.open()? {
             Value::Text(text) => visitor.visit_enum(StrDeserializer::new(&text)),
+            Value::Time(time) => visitor.visit_enum(StrDeserializer::new(time.as_str())),
             other => {
                 let mut map = Map::of(other, self, &visitor)?;
                 let variant = visitor.visit_enum(MapAccessDeserializer::new(&mut map))?;

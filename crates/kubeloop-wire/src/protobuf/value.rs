@@ -81,7 +81,7 @@ impl<'a> Lazy<'a> {
             Self::One(Type::Message(id), Wire::Bytes(bytes)) => match id.form {
                 Form::Object | Form::IntOrString => false,
                 Form::Time | Form::MicroTime | Form::Choice => bytes.is_empty(),
-                Form::Json => matches!(embedded_json(bytes), Ok(b"null")),
+                Form::Json => matches!(embedded_json(bytes).map(<[u8]>::trim_ascii), Ok(b"null")),
             },
             _ => false,
         }
@@ -100,7 +100,7 @@ impl<'a> Lazy<'a> {
             Self::One(Type::Bool, wire) => Value::Bool(wire.integer()? != 0),
             Self::One(Type::Int32, wire) => integer((wire.integer()? as i32).into()),
             Self::One(Type::Int64, wire) => integer(wire.integer()?),
-            Self::One(Type::Double, Wire::Fixed64(bits)) => double(f64::from_bits(bits)),
+            Self::One(Type::Double, Wire::Fixed64(bits)) => double(f64::from_bits(bits))?,
             Self::One(Type::Double, _) => return Err(Corrupt.into()),
             Self::One(Type::Message(id), wire) => return open_message(id.get(), wire.bytes()?),
         })
@@ -153,11 +153,14 @@ fn integer<'a>(value: i64) -> Value<'a> {
 }
 
 /// Go writes a whole number without a fraction, in its shortest digits, and JSON readers then take
-/// it for an integer.
-fn double<'a>(value: f64) -> Value<'a> {
+/// it for an integer. It refuses to write one that is not finite.
+fn double<'a>(value: f64) -> Result<Value<'a>, Corrupt> {
+    if !value.is_finite() {
+        return Err(Corrupt);
+    }
     let digits = value.to_string();
     let whole = digits.parse().map(Value::Unsigned).or_else(|_| digits.parse().map(Value::Signed));
-    whole.unwrap_or(Value::Float(value))
+    Ok(whole.unwrap_or(Value::Float(value)))
 }
 
 impl From<Json> for Value<'_> {

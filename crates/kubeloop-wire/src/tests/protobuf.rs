@@ -172,6 +172,45 @@ async fn a_missing_list_is_null_or_empty_as_the_type_prefers() {
 }
 
 #[tokio::test]
+async fn a_time_can_name_a_variant_as_any_other_text_can() {
+    #[derive(Debug, Deserialize)]
+    struct Lease {
+        spec: BTreeMap<String, Time>,
+    }
+    #[derive(Debug, Deserialize, PartialEq)]
+    enum Time {
+        #[serde(rename = "1970-01-01T00:00:00.000000Z")]
+        Never,
+    }
+    let lease = named([message(2, [message(4, [int(1, 0)])])]);
+    let lease = &cut("coordination.k8s.io", "Lease", &[lease]).await.unwrap()[0];
+    assert_eq!(lease.decode::<Lease>().unwrap().spec["renewTime"], Time::Never);
+}
+
+#[tokio::test]
+async fn an_embedded_null_is_none_with_space_around_it_too() {
+    #[derive(Deserialize)]
+    struct Revision {
+        data: Option<BTreeMap<String, Value>>,
+    }
+    let revision = named([message(2, [text(1, " null\n")])]);
+    let revision = &cut("apps", "ControllerRevision", &[revision]).await.unwrap()[0];
+    assert_eq!(revision.decode::<Revision>().unwrap().data, None);
+}
+
+#[tokio::test]
+async fn a_number_that_json_cannot_hold_is_corrupt_and_not_null() {
+    let crds = [f64::NAN, f64::INFINITY].map(|number| {
+        let maximum = [varint(9 << 3 | 1), number.to_le_bytes().into()];
+        named([message(2, [message(7, [message(4, [message(1, maximum)])])])])
+    });
+    for crd in cut("apiextensions.k8s.io", "CustomResourceDefinition", &crds).await.unwrap() {
+        let error = crd.decode::<Value>().unwrap_err();
+        assert_eq!(error.path(), "spec.versions[0].schema.openAPIV3Schema.maximum");
+    }
+}
+
+#[tokio::test]
 async fn a_field_that_the_table_lacks_asks_for_json_even_when_zero() {
     let in_map_value = message(32, [text(1, "cpu"), message(2, [text(9, "")])]);
     for unknown in [

@@ -53,6 +53,7 @@ impl<T: Object> Selection<T> {
             !watch.is_filtered()
                 && !watch.is_transformed()
                 && its_labels.requirements().iter().all(|it| labels.requirements().contains(it))
+                && its_labels.comparisons().all(|it| labels.comparisons().any(|own| own == it))
                 && its_fields.equalities().all(|it| fields.equalities().any(|own| own == it))
                 && its_fields.inequalities().all(|it| fields.inequalities().any(|own| own == it))
         };

@@ -22,8 +22,13 @@ pub(super) struct Filter<V: 'static> {
 pub(super) enum Condition<V: 'static> {
     Namespace(&'static Accessors<V>, Text),
     Labels(&'static Accessors<V>, Pairs),
-    Requirements(&'static Accessors<V>, LabelFilter),
-    Selects { selector: SelectorOf<V>, labels: Pairs, if_empty: bool },
+    /// Boxed, so as not to make every other condition larger.
+    Requirements(&'static Accessors<V>, Box<LabelFilter>),
+    Selects {
+        selector: SelectorOf<V>,
+        labels: Pairs,
+        if_empty: bool,
+    },
     Test(Box<dyn Fn(&V) -> bool + Send + Sync>),
 }
 

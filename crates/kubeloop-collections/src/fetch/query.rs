@@ -125,7 +125,7 @@ impl<K: Key, V: Labeled> Query<'_, K, V> {
 
     /// Only the values whose labels `selector` matches. It is indexed if it has an `=` or an `in`.
     pub fn matching(self, selector: LabelFilter) -> Self {
-        self.and(|_| Condition::Requirements(Accessors::of(), selector))
+        self.and(|_| Condition::Requirements(Accessors::of(), Box::new(selector)))
     }
 
     /// Only the values whose selector selects these labels. An empty or absent selector selects

@@ -11,6 +11,7 @@ mod earliest;
 mod front_pages;
 #[cfg(test)]
 mod frozen;
+mod fuzz;
 mod go;
 mod install;
 mod layers;
@@ -47,6 +48,8 @@ enum Command {
     DocsRs,
     /// Checks the earliest versions of the dependencies, and of Kubernetes
     Earliest,
+    /// Fuzzes the parsers of responses and selectors
+    Fuzz(fuzz::Args),
     /// Checks the benchmarks' Go code
     Go,
     /// Installs etcd, kube-apiserver and their companions, unless they can be found
@@ -83,6 +86,7 @@ fn main() -> ExitCode {
         Command::Deny => deny::run(),
         Command::DocsRs => docs_rs::run(),
         Command::Earliest => earliest::run(),
+        Command::Fuzz(args) => fuzz::run(&args),
         Command::Go => go::check(),
         Command::Install(args) => install::run(&args),
         Command::Layers => layers::run(),

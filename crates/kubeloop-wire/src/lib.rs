@@ -6,7 +6,8 @@
 //!   object that does not fit its Rust type hurts only itself.
 //! - A response that ends early is an error, never a short list or a clean close.
 //! - A list or watch holds one object at a time, and no more of it than [`MAX_OBJECT_BYTES`] allows,
-//!   whatever the server sends. What those bytes decode to can be many times larger.
+//!   whatever the server sends. What those bytes decode to, labels and owners included, can be many
+//!   times larger.
 //! - Every request names the program in its `User-Agent`, and each `Warning` that the server sends
 //!   is logged once.
 //! - No `Debug` output or decoding error shows the values in an object.

@@ -42,7 +42,6 @@ impl<'a> Objects<'a> {
         let resource = Discovery::new(env.client.clone()).resolve(kind.gvk()).await.unwrap();
         let config = Config::new().namespace(&env.namespace);
         let cache = InformerCache::builder(env.client.clone()).defaults(config).build().unwrap();
-        cache.informer(kind).await.unwrap().wait_synced(PATIENCE).await.unwrap();
         Self { env, resource, cache }
     }
 
@@ -68,7 +67,9 @@ impl<'a> Objects<'a> {
         select: fn(Selection<DynamicObject>, F) -> Selection<DynamicObject>,
     ) -> Vec<String> {
         let kind = KindOf::<DynamicObject>::dynamic(self.resource.gvk().clone());
-        let store = self.cache.informer(&kind).await.unwrap().store();
+        let informer = self.cache.informer(&kind).await.unwrap();
+        informer.wait_synced(PATIENCE).await.unwrap();
+        let store = informer.store();
         let live = async |text: &str| self.live(ask(Query::new(self.resource.clone()), text)).await;
         let mut found = Vec::new();
         for &(expected, texts) in table {

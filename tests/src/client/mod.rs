@@ -17,7 +17,7 @@ use kubeloop::{
     cache::{CacheExt, Config, InformerCache, Selection},
     client::{Client, Deleted, Error, Patch},
     core::{KindOf, Object, ObjectKey},
-    informer::{Informer, Scope},
+    informer::{Informer, Scope, State},
 };
 use kubeloop_envtest::proxy::{Fault, Proxy, Rule, Select, Verb};
 use serde_json::{Value, json};
@@ -53,7 +53,8 @@ impl Rig {
 
     async fn watch<T: Object<DynamicType = ()>>(&self) -> Informer<T> {
         let informer = self.cache.informer(&KindOf::new()).await.unwrap();
-        informer.wait_synced(PATIENCE).await.unwrap();
+        // After an ordinary list the watch is one more request, which no test should count.
+        eventually_eq("the watch", State::Watching, async || informer.status().state()).await;
         self.proxy.clear_requests();
         informer
     }

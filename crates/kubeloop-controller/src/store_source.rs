@@ -36,17 +36,18 @@ impl<K: Key, V: Send + Sync + 'static> StoreSource<K, V> {
             Some(Err(_)) | None => {}
         }
         let initial = AddOptions::new().priority(LOW_PRIORITY);
-        let add_all = |keys: &HashSet<K>| {
-            keys.iter().for_each(|key| feed.add_with(key.clone(), initial.clone()));
+        let replayed = initial.clone().unless_retrying();
+        let add_all = |keys: &HashSet<K>, options: &AddOptions| {
+            keys.iter().for_each(|key| feed.add_with(key.clone(), options.clone()));
         };
         feed.report_gap(None);
         let mut gaps = feed.gaps();
-        add_all(&cursor.present);
+        add_all(&cursor.present, &initial);
         feed.mark_synced();
         loop {
             tokio::select! {
                 batch = cursor.changes.next_batch() => cursor.enqueue(batch?, feed),
-                _ = gaps.next() => add_all(&cursor.present),
+                _ = gaps.next() => add_all(&cursor.present, &replayed),
             }
         }
     }

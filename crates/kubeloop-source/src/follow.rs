@@ -114,7 +114,11 @@ impl<'a, S: Key, T: Send + Sync + 'static, K: Key> Follower<'a, S, T, K> {
     async fn replay_some(&mut self) {
         for key in self.replay.split_off(self.replay.len().saturating_sub(REPLAY_STEP)) {
             if let Some(entry) = self.seen.get(&key) {
-                self.send(&key, Change::add(entry.clone(), true)).await;
+                let by_key = |keys: &mut Keys<'_, K>| {
+                    keys.is_replay = true;
+                    self.by_key.iter().for_each(|add| add(&key, keys));
+                };
+                self.dispatch.send(Change::add(entry.clone(), true), by_key).await;
             }
         }
         if self.replay.is_empty() {

@@ -56,7 +56,8 @@ impl<K: Key> Claim<K> {
     /// with the number of events during it.
     pub fn retry(&self) {
         let shared = &self.queue.shared;
-        let request = Request { priority: self.priority(), trigger: Some(RETRY.clone()) };
+        let trigger = Some(RETRY.clone());
+        let request = Request { priority: self.priority(), trigger, yields_to_retry: false };
         let pending = shared
             .update(|state| {
                 state.timer(self.slot).filter(|timer| timer.charged).map(|timer| timer.deadline)

@@ -83,6 +83,10 @@ impl Metrics {
         self.depth(to).increment();
     }
 
+    pub(crate) fn withdrawn(&mut self, priority: i32) {
+        self.depth(priority).decrement();
+    }
+
     pub(crate) fn delayed(&mut self) {
         self.retries.increment(1);
     }

@@ -38,6 +38,14 @@ impl AddOptions {
         self
     }
 
+    /// Drops an add without a delay if the key is waiting for a retry, or its current run ends in one.
+    // Hidden: for the sources' replay after a gap, which must not cut a backoff short.
+    #[doc(hidden)]
+    pub fn unless_retrying(mut self) -> Self {
+        self.request.yields_to_retry = true;
+        self
+    }
+
     /// Says what caused the add; see [`Claim::trigger`](crate::Claim::trigger).
     pub fn trigger(mut self, trigger: Trigger) -> Self {
         self.request.trigger = Some(trigger);
@@ -73,4 +81,6 @@ impl fmt::Display for Trigger {
 pub(crate) struct Request {
     pub(crate) priority: i32,
     pub(crate) trigger: Option<Trigger>,
+    /// Set if every add that was merged into this one can wait for a retry.
+    pub(crate) yields_to_retry: bool,
 }

@@ -114,6 +114,7 @@ impl<K> State<K> {
 
     fn want(&mut self, slot: Slot, request: Request, since: Option<Instant>) {
         let entry = &mut self.entries[slot as usize];
+        let yields = request.yields_to_retry && (!entry.wanted || entry.request.yields_to_retry);
         if !entry.wanted {
             if !entry.held {
                 self.ready.push(slot, request.priority);
@@ -132,6 +133,7 @@ impl<K> State<K> {
             }
             entry.request = request;
         }
+        entry.request.yields_to_retry = yields;
     }
 
     /// Ends a claim. Returns the key if the queue is finished with it, to be dropped outside the lock.
@@ -207,16 +209,25 @@ impl<K: Key> State<K> {
     pub(crate) fn add(&mut self, hash: u32, key: K, request: Request) {
         if !self.shut_down {
             let slot = self.slot_for(hash, key);
-            self.want(slot, request, None);
+            if !(request.yields_to_retry && self.timer(slot).is_some_and(|timer| timer.charged)) {
+                self.want(slot, request, None);
+            }
         }
     }
 
     pub(crate) fn add_later(&mut self, hash: u32, key: K, timer: Timer) {
         if !self.shut_down {
             let slot = self.slot_for(hash, key);
-            self.entries[slot as usize].delayed = true;
+            let entry = &mut self.entries[slot as usize];
+            let yields =
+                timer.charged && entry.held && entry.wanted && entry.request.yields_to_retry;
+            entry.wanted &= !yields;
+            entry.delayed = true;
             self.timers.set(slot, timer);
             if let Some(metrics) = &mut self.metrics {
+                if yields {
+                    metrics.withdrawn(entry.request.priority);
+                }
                 metrics.delayed();
             }
         }

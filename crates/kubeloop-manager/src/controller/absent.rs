@@ -74,7 +74,7 @@ impl AbsentKeys {
                 biased;
                 gap = gaps.next() => {
                     for key in self.replay(|key| gap.concerns(key.namespace())) {
-                        feed.add_with(key, AddOptions::new().priority(LOW_PRIORITY));
+                        feed.add_with(key, AddOptions::new().priority(LOW_PRIORITY).unless_retrying());
                         tokio::task::coop::consume_budget().await;
                     }
                 }

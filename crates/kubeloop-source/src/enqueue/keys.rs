@@ -9,6 +9,8 @@ use crate::Change;
 pub struct Keys<'a, K> {
     feed: &'a Feed<K>,
     priority: i32,
+    /// Set for a replay after a gap, which leaves a key that is backing off to its retry.
+    pub(crate) is_replay: bool,
     /// Apart from the others, so that the usual change with one key allocates nothing.
     first: Option<K>,
     others: HashSet<K>,
@@ -17,7 +19,7 @@ pub struct Keys<'a, K> {
 impl<'a, K: Key> Keys<'a, K> {
     pub(crate) fn new<T: 'static>(feed: &'a Feed<K>, change: &Change<T>) -> Self {
         let priority = if change.is_initial() || change.is_resync() { LOW_PRIORITY } else { 0 };
-        Self { feed, priority, first: None, others: HashSet::default() }
+        Self { feed, priority, is_replay: false, first: None, others: HashSet::default() }
     }
 
     /// Adds a key at once, unless this change has already done so.
@@ -38,7 +40,8 @@ impl<'a, K: Key> Keys<'a, K> {
 
     /// What [`add`](Self::add) uses: low priority for an initial object or a resync, and otherwise 0.
     pub fn options(&self) -> AddOptions {
-        AddOptions::new().priority(self.priority)
+        let options = AddOptions::new().priority(self.priority);
+        if self.is_replay { options.unless_retrying() } else { options }
     }
 
     /// The queue itself.

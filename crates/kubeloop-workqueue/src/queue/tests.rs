@@ -297,3 +297,31 @@ fn keys_that_come_and_go_in_a_long_queue_stay_distinct_even_if_their_hashes_coll
     }
     assert!(model.len() > 64, "the queue was too short for removals to be batched");
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_add_that_yields_to_a_retry_does_not_cut_the_backoff_short() {
+    let queue = Queue::new();
+    let replay = || queue.add_with("a", AddOptions::new().unless_retrying());
+    queue.add_with("a", AddOptions::new().after(secs(60)));
+    replay();
+    let mut claim = queue.try_next().expect("a plain delay does not hold it back");
+    claim.cancel_delay();
+    replay();
+    drop(claim);
+
+    let claim = queue.try_next().expect("a run that succeeds is followed by another");
+    replay();
+    claim.retry();
+    drop(claim);
+    replay();
+    assert!(queue.try_next().is_none(), "it ran before its retry was due");
+
+    sleep(secs(1)).await;
+    let claim = queue.try_next().expect("the retry stands");
+    replay();
+    queue.add("a");
+    replay();
+    claim.retry();
+    drop(claim);
+    assert_eq!(take_all(&queue), ["a"], "a fresh change never waits");
+}

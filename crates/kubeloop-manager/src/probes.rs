@@ -123,7 +123,10 @@ impl Probes {
                 let probes = probes.clone();
                 async move { probes.page(probe, request.uri()).await }
             };
-            routes.get(&format!("/{}/*", probe.name()), page).expect("the route is new");
+            // The first is taken so that no route of the user's, as the longer match, replaces the probe.
+            for path in [format!("/{}", probe.name()), format!("/{}/*", probe.name())] {
+                routes.get(&path, page.clone()).expect("the route is new");
+            }
         }
         routes
     }

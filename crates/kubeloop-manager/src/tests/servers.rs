@@ -85,7 +85,9 @@ async fn the_probes_and_routes_of_your_own_are_served_until_the_end() {
     let (routes, held) = (manager.probe_routes().unwrap(), manager.clone());
     let name = move |_| std::future::ready(text(StatusCode::OK, held.name().to_owned()));
     routes.get("/name", name.clone()).unwrap();
-    routes.get("/healthz/*", name).unwrap_err();
+    for taken in ["/healthz", "/readyz/", "/healthz/*"] {
+        routes.get(taken, name.clone()).unwrap_err();
+    }
     for (request, status, end) in [
         ("GET /healthz", 200, "ok"),
         ("GET /readyz/ping/", 200, "ok"),

@@ -91,7 +91,9 @@ pub enum Error {
         controller: String,
     },
     /// The object has no controller, so someone else made it or it was orphaned.
-    #[error("{key:?} exists and has no controller; delete it, or give it an owner reference")]
+    #[error(
+        "the child {key:?} exists and has no controller; delete it, or give it an owner reference"
+    )]
     #[non_exhaustive]
     NotControlled {
         /// The object.

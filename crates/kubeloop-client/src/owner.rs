@@ -66,10 +66,15 @@ pub trait ControlledExt: Resource + Sized {
     ///
     /// # Errors
     /// [`AlreadyControlled`](Error::AlreadyControlled) or [`NotControlled`](Error::NotControlled).
+    /// For an object that has no UID yet, and no controller, [`Usage`](Error::Usage).
     fn check_controller<O: Resource>(&self, owner: &impl AsObject<O>) -> Result<(), Error> {
         match controller(self) {
             _ if self.is_controlled_by(owner) => Ok(()),
             Some(other) => Err(already_controlled(ObjectKey::of(self), other)),
+            None if self.meta().uid.is_none() => Err(Error::Usage(format!(
+                "{:?} is new and has no controller; call `set_controller` on it first",
+                ObjectKey::of(self)
+            ))),
             None => Err(Error::NotControlled { key: ObjectKey::of(self) }),
         }
     }
@@ -107,7 +112,9 @@ mod tests {
             assert!(matches!(child.set_controller(&owner), Err(Error::Usage(_))));
         }
         let (first, second) = (object("a", "owner", Some("1")), object("a", "owner", Some("2")));
-        assert!(matches!(child.check_controller(&first), Err(Error::NotControlled { .. })));
+        assert!(matches!(child.check_controller(&first), Err(Error::Usage(_))));
+        let stored = object("a", "child", Some("9"));
+        assert!(matches!(stored.check_controller(&first), Err(Error::NotControlled { .. })));
         child.set_controller(&first).unwrap();
         child.set_controller(&second).unwrap();
         let error = child.set_controller(&object("a", "rival", Some("3"))).unwrap_err();

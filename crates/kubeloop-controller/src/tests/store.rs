@@ -167,7 +167,7 @@ async fn retries_and_delays_follow_lasso() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn another_sources_gap_runs_every_key_again_and_leaves_a_backoff_as_it_is() {
+async fn another_sources_gap_runs_every_key_again_except_those_that_are_backing_off() {
     struct Gap;
 
     #[async_trait]
@@ -182,13 +182,17 @@ async fn another_sources_gap_runs_every_key_again_and_leaves_a_backoff_as_it_is(
 
     let ((writer, store), log) = (Store::new("numbers"), Log::new());
     writer.insert(1, ());
+    writer.insert(2, ());
     writer.mark_synced();
-    let runs = log.clone();
-    let controller = Controller::for_store("test", store, move |_, _, cx| {
-        runs.push(cx.attempt());
-        ready(Err("down".into()))
+    let healthy = Log::new();
+    let logs = (log.clone(), healthy.clone());
+    let controller = Controller::for_store("test", store, move |key, _, cx| {
+        let log = if key == 1 { &logs.0 } else { &logs.1 };
+        log.push(cx.attempt());
+        ready(if key == 1 { Err("down".into()) } else { Ok(Action::done()) })
     });
     let limiter = kubeloop_workqueue::limiter::Exponential::new(secs(10), secs(100)).unwrap();
     controller.rate_limiter(limiter).source(Gap).run_until(sleep(secs(35))).await.unwrap();
-    assert_eq!(log.take(), [(1, 0), (2, 1000), (3, 10_000), (4, 30_000)]);
+    assert_eq!(log.take(), [(1, 0), (2, 10_000), (3, 30_000)]);
+    assert_eq!(healthy.take(), [(1, 0), (1, 1000)]);
 }

@@ -88,6 +88,7 @@ async fn the_probes_and_routes_of_your_own_are_served_until_the_end() {
     for taken in ["/healthz", "/readyz/", "/healthz/*"] {
         routes.get(taken, name.clone()).unwrap_err();
     }
+    drop(name);
     for (request, status, end) in [
         ("GET /healthz", 200, "ok"),
         ("GET /readyz/ping/", 200, "ok"),

@@ -25,6 +25,11 @@ pub trait Record<V>: Send + Sync + 'static {
     fn source(&self) -> Option<&dyn Any> {
         None
     }
+
+    /// Roughly how many bytes holding it keeps in memory, which bounds the backlogs that it waits in.
+    fn weight(&self) -> usize {
+        0
+    }
 }
 
 /// Why a [`Record`] is being read, so that one pass over a store need not evict its hot values.
@@ -67,7 +72,10 @@ impl<V: 'static> Entry<V> {
         }
     }
 
-    pub(crate) fn read(self, access: Access) -> Arc<V> {
+    /// Like [`value`](Self::value), saying why it is read.
+    // Hidden: for readers that look at an entry's summary first, and then want what `get` gives.
+    #[doc(hidden)]
+    pub fn read(self, access: Access) -> Arc<V> {
         match self.0 {
             Repr::Plain(value) => value,
             Repr::Record(record) => record.read(access),

@@ -150,13 +150,15 @@ impl Builder {
         &self,
         kind: &KindOf<T>,
         resource: &ResourceInfo,
+        first: &Scope,
     ) -> Result<kubeloop_informer::Builder<T>, Error> {
         let unset = Config::new();
         let (own, defaults) = (self.kinds.get(kind.gvk()).unwrap_or(&unset), &self.defaults);
         let mut builder = Informer::builder_for(self.client.clone(), kind.clone())
             .discovery(self.discovery.clone())
             .settings(self.settings(kind.gvk()).cloned().unwrap_or_default())
-            .scope(own.scope.for_type::<T>().or(&defaults.scope.for_type::<T>()));
+            .scope(own.scope.for_type::<T>().or(&defaults.scope.for_type::<T>()))
+            .scope(first.clone());
         if !resource.is_namespaced() {
             return match own.namespaces {
                 Some(_) => Err(Error::ClusterScoped { kind: kind.to_string() }),
@@ -172,7 +174,7 @@ impl Builder {
             layers
                 .iter()
                 .flatten()
-                .fold(Scope::new(), |scope, wider| scope.or(&wider.for_type::<T>()))
+                .fold(first.clone(), |scope, wider| scope.or(&wider.for_type::<T>()))
         };
         for namespace in namespaces.named.keys() {
             builder = builder.namespace_with(namespace, scope(Some(namespace)));

@@ -32,6 +32,7 @@ struct State {
 /// An informer that may since have stopped.
 struct Slot {
     kind: Arc<dyn AnyKind>,
+    variant: Option<String>,
     monitor: Monitor,
     resource: ResourceInfo,
     pin: Option<AbortOnDropHandle<()>>,
@@ -82,7 +83,10 @@ impl State {
             return Err(Error::Stopped);
         }
         let slots = self.slots.get_mut(request.gvk()).into_iter().flatten();
-        let mut same = slots.filter(|slot| slot.kind.object_type() == request.kind().object_type());
+        let mut same = slots.filter(|slot| {
+            slot.kind.object_type() == request.kind().object_type()
+                && slot.variant.as_ref() == request.variant().map(|it| &it.name)
+        });
         Ok(same.find_map(|slot| slot.acquire(pin)))
     }
 
@@ -138,9 +142,17 @@ impl Cache for InformerCache {
             return Ok(found);
         }
         state.sweep();
-        let started = request.kind().start(&self.0.config, resource.clone())?;
-        let mut slot =
-            Slot { kind: request.kind().clone(), monitor: started.monitor(), resource, pin: None };
+        let (variant, scope) =
+            request.variant().map(|it| (it.name.clone(), it.scope.clone())).unzip();
+        let started =
+            request.kind().start(&self.0.config, resource.clone(), &scope.unwrap_or_default())?;
+        let mut slot = Slot {
+            kind: request.kind().clone(),
+            variant,
+            monitor: started.monitor(),
+            resource,
+            pin: None,
+        };
         slot.acquire(pin);
         state.slots.entry(request.gvk().clone()).or_default().push(slot);
         Ok(started)

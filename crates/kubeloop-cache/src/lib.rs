@@ -56,7 +56,7 @@ pub use config::{Builder, Config};
 pub use error::Error;
 pub use informer_cache::InformerCache;
 pub use reader::Reader;
-pub use request::{Acquired, Intent, Request};
-pub use selection::Selection;
+pub use request::{Acquired, Intent, Request, Variant};
+pub use selection::{Conditions, Selection};
 #[doc(no_inline)]
 pub use tokio_util::sync::CancellationToken;

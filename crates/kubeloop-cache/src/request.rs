@@ -9,7 +9,7 @@ use std::{
 
 use futures::future::BoxFuture;
 use kubeloop_core::{GroupVersionKind, KindOf, Object, ResourceInfo, describe_kind};
-use kubeloop_informer::{Informer, Monitor, SyncError};
+use kubeloop_informer::{Informer, Monitor, Scope, SyncError};
 use tokio_util::sync::CancellationToken;
 
 use crate::{Error, config::Builder};
@@ -32,12 +32,29 @@ pub enum Intent {
 pub struct Request {
     kind: Arc<dyn AnyKind>,
     intent: Intent,
+    variant: Option<Arc<Variant>>,
+}
+
+/// A further informer of a kind and type, beside the one that everybody shares.
+// Hidden: for the watches of children and of kinds that are read on demand.
+#[doc(hidden)]
+#[derive(Debug)]
+pub struct Variant {
+    /// Requests share an informer if they have the same.
+    pub name: String,
+    /// What it sets goes before the cache's configuration.
+    pub scope: Scope,
 }
 
 pub(crate) trait AnyKind: Any + Send + Sync {
     fn gvk(&self) -> &GroupVersionKind;
     fn object_type(&self) -> TypeId;
-    fn start(&self, config: &Builder, resource: ResourceInfo) -> Result<Acquired, Error>;
+    fn start(
+        &self,
+        config: &Builder,
+        resource: ResourceInfo,
+        first: &Scope,
+    ) -> Result<Acquired, Error>;
     fn upgrade(&self, monitor: &Monitor, resource: &ResourceInfo) -> Option<Acquired>;
 }
 
@@ -50,8 +67,13 @@ impl<T: Object> AnyKind for KindOf<T> {
         TypeId::of::<T>()
     }
 
-    fn start(&self, config: &Builder, resource: ResourceInfo) -> Result<Acquired, Error> {
-        Ok(Acquired::new(config.informer(self, &resource)?.start()?, resource))
+    fn start(
+        &self,
+        config: &Builder,
+        resource: ResourceInfo,
+        first: &Scope,
+    ) -> Result<Acquired, Error> {
+        Ok(Acquired::new(config.informer(self, &resource, first)?.start()?, resource))
     }
 
     fn upgrade(&self, monitor: &Monitor, resource: &ResourceInfo) -> Option<Acquired> {
@@ -62,7 +84,7 @@ impl<T: Object> AnyKind for KindOf<T> {
 impl Request {
     /// A request for an informer of `T`.
     pub fn new<T: Object>(kind: &KindOf<T>, intent: Intent) -> Self {
-        Self { kind: Arc::new(kind.clone()), intent }
+        Self { kind: Arc::new(kind.clone()), intent, variant: None }
     }
 
     /// The kind.
@@ -84,6 +106,18 @@ impl Request {
     #[must_use]
     pub fn with_intent(self, intent: Intent) -> Self {
         Self { intent, ..self }
+    }
+
+    /// The same request for a variant. A cache of another make may answer with its usual informer.
+    // Hidden: as for `Variant`.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_variant(self, variant: Arc<Variant>) -> Self {
+        Self { variant: Some(variant), ..self }
+    }
+
+    pub(crate) fn variant(&self) -> Option<&Variant> {
+        self.variant.as_deref()
     }
 
     /// The error for a cache that has no informer for this request and will not start one.

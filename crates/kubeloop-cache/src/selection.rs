@@ -11,6 +11,8 @@ use kubeloop_core::{FieldFilter, LabelFilter, Object, ObjectKey};
 use kubeloop_store::{Entry, Index, Key, Store};
 use serde::Serialize;
 
+pub use self::client::Conditions;
+
 /// Which objects a list returns: those that meet every condition. By default, all of them.
 ///
 /// A cache answers from indexes, which it builds the first time that they are needed, and decodes

@@ -115,6 +115,8 @@ impl Builder {
             live: false,
             dry_run: false,
             force: true,
+            observer: None,
+            tracks_reads: false,
         };
         let shared = Shared {
             discovery: self.discovery.unwrap_or_else(|| Discovery::new(self.kube.clone())),

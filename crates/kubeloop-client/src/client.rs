@@ -8,7 +8,7 @@ use kubeloop_wire::Discovery;
 use serde::Serialize;
 
 use crate::{
-    Builder, DeleteParams, Deleted, Edited, Error, Lifecycle, Objects, Patch, Recorder,
+    Builder, DeleteParams, Deleted, Edited, Error, Lifecycle, Objects, Observer, Patch, Recorder,
     Subresource, ValidationDirective, Written,
     builder::field_manager,
     ledger::Ledger,
@@ -50,6 +50,8 @@ pub(crate) struct Options {
     pub(crate) live: bool,
     pub(crate) dry_run: bool,
     pub(crate) force: bool,
+    pub(crate) observer: Option<Arc<dyn Observer>>,
+    pub(crate) tracks_reads: bool,
 }
 
 impl Client {
@@ -92,7 +94,7 @@ impl Client {
         Ok(self.with(|options| options.field_manager = name))
     }
 
-    fn with(&self, change: impl FnOnce(&mut Options)) -> Self {
+    pub(crate) fn with(&self, change: impl FnOnce(&mut Options)) -> Self {
         let mut client = self.clone();
         change(&mut client.options);
         client
@@ -129,7 +131,11 @@ impl Client {
         informer: &Informer<T>,
         key: &ObjectKey,
     ) -> Result<Option<Arc<T>>, Error> {
-        self.of(&KindOf::dynamic(informer.gvk().clone())).get_from(informer, key).await
+        let (gvk, observer) = (informer.gvk(), self.read_observer());
+        observer.inspect(|it| it.will_get(gvk, key));
+        let found = self.of(&KindOf::dynamic(gvk.clone())).get_from(informer, key).await?;
+        observer.inspect(|it| it.got(gvk, key, found.as_deref().map(T::meta)));
+        Ok(found)
     }
 
     /// One object, or `None`; see [`Objects::get`].

@@ -9,6 +9,8 @@ use kubeloop_store::{Entry, Store};
 use super::Selection;
 
 /// The conditions of a [`Selection`]. The server can check the first three.
+// Hidden: as for the methods below.
+#[doc(hidden)]
 #[derive(Debug)]
 pub struct Conditions<'a> {
     pub namespace: Option<&'a str>,

@@ -1,6 +1,6 @@
 //! Reads: from the cache if it can answer, and otherwise from the server.
 
-use std::{sync::Arc, time::Duration};
+use std::{any::TypeId, sync::Arc, time::Duration};
 
 use kubeloop_cache::{Intent, Request, Selection};
 use kubeloop_core::{FieldFilter, Object, ObjectKey, ResourceInfo};
@@ -16,6 +16,18 @@ const PAGE_SIZE: u32 = 500;
 impl<T: Object> Objects<T> {
     /// One object, or `None` if it does not exist.
     pub async fn get(&self, key: &ObjectKey) -> Result<Option<Arc<T>>, Error> {
+        let Some(observer) = self.client.read_observer() else { return self.read(key).await };
+        let (gvk, may_be_held) = (self.kind.gvk(), !self.client.options.live);
+        observer.will_get(gvk, key);
+        let found = match observer.fetch(gvk, TypeId::of::<T>(), key).filter(|_| may_be_held) {
+            Some(held) => held.await?.map(|it| it.downcast().expect("this type was asked for")),
+            None => self.read(key).await?,
+        };
+        observer.got(gvk, key, found.as_deref().map(T::meta));
+        Ok(found)
+    }
+
+    async fn read(&self, key: &ObjectKey) -> Result<Option<Arc<T>>, Error> {
         let (informer, resource) = self.peek().await?;
         let attempt = |served: ResourceInfo| {
             let informer = informer.as_ref().filter(|_| served == resource);
@@ -55,7 +67,8 @@ impl<T: Object> Objects<T> {
     /// The selected objects, in key order. One that does not fit `T` is logged by name and left
     /// out, unless the cache has an earlier version that does.
     pub async fn list(&self, selection: &Selection<T>) -> Result<Vec<Arc<T>>, Error> {
-        let (informer, resource) = self.peek().await?;
+        // A kind that is not served may yet be, and the observer must then know of this list.
+        let (informer, resource) = self.peek().await.inspect_err(|_| self.will_list(selection))?;
         let attempt = |served: ResourceInfo| {
             let informer = informer.as_ref().filter(|_| served == resource);
             async move { self.list_as(informer, &served, selection).await }
@@ -91,6 +104,7 @@ impl<T: Object> Objects<T> {
         };
         let mut found = Vec::new();
         for part in &parts {
+            self.will_list(part);
             found.extend(self.list_part(informer, resource, part).await?);
         }
         if parts.len() > 1 {
@@ -98,6 +112,12 @@ impl<T: Object> Objects<T> {
         }
         found.truncate(conditions.limit.unwrap_or(usize::MAX));
         Ok(found)
+    }
+
+    fn will_list(&self, selection: &Selection<T>) {
+        if let Some(observer) = self.client.read_observer() {
+            observer.will_list(self.kind.gvk(), &selection.conditions(), selection);
+        }
     }
 
     async fn list_part(

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{Objects, effect, written::Outcome};
 use crate::{
-    Error, Patch,
+    Error, Patch, Stored,
     ledger::{Effect, Span},
     transport::{self, JSON},
 };
@@ -100,6 +100,10 @@ impl<T: Object> Objects<T> {
         let (pending, _) = shared.ledger.expectations(gvk, Span::Key(key), |_, _| true);
         earlier.extend(pending.iter().filter_map(|(_, expected)| expected.version().cloned()));
 
+        let observer = self.client.observer();
+        if let Some(observer) = observer.filter(|_| is_delete) {
+            observer.will_delete(gvk, key);
+        }
         let write = shared.ledger.begin(gvk, Some(key), informers);
         let response = match shared.transport.send(request).await {
             Ok(response) => response,
@@ -109,11 +113,15 @@ impl<T: Object> Objects<T> {
                     None => is_delete && self.is_object_missing(&error),
                     Some(name) => name == "eviction" && error.misses(resource.plural(), key),
                 };
-                write.end(if gone && !cached.is_empty() {
+                let effect = if gone && !cached.is_empty() {
                     Effect::Deleted(cached_uids())
                 } else {
                     effect::of_failure(&error)
-                });
+                };
+                if let (Some(observer), Effect::Unknown) = (observer, &effect) {
+                    observer.lost_write();
+                }
+                write.end(effect);
                 return Err(error);
             }
         };
@@ -125,6 +133,16 @@ impl<T: Object> Objects<T> {
         let outcome = outcome(call, &response, &effect, &earlier);
         if let (Outcome::Created, Effect::Stored(object)) = (outcome, &effect) {
             self.warn_if_hidden(object, &response);
+        }
+        if let (Some(observer), Effect::Stored(object)) = (observer, &effect) {
+            let stored = Stored {
+                object,
+                is_creation: outcome == Outcome::Created,
+                precondition: call.precondition.as_ref().filter(|it| !it.is_empty()),
+                subresource: call.subresource,
+                response: response.bytes(),
+            };
+            observer.wrote(gvk, &stored);
         }
         write.end(match effect {
             // Whatever had the name before the deleted object is gone too.

@@ -1,21 +1,25 @@
 //! One attempt at one request.
 
+mod refusal;
+mod unretried;
+
 use crate::{
-    DecodeError, Error, Format, MAX_OBJECT_BYTES, MAX_RESPONSE_BYTES,
+    DecodeError, Error, MAX_OBJECT_BYTES, MAX_RESPONSE_BYTES,
     error::{Action, Cause, one_line},
     headers,
     input::Input,
-    json, protobuf,
+    json,
 };
 use bytes::Bytes;
 use http::{HeaderMap, Request, StatusCode, header, response::Parts};
-use kube_client::{Client, client::Body};
-use kube_core::Status;
+use kube_client::Client;
 use kubeloop_core::ResourceInfo;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use refusal::refusal;
 use serde::de::DeserializeOwned;
-use std::{convert::Infallible, fmt, time::Duration};
+use std::{fmt, time::Duration};
 use tokio::time::timeout;
+use unretried::unretried;
 
 /// Sends `request` once and reads its whole response, all within `deadline`.
 ///
@@ -24,7 +28,8 @@ use tokio::time::timeout;
 ///
 /// # Errors
 ///
-/// Any status outside 2xx is an error, as is a body larger than [`MAX_RESPONSE_BYTES`].
+/// Any status outside 2xx is an error, as is a body larger than [`MAX_RESPONSE_BYTES`]. The error
+/// keeps the first 1,000 of the `causes` that the server lists.
 pub async fn send(
     client: &Client,
     request: Request<Vec<u8>>,
@@ -180,54 +185,4 @@ pub(crate) async fn open(
     let mut body = Vec::new();
     _ = timeout(idle_timeout, input.read_to_end(&mut body, MAX_OBJECT_BYTES)).await;
     Err(refusal(&head, &body))
-}
-
-/// Wraps `body` so that kube's retry layer, which skips a request it cannot clone, leaves it alone.
-///
-/// The only way to obtain such a `Body` is as the body of a response, hence the echo.
-async fn unretried(body: Vec<u8>) -> kube_client::Result<Body> {
-    let echo = tower::service_fn(|request: Request<Body>| async {
-        Ok::<_, Infallible>(http::Response::new(request.into_body()))
-    });
-    Ok(Client::new(echo, "").send(Request::new(body.into())).await?.into_body())
-}
-
-fn refusal(head: &Parts, body: &[u8]) -> Cause {
-    let status = match Format::of(&head.headers) {
-        Ok(Format::Protobuf) => protobuf::read_status(body),
-        _ => serde_json::from_slice::<Status>(body).ok(),
-    };
-    let mut status = status
-        .filter(Status::is_failure)
-        .unwrap_or_else(|| Status::failure(&one_line(&String::from_utf8_lossy(body)), ""));
-    status.code = head.status.as_u16();
-    hide_patched_object(&mut status);
-    if status.message.is_empty() {
-        status.message = head.status.canonical_reason().unwrap_or("no explanation").to_owned();
-    }
-    let seconds = head.headers.get(header::RETRY_AFTER).and_then(|v| v.to_str().ok()?.parse().ok());
-    let retry_after = seconds.map(|seconds: u32| Duration::from_secs(seconds.into()));
-    Cause::Status { status: Box::new(status), retry_after }
-}
-
-/// The server quotes the whole object, a Secret's data included, when a patch leaves it undecodable.
-/// The explanation comes after that, where the limit on a message's length would cut it off.
-fn hide_patched_object(status: &mut Status) {
-    let causes = status.details.iter_mut().flat_map(|details| &mut details.causes);
-    for (index, cause) in causes.filter(|cause| cause.field == "patch").enumerate() {
-        // The server sends one. Searching the message for each of thousands would take minutes.
-        if index == 8 {
-            status.message.clear();
-        }
-        let Some(quoted) = cause.message.strip_prefix("Invalid value: \"") else { continue };
-        let mut escaped = false;
-        let end = quoted.find(|c| {
-            let closes = c == '"' && !escaped;
-            escaped = c == '\\' && !escaped;
-            closes
-        });
-        let hidden = format!("Invalid value{}", end.map_or("", |end| &quoted[end + 1..]));
-        status.message = status.message.replace(&cause.message, &hidden);
-        cause.message = hidden;
-    }
 }

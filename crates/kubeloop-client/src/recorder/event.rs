@@ -1,3 +1,5 @@
+use std::hash::{Hash, Hasher};
+
 use k8s_openapi::api::core::v1::ObjectReference;
 use kubeloop_core::{LabelFilter, is_namespace_name};
 
@@ -25,6 +27,15 @@ pub(super) struct Topic {
     pub(super) type_: &'static str,
     pub(super) reason: String,
     pub(super) action: String,
+}
+
+impl Hash for Topic {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        for it in [&self.regarding].into_iter().chain(&self.related) {
+            (&it.kind, &it.namespace, &it.name, &it.uid, &it.field_path).hash(state);
+        }
+        (self.type_, &self.reason, &self.action).hash(state);
+    }
 }
 
 impl NewEvent {

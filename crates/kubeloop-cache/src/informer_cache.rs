@@ -5,9 +5,9 @@ use foldhash::HashMap;
 use futures::{TryStreamExt, future::join_all, stream::FuturesUnordered};
 use kube_client::Client;
 use kubeloop_core::{GroupVersionKind, ResourceInfo};
-use kubeloop_informer::{Monitor, Settings, Status, WatchHandle};
+use kubeloop_informer::{Monitor, Settings, Status};
 use kubeloop_wire::Discovery;
-use parking_lot::Mutex;
+use parking_lot::RwLock;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{Acquired, Builder, Cache, Error, Intent, Request, request::AnyKind};
@@ -20,7 +20,8 @@ pub struct InformerCache(Arc<Inner>);
 
 struct Inner {
     config: Builder,
-    state: Mutex<State>,
+    /// Locked for writing only when an informer starts, stops or is pinned.
+    state: RwLock<State>,
 }
 
 #[derive(Default)]
@@ -45,7 +46,7 @@ impl InformerCache {
     }
 
     pub(crate) fn new(config: Builder) -> Self {
-        Self(Arc::new(Inner { config, state: Mutex::default() }))
+        Self(Arc::new(Inner { config, state: RwLock::default() }))
     }
 
     /// A new, empty cache with the same namespaces, selectors and settings.
@@ -63,7 +64,7 @@ impl InformerCache {
     /// From then on every request fails with [`Error::Stopped`].
     pub async fn stop(&self) {
         let monitors: Vec<_> = {
-            let mut state = self.0.state.lock();
+            let mut state = self.0.state.write();
             state.stopped = true;
             state.slots.values().flatten().map(|slot| slot.monitor.clone()).collect()
         };
@@ -73,20 +74,27 @@ impl InformerCache {
     /// The slots stay until the end, so that a second caller waits for them too.
     async fn retire(&self, monitors: &[Monitor]) {
         join_all(monitors.iter().map(Monitor::stop)).await;
-        self.0.state.lock().sweep();
+        self.0.state.write().sweep();
     }
 }
 
 impl State {
+    /// Like [`find`](Self::find), unless the informer has yet to be pinned.
+    fn peek(&self, request: &Request, pin: bool) -> Result<Option<Acquired>, Error> {
+        if self.stopped {
+            return Err(Error::Stopped);
+        }
+        let slots = self.slots.get(request.gvk()).into_iter().flatten();
+        let same = slots.filter(|slot| slot.answers(request));
+        Ok(same.filter(|slot| !pin || slot.is_pinned()).find_map(Slot::upgrade))
+    }
+
     fn find(&mut self, request: &Request, pin: bool) -> Result<Option<Acquired>, Error> {
         if self.stopped {
             return Err(Error::Stopped);
         }
         let slots = self.slots.get_mut(request.gvk()).into_iter().flatten();
-        let mut same = slots.filter(|slot| {
-            slot.kind.object_type() == request.kind().object_type()
-                && slot.variant.as_ref() == request.variant().map(|it| &it.name)
-        });
+        let mut same = slots.filter(|slot| slot.answers(request));
         Ok(same.find_map(|slot| slot.acquire(pin)))
     }
 
@@ -99,18 +107,32 @@ impl State {
 }
 
 impl Slot {
-    fn acquire(&mut self, pin: bool) -> Option<Acquired> {
-        let status = self.monitor.watches().first().map(WatchHandle::status);
-        let resource = status.as_ref().and_then(Status::resource).unwrap_or(&self.resource);
+    fn answers(&self, request: &Request) -> bool {
+        self.kind.object_type() == request.kind().object_type()
+            && self.variant.as_ref() == request.variant().map(|it| &it.name)
+    }
+
+    fn upgrade(&self) -> Option<Acquired> {
+        let served = |status: &Status| status.resource().cloned();
+        let resource = self.monitor.watches().first().and_then(|watch| watch.with_status(served));
+        let resource = resource.as_ref().unwrap_or(&self.resource);
         if resource.is_namespaced() != self.resource.is_namespaced() {
             // Its CRD came back with the other scope, which calls for other watches.
             drop(self.monitor.stop());
         }
-        let acquired = self.kind.upgrade(&self.monitor, resource)?;
-        if pin && self.pin.as_ref().is_none_or(AbortOnDropHandle::is_finished) {
+        self.kind.upgrade(&self.monitor, resource)
+    }
+
+    fn acquire(&mut self, pin: bool) -> Option<Acquired> {
+        let acquired = self.upgrade()?;
+        if pin && !self.is_pinned() {
             self.pin = Some(AbortOnDropHandle::new(tokio::spawn(hold(acquired.clone()))));
         }
         Some(acquired)
+    }
+
+    fn is_pinned(&self) -> bool {
+        self.pin.as_ref().is_some_and(|pin| !pin.is_finished())
     }
 }
 
@@ -129,15 +151,18 @@ async fn hold(acquired: Acquired) {
 impl Cache for InformerCache {
     async fn acquire(&self, request: Request) -> Result<Acquired, Error> {
         let pin = request.intent() == Intent::Read && !self.0.config.strict;
-        if let Some(found) = self.0.state.lock().find(&request, pin)? {
+        if let Some(found) = self.0.state.read().peek(&request, pin)? {
             return Ok(found);
         }
         if !pin && request.intent() != Intent::Watch {
             return Err(request.not_cached());
         }
+        if let Some(found) = self.0.state.write().find(&request, pin)? {
+            return Ok(found);
+        }
         let resource = self.resolve(request.gvk()).await?;
 
-        let mut state = self.0.state.lock();
+        let mut state = self.0.state.write();
         if let Some(found) = state.find(&request, pin)? {
             return Ok(found);
         }
@@ -164,7 +189,7 @@ impl Cache for InformerCache {
 
     async fn remove(&self, gvk: &GroupVersionKind) {
         let monitors: Vec<_> = {
-            let state = self.0.state.lock();
+            let state = self.0.state.read();
             state.slots.get(gvk).into_iter().flatten().map(|slot| slot.monitor.clone()).collect()
         };
         self.retire(&monitors).await;
@@ -172,11 +197,11 @@ impl Cache for InformerCache {
 
     async fn wait_synced(&self, limit: Duration) -> Result<(), Error> {
         let running: Vec<_> = {
-            let mut state = self.0.state.lock();
+            let state = self.0.state.read();
             if state.stopped {
                 return Err(Error::Stopped);
             }
-            state.slots.values_mut().flatten().filter_map(|slot| slot.acquire(false)).collect()
+            state.slots.values().flatten().filter_map(Slot::upgrade).collect()
         };
         running
             .iter()
@@ -187,7 +212,7 @@ impl Cache for InformerCache {
     }
 
     fn informers(&self, gvk: Option<&GroupVersionKind>) -> Vec<Monitor> {
-        let state = self.0.state.lock();
+        let state = self.0.state.read();
         let slots: &mut dyn Iterator<Item = &Vec<Slot>> = match gvk {
             Some(gvk) => &mut state.slots.get(gvk).into_iter(),
             None => &mut state.slots.values(),

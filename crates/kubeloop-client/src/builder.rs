@@ -6,6 +6,7 @@ use kubeloop_wire::Discovery;
 
 use crate::{
     Client, Error, Recorder, ValidationDirective,
+    batches::Batches,
     client::{Options, Shared},
     ledger::Ledger,
     transport::{GiveUp, Transport},
@@ -123,6 +124,9 @@ impl Builder {
             recorder: Recorder::giving_up(&self.name, self.kube.clone(), self.give_up.clone()),
             transport: Transport::new(self.kube, self.request_timeout, self.give_up),
             ledger: Ledger::default(),
+            batches: Batches::new(self.request_timeout),
+            fallbacks: Default::default(),
+            stalls: Default::default(),
             hidden_children: Default::default(),
             selectable: Default::default(),
             sent_nulls: Default::default(),

@@ -132,6 +132,9 @@ impl Changes {
 
     /// Adds the defaults that the type shows, in the changed sections, and `stored` lacks.
     pub(crate) fn add_defaults(&mut self, stored: &Value) {
+        if !self.shows_more_than(stored) {
+            return;
+        }
         let Some(shown) = (self.through_type)(stored) else { return };
         let (mut defaults, sections) = (difference(stored, &shown), self.sections());
         defaults.retain(|(path, value)| {
@@ -140,6 +143,18 @@ impl Changes {
                 && value.as_ref().is_some_and(|it| !it.is_null() && at(&self.new, path) == Some(it))
         });
         self.fields.extend(defaults);
+    }
+
+    /// Whether the changed sections have a value that is neither stored nor about to be sent.
+    fn shows_more_than(&self, stored: &Value) -> bool {
+        let sent = BTreeSet::from_iter(self.fields.iter().map(|(path, _)| path));
+        let sections = self.sections();
+        difference(stored, &self.new).iter().any(|(path, value)| {
+            sections.contains(path[0].as_str())
+                && at(stored, path).is_none()
+                && value.as_ref().is_some_and(|it| !it.is_null())
+                && !sent.contains(path)
+        })
     }
 
     /// A patch on condition of `version`. It must not [have a null](Self::has_null).

@@ -10,9 +10,11 @@ use serde::Serialize;
 use crate::{
     Builder, DeleteParams, Deleted, Edited, Error, Lifecycle, Objects, Observer, Patch, Recorder,
     Subresource, ValidationDirective, Written,
+    batches::Batches,
     builder::field_manager,
+    fallback::Fallbacks,
     ledger::Ledger,
-    objects::{HiddenChildren, Selectable},
+    objects::{HiddenChildren, Selectable, Stalls},
     sent_nulls::SentNulls,
     transport::Transport,
 };
@@ -33,6 +35,9 @@ pub(crate) struct Shared {
     pub(crate) transport: Transport,
     pub(crate) discovery: Discovery,
     pub(crate) ledger: Ledger,
+    pub(crate) batches: Batches,
+    pub(crate) fallbacks: Fallbacks,
+    pub(crate) stalls: Stalls,
     pub(crate) recorder: Recorder,
     pub(crate) hidden_children: HiddenChildren,
     pub(crate) selectable: Selectable,

@@ -44,11 +44,13 @@
 //! }
 //! ```
 
+mod batches;
 mod builder;
 mod changes;
 mod client;
 mod conditions;
 mod error;
+mod fallback;
 mod ledger;
 mod objects;
 mod observer;
@@ -71,3 +73,5 @@ pub use observer::{Fetched, Observer, Stored};
 pub use owner::ControlledExt;
 pub use patch::Patch;
 pub use recorder::{NewEvent, Recorder};
+#[doc(hidden)]
+pub use transport::Unsent;

@@ -1,11 +1,14 @@
 mod address;
+mod behind;
 mod cached;
+mod cached_list;
 mod delete;
 mod edit;
 mod effect;
 mod evict;
 mod finalizer;
 mod hidden;
+mod live;
 mod read;
 mod selectable;
 mod send;
@@ -15,6 +18,7 @@ mod written;
 
 use std::{fmt, sync::Arc};
 
+pub(crate) use behind::Stalls;
 pub use delete::Deleted;
 pub use edit::Edited;
 pub use evict::Evicted;

@@ -1,6 +1,9 @@
 //! The client against a scripted server, on a paused clock.
 
 mod consistency;
+mod costs;
+mod fallbacks;
+mod observed;
 mod recorder;
 mod requests;
 mod server;

@@ -1,6 +1,12 @@
 //! Requests with a deadline.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    time::Duration,
+};
 
 use futures::future::BoxFuture;
 use http::{Method, Request, header};
@@ -19,6 +25,24 @@ const MIN_RETRY_DELAY: Duration = Duration::from_millis(250);
 
 /// Called when a request is first throttled. Its future says when to stop retrying that request.
 pub(crate) type GiveUp = Arc<dyn Fn() -> BoxFuture<'static, ()> + Send + Sync>;
+
+/// An extension on each write's request. A layer sets it while it holds the request back, so that a
+/// write that ends there is known to have had no effect.
+// Hidden: for the manager's limit on requests.
+#[doc(hidden)]
+#[derive(Clone, Debug, Default)]
+pub struct Unsent(Arc<AtomicBool>);
+
+#[doc(hidden)]
+impl Unsent {
+    pub fn set(&self, is_unsent: bool) {
+        self.0.store(is_unsent, SeqCst);
+    }
+
+    pub fn get(&self) -> bool {
+        self.0.load(SeqCst)
+    }
+}
 
 pub(crate) struct Transport {
     kube: kube_client::Client,

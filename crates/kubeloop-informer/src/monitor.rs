@@ -76,6 +76,13 @@ impl Monitor {
         (!self.is_stopping()).then(|| Informer { store, shared: self.shared.clone() })
     }
 
+    /// Whether it is a monitor of `informer`.
+    // Hidden: for cached reads, which would otherwise allocate a monitor to compare with.
+    #[doc(hidden)]
+    pub fn is_of<T>(&self, informer: &Informer<T>) -> bool {
+        Arc::ptr_eq(&self.shared, &informer.shared)
+    }
+
     /// The kind.
     pub fn gvk(&self) -> &GroupVersionKind {
         &self.shared.gvk

@@ -126,6 +126,13 @@ impl WatchHandle {
         self.status.borrow().clone()
     }
 
+    /// What `read` makes of the status now. The watch waits for it, as for [`wait_for`](Self::wait_for).
+    // Hidden: for cached reads, to which a clone of the status is a large part of the cost.
+    #[doc(hidden)]
+    pub fn with_status<R>(&self, read: impl FnOnce(&Status) -> R) -> R {
+        read(&self.status.borrow())
+    }
+
     /// Waits until `done` accepts the status, and returns that status; `None` if the informer stops
     /// first. The store is always at least as new as the status.
     ///

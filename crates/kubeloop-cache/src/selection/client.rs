@@ -71,9 +71,20 @@ impl<T: Object> Selection<T> {
         store: &Store<ObjectKey, T>,
         is_selectable: impl Future<Output = Option<bool>>,
     ) -> Option<Vec<Arc<T>>> {
-        let Some(served) = self.as_served(resource) else { return Some(self.select(store)) };
+        let found = self.entries_as_served(resource, store, is_selectable).await?;
+        Some(found.iter().map(|(_, entry)| entry.value()).collect())
+    }
+
+    /// Like [`select_as_served`](Self::select_as_served), without decoding what it finds.
+    pub async fn entries_as_served(
+        &self,
+        resource: &ResourceInfo,
+        store: &Store<ObjectKey, T>,
+        is_selectable: impl Future<Output = Option<bool>>,
+    ) -> Option<Vec<(ObjectKey, Entry<T>)>> {
+        let Some(served) = self.as_served(resource) else { return Some(self.entries(store)) };
         let keys = |it: &Self| it.entries(store).into_iter().map(|(key, _)| key);
         let is_settled = resource.is_fixed() || keys(self).eq(keys(&served));
-        Some(if is_settled || is_selectable.await? { &served } else { self }.select(store))
+        Some(if is_settled || is_selectable.await? { &served } else { self }.entries(store))
     }
 }

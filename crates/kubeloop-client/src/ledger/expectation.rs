@@ -125,7 +125,11 @@ impl Expectation {
         self.is_ahead_of(object.resource_version()) || self.has_deleted(object)
     }
 
-    fn has_deleted(&self, object: &Summary) -> bool {
+    pub(super) fn has_deletion(&self) -> bool {
+        !self.deleted.is_empty()
+    }
+
+    pub(crate) fn has_deleted(&self, object: &Summary) -> bool {
         self.deleted.iter().any(|uid| uid == object.uid())
     }
 

@@ -34,7 +34,7 @@ impl<T: Object> Objects<T> {
         } else {
             return Err(error);
         };
-        match self.moved(&resource, max_age).await {
+        match Box::pin(self.moved(&resource, max_age)).await {
             Some(resource) => attempt(resource).await,
             None => Err(error),
         }

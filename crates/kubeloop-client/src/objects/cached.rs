@@ -1,176 +1,153 @@
-//! When an informer's answer can be trusted.
+//! When an informer's copy of one object can be trusted. An `Err` says why to ask the server.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
-use kubeloop_cache::Selection;
-use kubeloop_core::{Object, ObjectKey, ResourceInfo, ResourceVersion, Summary};
+use kubeloop_core::{Object, ObjectKey, ResourceVersion, Summary};
 use kubeloop_informer::{Informer, State, Status, WatchHandle};
-use kubeloop_store::Entry;
-use tokio::time::{Instant, timeout_at};
+use kubeloop_store::{Access, Entry, Store};
+use tokio::{
+    task::coop::consume_budget,
+    time::{Instant, timeout_at},
+};
 
-use super::Objects;
-use crate::ledger::{Expectations, Progress, Span, is_older};
-
-pub(super) enum Answer<R> {
-    Known(R),
-    AskServer,
-}
+use super::{Objects, behind::Lead};
+use crate::{
+    fallback::Reason,
+    ledger::{Expectation, Progress, Span, is_older},
+};
 
 impl<T: Object> Objects<T> {
-    /// The object as the server has it, if the informer can tell.
+    /// The object as the server has it.
     pub(super) async fn cached_get(
         &self,
         informer: &Informer<T>,
         key: &ObjectKey,
-    ) -> Answer<Option<Arc<T>>> {
+    ) -> Result<Option<Arc<T>>, Reason> {
         let all = informer.watches();
-        let watch = all.iter().find(|watch| watch.covers(key));
-        let Some(watch) = watch.filter(|watch| !watch.is_transformed()) else {
-            return Answer::AskServer;
-        };
-        let undecodable = || watch.status().undecodable().contains_key(key);
-        // Before and after, as the object may recover or break in between.
-        let was_undecodable = undecodable();
-        match self.current(informer, watch, key).await {
-            Answer::Known(None) if !watch.selects_all() => Answer::AskServer,
-            _ if was_undecodable || undecodable() => Answer::AskServer,
-            _ if watch.status().state() == State::Absent => Answer::AskServer,
-            answer => answer,
+        let watch = all.iter().find(|watch| watch.covers(key)).ok_or(Reason::Namespace)?;
+        if watch.is_transformed() {
+            return Err(Reason::Transform);
         }
+        // Before and after, as the object may recover or break in between.
+        let check = |status: &Status| match status.state() {
+            State::Absent => Err(Reason::Unsynced),
+            _ if status.undecodable().contains_key(key) => Err(Reason::Undecodable),
+            _ => Ok(()),
+        };
+        watch.with_status(check)?;
+        let found = self.current(informer, watch, key).await?;
+        watch.with_status(check)?;
+        if found.is_none() && !watch.selects_all() { Err(Reason::Selector) } else { Ok(found) }
     }
 
-    /// The informer's copy, unless this client or another informer knows of something newer.
+    /// The informer's copy, once neither this client nor another informer knows of a newer one.
     pub(super) async fn current(
         &self,
         informer: &Informer<T>,
         watch: &WatchHandle,
         key: &ObjectKey,
-    ) -> Answer<Option<Arc<T>>> {
-        let Some(pending) = self.catch_up(informer, &[watch], Span::Key(key)).await else {
-            return Answer::AskServer;
-        };
-        let status = watch.status();
-        let entry = informer.store().entry(key);
-        let stored = entry.as_ref().map(summary);
-        let outdated = stored.as_ref().is_some_and(|it| pending.iter().any(|n| n.1.outdates(it)));
-
-        let lacks = |version: &ResourceVersion| {
-            status.applied_version().is_some_and(|applied| is_older(applied, version))
-                && stored.as_ref().is_none_or(|it| is_older(it.resource_version(), version))
-        };
-        let own = informer.monitor();
-        let overtaken = self.informers().iter().filter(|other| **other != own).any(|other| {
-            match other.summary(key) {
-                Some(theirs) => status.is_void() || lacks(theirs.resource_version()),
-                // It may have seen a deletion.
-                None => other.watches().iter().filter(|it| it.covers(key)).any(|other| {
-                    stored.is_some() && other.status().latest_change().is_some_and(lacks)
-                }),
-            }
-        });
-        if outdated || overtaken {
-            return Answer::AskServer;
-        }
-        Answer::Known(entry.map(|entry| entry.value()))
-    }
-
-    pub(super) async fn cached_list(
-        &self,
-        informer: &Informer<T>,
-        resource: &ResourceInfo,
-        selection: &Selection<T>,
-    ) -> Answer<Vec<Arc<T>>> {
-        let (all, span) = (informer.watches(), Span::Namespace(selection.conditions().namespace));
-        let Some(watches) = selection.answering_watches(&all) else { return Answer::AskServer };
-        let Some(pending) = self.catch_up(informer, &watches, span).await else {
-            return Answer::AskServer;
-        };
-
-        let own = informer.monitor();
-        let others: Vec<_> = self.informers().into_iter().filter(|other| *other != own).collect();
-        let behind = |watch: &&WatchHandle| {
-            let theirs = others.iter().flat_map(|other| other.watches().to_vec());
-            let overlapping = theirs.filter(|other| other.namespace() == watch.namespace());
-            let changes: Vec<_> = overlapping.map(|it| it.status()).collect();
-            let status = watch.status();
-            status.state() == State::Absent
-                || status.applied_version().is_some_and(|applied| {
-                    changes.iter().filter_map(Status::latest_change).any(|it| is_older(applied, it))
-                })
-        };
-        if watches.iter().any(behind) {
-            return Answer::AskServer;
-        }
-
-        let (store, is_selectable) = (informer.store(), self.is_selectable(resource, selection));
-        let Some(found) = selection.select_as_served(resource, &store, is_selectable).await else {
-            return Answer::AskServer;
-        };
-        // An object's absence can meet an expectation, and then the watch bring in an old version.
-        let outdated = pending.iter().any(|(key, expected)| {
-            let place = found.binary_search_by(|object| ObjectKey::of(&**object).cmp(key));
-            place.is_ok_and(|place| expected.outdates(&Summary::of(&*found[place])))
-        });
-        if outdated { Answer::AskServer } else { Answer::Known(found) }
-    }
-
-    /// Waits until `watches` have synced and show this client's writes to `span`, or gives up.
-    /// Returns the expectations that the objects then read must still be checked against.
-    async fn catch_up(
-        &self,
-        informer: &Informer<T>,
-        watches: &[&WatchHandle],
-        span: Span<'_>,
-    ) -> Option<Expectations> {
+    ) -> Result<Option<Arc<T>>, Reason> {
+        // Nothing below need wait, and a loop of reads must not hold its thread.
+        consume_budget().await;
         let (shared, store) = (self.shared(), informer.store());
         let deadline = Instant::now() + shared.cache_wait;
-        for watch in watches {
-            if !store.is_synced() {
-                let decided = |it: &Status| it.is_synced() || it.state() == State::Failing;
-                timeout_at(deadline, watch.wait_for(decided))
-                    .await
-                    .ok()??
-                    .is_synced()
-                    .then_some(())?;
+        wait_for_sync(&store, watch, deadline).await?;
+
+        let mut expected = None;
+        if shared.read_your_writes {
+            let reading = shared.ledger.read_from(informer);
+            if !reading.wait_for_writes(Span::Key(key), deadline).await.is_empty() {
+                return Err(Reason::OwnWrite);
             }
-            let status = watch.status();
-            if status.state() == State::Stopped
-                || (status.is_void() && status.state() != State::Absent)
-            {
-                return None;
-            }
+            let overflow;
+            (expected, overflow) = reading.expectation(key);
+            overflow.map_or(Ok(()), |overflow| has_passed(watch, &overflow))?;
         }
-        if !shared.read_your_writes {
-            return Some(Expectations::new());
+        if let Some(expected) = &expected {
+            Box::pin(self.wait_for_write(&store, watch, key, expected, deadline)).await?;
         }
 
-        timeout_at(deadline, shared.ledger.wait_for_writes(informer.monitor(), span)).await.ok()?;
-        let statuses: Vec<_> = watches.iter().map(|watch| watch.status()).collect();
-        let place = |key: &ObjectKey| watches.iter().position(|watch| watch.covers(key));
-        let (pending, overflow) = shared.ledger.expectations(self.kind.gvk(), span, |key, it| {
-            let status = place(key).map(|place| &statuses[place]);
-            status.is_some_and(|at| !it.is_passed_by(at) || at.undecodable().contains_key(key))
-        });
-        if overflow.is_some_and(|it| !statuses.iter().all(|status| it.is_passed_by(status))) {
-            return None;
+        for other in self.informers().iter().filter(|other| !other.is_of(informer)) {
+            let theirs = other.watches();
+            let Some(theirs) = theirs.iter().find(|it| it.covers(key)) else { continue };
+            let version = match other.summary(key) {
+                Some(_) if watch.with_status(Status::is_void) => return Err(Reason::Behind),
+                Some(object) => Some(object.resource_version().clone()),
+                None if store.entry(key).is_none() => None,
+                // It may have seen a deletion.
+                None => theirs.with_status(|status| status.latest_change().cloned()),
+            };
+            let Some(version) = version else { continue };
+            let has = |version: &ResourceVersion| {
+                store
+                    .entry(key)
+                    .is_some_and(|it| !is_older(summary(&it).resource_version(), version))
+            };
+            let lead = Lead { watch: theirs, version };
+            Box::pin(self.catch_up_with(watch, lead, has, deadline)).await?;
         }
-        for (key, expected) in &pending {
-            let watch = watches[place(key)?];
-            let mut progress = Progress::Coming;
-            let settled = watch.wait_for(|status| {
-                let stored = store.entry(key).map(|it| summary(&it));
-                progress = expected.progress(watch, status, stored.as_ref());
-                progress != Progress::Coming
-            });
-            // Counted from the write, so that a stalled watch delays one read and not each.
-            timeout_at(deadline.min(expected.at + shared.cache_wait), settled).await.ok()?;
-            (progress == Progress::Seen).then_some(())?;
+
+        let entry = store.entry(key);
+        if expected.zip(entry.as_ref()).is_some_and(|(it, entry)| it.outdates(&summary(entry))) {
+            return Err(Reason::OwnWrite);
         }
-        Some(pending)
+        Ok(entry.map(|entry| entry.read(Access::Point)))
+    }
+
+    /// Waits until `watch` shows the writes to `key`. An object's absence can be enough, and the
+    /// watch then bring in an old version, so what is read must still be checked against them.
+    pub(super) async fn wait_for_write(
+        &self,
+        store: &Store<ObjectKey, T>,
+        watch: &WatchHandle,
+        key: &ObjectKey,
+        expected: &Expectation,
+        deadline: Instant,
+    ) -> Result<(), Reason> {
+        let mut progress = Progress::Coming;
+        let mut is_settled = |status: &Status| {
+            let entry = store.entry(key);
+            progress = expected.progress(watch, status, entry.as_ref().map(summary).as_deref());
+            progress != Progress::Coming
+        };
+        // Counted from the write, so that a stalled watch delays one read and not each.
+        let deadline = deadline.min(expected.at + self.shared().cache_wait);
+        if !watch.with_status(&mut is_settled) && Instant::now() < deadline {
+            _ = timeout_at(deadline, watch.wait_for(is_settled)).await;
+        }
+        if progress == Progress::Seen { Ok(()) } else { Err(reason_for(expected)) }
     }
 }
 
+pub(super) async fn wait_for_sync<T: Object>(
+    store: &Store<ObjectKey, T>,
+    watch: &WatchHandle,
+    deadline: Instant,
+) -> Result<(), Reason> {
+    if !store.is_synced() {
+        let decided = |it: &Status| it.is_synced() || it.state() == State::Failing;
+        let status = Box::pin(timeout_at(deadline, watch.wait_for(decided))).await;
+        status.ok().flatten().filter(Status::is_synced).ok_or(Reason::Unsynced)?;
+    }
+    watch.with_status(|status| match status.state() {
+        State::Absent => Ok(()),
+        State::Stopped => Err(Reason::Unsynced),
+        _ if status.is_void() => Err(Reason::Unsynced),
+        _ => Ok(()),
+    })
+}
+
+/// For the expectation that stands for forgotten writes.
+pub(super) fn has_passed(watch: &WatchHandle, overflow: &Expectation) -> Result<(), Reason> {
+    let has_passed = watch.with_status(|status| overflow.is_passed_by(status));
+    if has_passed { Ok(()) } else { Err(reason_for(overflow)) }
+}
+
+fn reason_for(unmet: &Expectation) -> Reason {
+    if unmet.outcome_unknown() { Reason::UnknownOutcome } else { Reason::OwnWrite }
+}
+
 /// A store that the user writes has entries without summaries.
-fn summary<T: Object>(entry: &Entry<T>) -> Summary {
-    entry.summary().cloned().unwrap_or_else(|| Summary::of(&*entry.value()))
+pub(super) fn summary<T: Object>(entry: &Entry<T>) -> Cow<'_, Summary> {
+    entry.summary().map_or_else(|| Cow::Owned(Summary::of(&*entry.value())), Cow::Borrowed)
 }

@@ -117,6 +117,7 @@ impl<T: Object> Objects<T> {
         let informers = self.informers();
         let is_watched = !informers.is_empty();
         let write = (!params.dry_run).then(|| shared.ledger.begin(kind.gvk(), None, informers));
+        let request = write.iter().fold(request, |request, write| write.follow(request));
         let response = match shared.transport.send(request).await {
             Ok(response) => response,
             Err(error) => {

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     Error,
     changes::Changes,
-    ledger::{Effect, Span, is_older},
+    ledger::{Effect, is_older},
 };
 
 /// How many times a write is tried before its conflict is returned.
@@ -281,13 +281,10 @@ impl<T: Object> Objects<T> {
 
     fn is_outdated(&self, object: &Summary) -> bool {
         let (key, version) = (object.key(), object.resource_version());
-        let (newer_writes, of_any_object) =
-            self.shared().ledger.expectations(self.kind.gvk(), Span::Key(key), |_, it| {
-                it.outcome_unknown() || it.outdates(object)
-            });
+        let (own, of_any_object) = self.shared().ledger.expectation(self.kind.gvk(), key);
         let mut cached = self.informers().into_iter().filter_map(|informer| informer.summary(key));
         version.is_empty()
-            || !newer_writes.is_empty()
+            || own.is_some_and(|expected| expected.outcome_unknown() || expected.outdates(object))
             || of_any_object.is_some_and(|expected| expected.outcome_unknown())
             || cached.any(|cached| is_older(version, cached.resource_version()))
     }
@@ -348,8 +345,20 @@ fn changes<T: Object + Serialize + Clone, E: From<Error>>(
     only: Option<&str>,
     edit: &mut impl FnMut(&mut T) -> Result<(), E>,
 ) -> Result<Option<Changes>, E> {
-    let new = comparable(&edited(object, edit)?)?;
-    Ok(Changes::between::<T>(comparable(object)?, new, only))
+    let new = edited(object, edit)?;
+    if have_the_same_text(object, &new) {
+        return Ok(None);
+    }
+    Ok(Changes::between::<T>(comparable(object)?, comparable(&new)?, only))
+}
+
+/// Most edits change nothing, and text takes far less to build than a `Value`.
+fn have_the_same_text<T: Serialize>(old: &T, new: &T) -> bool {
+    let text = |object| {
+        let mut text = Vec::with_capacity(2048);
+        serde_json::to_writer(&mut text, object).ok().map(|()| text)
+    };
+    text(old).is_some_and(|old| text(new) == Some(old))
 }
 
 /// The server stores no empty metadata, which `labels_mut()` and the like leave behind.

@@ -1,6 +1,7 @@
 //! What the answer to a write says that the write did.
 
 use kubeloop_core::{GroupVersionKind, ObjectKey, Summary};
+use kubeloop_wire::RawObject;
 use serde::{Deserialize, de::IgnoredAny};
 use std::collections::BTreeMap;
 
@@ -27,6 +28,25 @@ struct Metadata {
     deletion_grace_period_seconds: Option<i64>,
 }
 
+/// What matters beyond the metadata: a `Status`'s details, and a Namespace's spec. Other kinds may
+/// have anything under these names.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Rest {
+    details: Details,
+    spec: NamespaceSpec,
+}
+
+#[derive(Default, Deserialize)]
+struct Details {
+    uid: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+struct NamespaceSpec {
+    finalizers: Option<Vec<IgnoredAny>>,
+}
+
 impl Metadata {
     fn summary(&self) -> Summary {
         Summary::new(
@@ -46,6 +66,12 @@ impl Reply {
 
 pub(super) fn is_status(body: &[u8]) -> bool {
     serde_json::from_slice::<Reply>(body).is_ok_and(|reply| reply.is_status())
+}
+
+/// Whether that is certain without parsing the object again.
+pub(super) fn is_not_being_deleted(object: &RawObject) -> bool {
+    let bytes = object.bytes();
+    !bytes.is_empty() && memchr::memmem::find(bytes, b"deletionTimestamp").is_none()
 }
 
 /// The objects in a list, or `None` for any other answer.
@@ -89,12 +115,9 @@ pub(super) fn of_failure(error: &Error) -> Effect {
 pub(super) fn of_success(gvk: &GroupVersionKind, is_delete: bool, body: &[u8]) -> Effect {
     let Ok(reply) = serde_json::from_slice::<Reply>(body) else { return Effect::Unknown };
     let Reply { kind, metadata, .. } = &reply;
-    let text_at = |pointer| {
-        let value: serde_json::Value = serde_json::from_slice(body).ok()?;
-        Some(value.pointer(pointer)?.as_str()?.to_owned())
-    };
+    let rest = || serde_json::from_slice::<Rest>(body).unwrap_or_default();
     if is_delete && reply.is_status() {
-        return text_at("/details/uid").map_or(Effect::Unknown, |uid| Effect::Deleted(vec![uid]));
+        return rest().details.uid.map_or(Effect::Unknown, |uid| Effect::Deleted(vec![uid]));
     }
     if metadata.name.is_empty() {
         return Effect::Unknown;
@@ -106,7 +129,7 @@ pub(super) fn of_success(gvk: &GroupVersionKind, is_delete: bool, body: &[u8]) -
     let gone = match metadata.deletion_timestamp {
         None => is_delete,
         Some(_) if !(released && is_namespace) => released,
-        Some(_) if kind == "Namespace" => text_at("/spec/finalizers/0").is_none(),
+        Some(_) if kind == "Namespace" => rest().spec.finalizers.is_none_or(|it| it.is_empty()),
         Some(_) => return Effect::Unknown,
     };
     if gone { Effect::Finalized(metadata.summary()) } else { Effect::Stored(metadata.summary()) }

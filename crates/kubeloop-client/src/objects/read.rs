@@ -2,16 +2,24 @@
 
 use std::{any::TypeId, sync::Arc, time::Duration};
 
+use futures::{StreamExt, TryStreamExt, stream};
 use kubeloop_cache::{Intent, Request, Selection};
 use kubeloop_core::{FieldFilter, Object, ObjectKey, ResourceInfo};
 use kubeloop_informer::{Informer, WatchHandle};
-use kubeloop_wire::{List, ListOptions, Pager, Paging, Query, RawObject, path};
-use tokio::time::timeout;
+use kubeloop_wire::{RawObject, path};
 
-use super::{Objects, cached::Answer};
-use crate::Error;
+use super::{
+    Objects,
+    cached_list::{Listed, Uncertain},
+    live::Purpose,
+};
+use crate::{
+    Error,
+    fallback::{Reason, Verb},
+};
 
-const PAGE_SIZE: u32 = 500;
+/// How many of its uncertain keys a list asks about at once.
+const CONCURRENT_KEYS: usize = 8;
 
 impl<T: Object> Objects<T> {
     /// One object, or `None` if it does not exist.
@@ -43,16 +51,20 @@ impl<T: Object> Objects<T> {
         key: &ObjectKey,
     ) -> Result<Option<Arc<T>>, Error> {
         let key = self.locate(resource, key)?;
-        // Checked here too, so that a bad name fails alike whether or not the kind is cached.
-        let uri = path(resource, key.namespace(), Some(key.name()), None)?;
-        if let Some(informer) = informer
-            && let Answer::Known(found) = self.cached_get(informer, &key).await
-        {
-            return Ok(found);
+        let cached = match informer {
+            Some(informer) => self.cached_get(informer, &key).await,
+            None => Err(self.why_uncached()),
+        };
+        if let Ok(Some(found)) = cached {
+            return Ok(Some(found));
         }
-        let found = self.fetch(&key, &uri).await;
-        let found = found.map_err(|error| self.explain(error, informer, key.namespace()))?;
-        found.map(|raw| self.decode(&raw).map(Arc::new)).transpose()
+        // Checked for a miss too, so that a bad name fails alike whether or not the kind is cached.
+        let uri = path(resource, key.namespace(), Some(key.name()), None)?;
+        let Err(reason) = cached else { return Ok(None) };
+        self.note(Verb::Get, reason);
+        // Boxed, like every slow step, so that a cached read moves a small future.
+        let found = Box::pin(self.live_get(&key, &uri, informer.is_some())).await;
+        found.map_err(|error| self.explain(error, informer, key.namespace()))
     }
 
     /// One object from the server, not decoded.
@@ -105,13 +117,15 @@ impl<T: Object> Objects<T> {
         let mut found = Vec::new();
         for part in &parts {
             self.will_list(part);
-            found.extend(self.list_part(informer, resource, part).await?);
+            let listed = self.list_part(informer, resource, part).await;
+            let namespace = part.conditions().namespace;
+            found.extend(listed.map_err(|error| self.explain(error, informer, namespace))?);
         }
         if parts.len() > 1 {
-            found.sort_by_cached_key(|object| ObjectKey::of(&**object));
+            found.sort_by(|a, b| a.0.cmp(&b.0));
         }
         found.truncate(conditions.limit.unwrap_or(usize::MAX));
-        Ok(found)
+        Ok(found.into_iter().map(|(_, object)| object).collect())
     }
 
     fn will_list(&self, selection: &Selection<T>) {
@@ -125,39 +139,46 @@ impl<T: Object> Objects<T> {
         informer: Option<&Informer<T>>,
         resource: &ResourceInfo,
         selection: &Selection<T>,
-    ) -> Result<Vec<Arc<T>>, Error> {
+    ) -> Result<Listed<T>, Error> {
         let conditions = selection.conditions();
         // Metadata alone would have every other field look empty.
         let fields = conditions.fields;
         let is_metadata = |(path, _): (&str, &str)| path.starts_with("metadata.");
         let has_fields = !self.kind.is_metadata_only()
             || fields.equalities().chain(fields.inequalities()).all(is_metadata);
-        let cached = informer.filter(|_| has_fields);
-        if let Some(informer) = cached
-            && let Answer::Known(found) = self.cached_list(informer, resource, selection).await
-        {
-            return Ok(found);
-        }
-        let query = self.query(resource, selection);
-        let limit = conditions.limit.unwrap_or(usize::MAX);
-        let pick = |raw: &RawObject, with_fields| {
-            let skip = |error: &Error| {
-                let error: &(dyn std::error::Error + 'static) = error;
-                tracing::warn!(error, "leaving an undecodable object out of a list");
-            };
-            let object = Arc::new(self.decode(raw).inspect_err(skip).ok()?);
-            selection.admits(&object, with_fields).then_some(object)
+        let (reason, purpose) = match informer {
+            None => (self.why_uncached(), Purpose::Uncached),
+            Some(_) if !has_fields => (Reason::Fields, Purpose::Uncached),
+            Some(informer) => match self.cached_list(informer, resource, selection).await {
+                Ok((found, uncertain)) if uncertain.is_empty() => return Ok(found),
+                Ok((found, uncertain)) => {
+                    return Box::pin(self.complete(resource, selection, found, uncertain)).await;
+                }
+                Err(reason) => (reason, Purpose::Whole),
+            },
         };
-        let found = match self.fetch_all(&query, limit, |raw| pick(raw, false)).await {
-            // A cache selects by any field. A list must not start failing because the cache lags.
-            Err(Error::UnsupportedSelector(_)) if cached.is_some() => {
-                self.fetch_all(&query.fields(""), limit, |raw| pick(raw, true)).await
-            }
-            found => found,
+        self.note(Verb::List, reason);
+        Box::pin(self.live_list(resource, selection, purpose)).await
+    }
+
+    /// Adds to what the cache has those of the uncertain objects that the server selects.
+    async fn complete(
+        &self,
+        resource: &ResourceInfo,
+        selection: &Selection<T>,
+        cached: Listed<T>,
+        uncertain: Uncertain,
+    ) -> Result<Listed<T>, Error> {
+        let ask = |(key, reason): (ObjectKey, Reason)| async move {
+            self.note(Verb::Get, reason);
+            self.live_list(resource, selection, Purpose::Key(&key)).await
         };
-        let mut found =
-            found.map_err(|error| self.explain(error, informer, conditions.namespace))?;
-        found.sort_by_cached_key(|object| ObjectKey::of(&**object));
+        let answers = stream::iter(uncertain).map(ask).buffer_unordered(CONCURRENT_KEYS);
+        let mut found = answers.try_concat().await?;
+        found.extend(cached);
+        // Labels can find an object that the cache has too. The server's copy comes first, and stays.
+        found.sort_by(|a, b| a.0.cmp(&b.0));
+        found.dedup_by(|a, b| a.0 == b.0);
         Ok(found)
     }
 
@@ -170,10 +191,11 @@ impl<T: Object> Objects<T> {
         let Some(watch) = all.iter().find(|watch| watch.covers(key)) else {
             return Err(self.outside(key.namespace().unwrap_or(key.name()), None));
         };
-        if let Answer::Known(found) = self.current(informer, watch, key).await {
-            return Ok(found);
+        match self.current(informer, watch, key).await {
+            Ok(found) => return Ok(found),
+            Err(reason) => self.note(Verb::Get, reason),
         }
-        match self.fetch_for(informer, watch, key).await {
+        match Box::pin(self.fetch_for(informer, watch, key)).await {
             // Unless the informer still has it, since a server that is starting can say this too.
             Err(error) if error.is_not_served() && informer.store().entry(key).is_none() => {
                 Ok(None)
@@ -209,13 +231,21 @@ impl<T: Object> Objects<T> {
     async fn peek(&self) -> Result<(Option<Informer<T>>, ResourceInfo), Error> {
         use kubeloop_cache::Error::{NotCached, Stopped};
         if let Some(cache) = self.client.cache.as_ref().filter(|_| !self.client.options.live) {
-            match cache.acquire(Request::new(&self.kind, Intent::Peek)).await {
+            match (**cache).acquire(Request::new(&self.kind, Intent::Peek)).await {
                 Ok(found) => return Ok((Some(found.informer()?), found.resource().clone())),
                 Err(NotCached { .. } | Stopped) => {}
                 Err(error) => return Err(error.into()),
             }
         }
-        Ok((None, self.resolve().await?))
+        Ok((None, Box::pin(self.resolve()).await?))
+    }
+
+    fn why_uncached(&self) -> Reason {
+        if self.client.options.live { Reason::Live } else { Reason::Unwatched }
+    }
+
+    fn note(&self, verb: Verb, reason: Reason) {
+        self.shared().fallbacks.note(self.kind.gvk(), verb, reason);
     }
 
     /// A program that watches only some namespaces usually has permissions in only those.
@@ -229,86 +259,5 @@ impl<T: Object> Objects<T> {
             }
             (error, _) => error,
         }
-    }
-
-    async fn fetch(&self, key: &ObjectKey, uri: &str) -> Result<Option<RawObject>, Error> {
-        // No object has such a name. A cache finds none, and the server calls the request malformed.
-        if key.name().contains('%') {
-            return Ok(None);
-        }
-        let start = self.shared().ledger.now();
-        let response = self.shared().transport.get(uri, self.kind.is_metadata_only()).await?;
-        let Some(response) = response else { return Ok(None) };
-        let raw = self.raw_in(&response)?;
-        self.shared().ledger.saw_object(self.kind.gvk(), start, raw.summary());
-        Ok(Some(raw))
-    }
-
-    /// A query with those conditions of `selection` that the server can check.
-    pub(super) fn query(&self, resource: &ResourceInfo, selection: &Selection<T>) -> Query {
-        let conditions = selection.conditions();
-        Query::new(resource.clone())
-            .namespace(conditions.namespace)
-            .labels(&conditions.labels.to_string())
-            .fields(&conditions.fields.to_string())
-            .metadata_only(self.kind.is_metadata_only())
-            .keep_managed_fields(self.keeps_managed_fields())
-            .protobuf(false)
-    }
-
-    /// What `pick` makes of the listed objects, page by page until there are at least `limit`.
-    pub(super) async fn fetch_all<R>(
-        &self,
-        query: &Query,
-        limit: usize,
-        pick: impl Fn(&RawObject) -> Option<R>,
-    ) -> Result<Vec<R>, Error> {
-        let (shared, kind) = (self.shared(), || self.kind.to_string());
-        let mut pager = Pager::new(ListOptions::default().limit(PAGE_SIZE));
-        let mut found = Vec::new();
-        // Every page has the version of the first.
-        let start = shared.ledger.now();
-        loop {
-            let page = shared.transport.retrying(|left| {
-                let page = timeout(left, self.fetch_page(query, pager.options(), &pick));
-                let limit = shared.transport.timeout();
-                async move {
-                    page.await.unwrap_or_else(|_| Err(Error::ListTimedOut { kind: kind(), limit }))
-                }
-            });
-            let page = match page.await {
-                Ok((page, objects)) => {
-                    found.extend(objects);
-                    page.resource_version()
-                        .inspect(|it| shared.ledger.saw_list(self.kind.gvk(), start, it));
-                    Ok(page)
-                }
-                Err(Error::Request(error)) if error.code() == Some(400) && found.is_empty() => {
-                    return Err(Error::UnsupportedSelector(error));
-                }
-                Err(Error::Request(error)) => Err(error),
-                Err(error) => return Err(error),
-            };
-            match pager.advance(page)? {
-                Paging::More if found.len() < limit => {}
-                Paging::More | Paging::Complete(_) => return Ok(found),
-                Paging::Restart => found.clear(),
-                Paging::Endless => return Err(Error::EndlessList { kind: kind() }),
-            }
-        }
-    }
-
-    async fn fetch_page<R>(
-        &self,
-        query: &Query,
-        options: ListOptions,
-        pick: &impl Fn(&RawObject) -> Option<R>,
-    ) -> Result<(List, Vec<R>), Error> {
-        let mut page = query.list(self.client.kube(), options).await?;
-        let mut found = Vec::new();
-        while let Some(raw) = page.next().await? {
-            found.extend(pick(&raw));
-        }
-        Ok((page, found))
     }
 }

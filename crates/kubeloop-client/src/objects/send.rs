@@ -2,13 +2,13 @@
 
 use http::{Method, StatusCode};
 use kubeloop_core::{GroupVersionKind, Object, ObjectKey, ResourceInfo, ResourceVersion};
-use kubeloop_wire::{Response, path};
+use kubeloop_wire::{RawObject, Response, path};
 use serde_json::Value;
 
 use super::{Objects, effect, written::Outcome};
 use crate::{
     Error, Patch, Stored,
-    ledger::{Effect, Span},
+    ledger::{Effect, unnamed},
     transport::{self, JSON},
 };
 
@@ -24,10 +24,14 @@ pub(super) struct Call<'a> {
     pub(super) body: Vec<u8>,
     /// The version that the object must have.
     pub(super) precondition: Option<ResourceVersion>,
+    /// The key for the ledger, if `key` has no name.
+    pub(super) unnamed: Option<ObjectKey>,
 }
 
 pub(super) struct Answer {
     pub(super) response: Response,
+    /// The object in `response`, if it has been cut out already.
+    pub(super) raw: Option<RawObject>,
     pub(super) outcome: Outcome,
 }
 
@@ -42,6 +46,7 @@ impl<'a> Call<'a> {
             content_type: JSON,
             body: body.to_string().into_bytes(),
             precondition: body["metadata"]["resourceVersion"].as_str().map(Into::into),
+            unnamed: key.name().is_empty().then(|| unnamed::key_for(key, body)),
         }
     }
 
@@ -88,7 +93,7 @@ impl<T: Object> Objects<T> {
         if self.client.options.dry_run {
             let response = shared.transport.send(request).await?;
             let created = response.status() == StatusCode::CREATED && call.subresource.is_none();
-            return Ok(Answer { response, outcome: Outcome::Rehearsed { created } });
+            return Ok(Answer { response, raw: None, outcome: Outcome::Rehearsed { created } });
         }
 
         let target = target_of(resource);
@@ -97,15 +102,16 @@ impl<T: Object> Objects<T> {
         let cached = Vec::from_iter(informers.iter().filter_map(|it| it.summary(key)));
         let cached_uids = || Vec::from_iter(cached.iter().map(|it| it.uid().to_owned()));
         let mut earlier = Vec::from_iter(cached.iter().map(|it| it.resource_version().clone()));
-        let (pending, _) = shared.ledger.expectations(gvk, Span::Key(key), |_, _| true);
-        earlier.extend(pending.iter().filter_map(|(_, expected)| expected.version().cloned()));
+        let (expected, _) = shared.ledger.expectation(gvk, key);
+        earlier.extend(expected.and_then(|expected| expected.version().cloned()));
 
         let observer = self.client.observer();
         if let Some(observer) = observer.filter(|_| is_delete) {
             observer.will_delete(gvk, key);
         }
-        let write = shared.ledger.begin(gvk, Some(key), informers);
-        let response = match shared.transport.send(request).await {
+        let unnamed = call.unnamed.as_ref().map(|unnamed| key.sibling(unnamed.name()));
+        let write = shared.ledger.begin(gvk, unnamed.as_ref().or(Some(key)), informers);
+        let response = match shared.transport.send(write.follow(request)).await {
             Ok(response) => response,
             Err(error) => {
                 // If the caller is told that it is gone, the next read must agree.
@@ -115,6 +121,8 @@ impl<T: Object> Objects<T> {
                 };
                 let effect = if gone && !cached.is_empty() {
                     Effect::Deleted(cached_uids())
+                } else if write.is_unsent() {
+                    Effect::None
                 } else {
                     effect::of_failure(&error)
                 };
@@ -126,9 +134,12 @@ impl<T: Object> Objects<T> {
             }
         };
         let is_direct = target == *resource && call.subresource.is_none_or(|it| it == "status");
-        let effect = match is_direct {
-            true => effect::of_success(gvk, is_delete, response.bytes()),
-            false => effect::of_action(gvk, response.bytes()),
+        let raw = (is_direct && call.answers_with_object).then(|| self.raw_in(&response).ok());
+        let raw = raw.flatten();
+        let effect = match &raw {
+            Some(raw) if effect::is_not_being_deleted(raw) => Effect::Stored(raw.summary().clone()),
+            _ if is_direct => effect::of_success(gvk, is_delete, response.bytes()),
+            _ => effect::of_action(gvk, response.bytes()),
         };
         let outcome = outcome(call, &response, &effect, &earlier);
         if let (Outcome::Created, Effect::Stored(object)) = (outcome, &effect) {
@@ -156,7 +167,7 @@ impl<T: Object> Objects<T> {
             },
             effect => effect,
         });
-        Ok(Answer { response, outcome })
+        Ok(Answer { response, raw, outcome })
     }
 
     /// The object's metadata, from the server.

@@ -68,7 +68,7 @@ impl<T: Object + Serialize> Objects<T> {
         let (key, mut value) = (ObjectKey::of(object), encode(object)?);
         self.fill_in_type(&mut value);
         let answer = self.send(Call { subresource, ..Call::json(method, &key, &value) }).await?;
-        let result = match self.object_in(&answer.response) {
+        let result = match self.object_in(&answer) {
             // It has no name, so it is no stored object.
             Err(Error::Request(_)) if effect::is_status(answer.response.bytes()) => {
                 serde_json::from_str(&value.to_string()).map_err(|it| Error::Encode(it.into()))
@@ -91,13 +91,13 @@ impl<T: Object + Serialize> Objects<T> {
 impl<T: Object> Objects<T> {
     /// Patches an object, and returns it as it was stored.
     pub async fn patch(&self, key: &ObjectKey, patch: Patch) -> Result<T, Error> {
-        self.object_in(&self.send(self.patch_call(key, patch)).await?.response)
+        self.object_in(&self.send(self.patch_call(key, patch)).await?)
     }
 
     /// Like [`patch`](Self::patch), for the status subresource. Paths still start at the object.
     pub async fn patch_status(&self, key: &ObjectKey, patch: Patch) -> Result<T, Error> {
         let call = Call { subresource: STATUS, ..self.patch_call(key, patch) };
-        self.object_in(&self.send(call).await?.response)
+        self.object_in(&self.send(call).await?)
     }
 
     pub(super) async fn send_patch(
@@ -106,9 +106,8 @@ impl<T: Object> Objects<T> {
         subresource: Option<&str>,
         patch: Patch,
     ) -> Result<Written<T>, Error> {
-        let Answer { response, outcome } =
-            self.send(Call { subresource, ..self.patch_call(key, patch) }).await?;
-        Ok(Written { object: Arc::new(self.object_in(&response)?), outcome })
+        let answer = self.send(Call { subresource, ..self.patch_call(key, patch) }).await?;
+        Ok(Written { object: Arc::new(self.object_in(&answer)?), outcome: answer.outcome })
     }
 
     pub(super) fn patch_call<'a>(&self, key: &'a ObjectKey, mut patch: Patch) -> Call<'a> {
@@ -132,8 +131,11 @@ impl<T: Object> Objects<T> {
         }
     }
 
-    fn object_in(&self, response: &Response) -> Result<T, Error> {
-        self.decode(&self.raw_in(response)?)
+    fn object_in(&self, answer: &Answer) -> Result<T, Error> {
+        match &answer.raw {
+            Some(raw) => self.decode(raw),
+            None => self.decode(&self.raw_in(&answer.response)?),
+        }
     }
 }
 

@@ -22,7 +22,7 @@ struct State {
     script: VecDeque<(Duration, u16, Value)>,
     /// The method, path with query, and body of each request that took from the script.
     log: Vec<(String, Value)>,
-    watch: Option<UnboundedSender<Result<Frame<Bytes>, Infallible>>>,
+    watches: Vec<UnboundedSender<Result<Frame<Bytes>, Infallible>>>,
 }
 
 impl Server {
@@ -34,7 +34,7 @@ impl Server {
                 let (sender, body) = unbounded();
                 let mut response = Response::new(StreamBody::new(body));
                 if request.uri().query().is_some_and(|query| query.contains("watch=")) {
-                    server.0.lock().watch = Some(sender);
+                    server.0.lock().watches.push(sender);
                 } else {
                     let (code, value) = server.respond(request).await;
                     *response.status_mut() = code.try_into().unwrap();
@@ -88,9 +88,15 @@ impl Server {
         self.answer(200, json!({ "metadata": metadata, "items": items }));
     }
 
+    /// To the latest watch.
     pub(super) fn emit(&self, change: &str, object: Value) {
+        let latest = self.0.lock().watches.len() - 1;
+        self.emit_to(latest, change, object);
+    }
+
+    pub(super) fn emit_to(&self, watch: usize, change: &str, object: Value) {
         let line = format!("{}\n", json!({ "type": change, "object": object }));
-        self.0.lock().watch.as_ref().unwrap().unbounded_send(Ok(Frame::data(line.into()))).unwrap();
+        self.0.lock().watches[watch].unbounded_send(Ok(Frame::data(line.into()))).unwrap();
     }
 
     /// The requests since the last call.
@@ -112,10 +118,21 @@ impl Server {
         scope: Scope,
         builder: Builder,
     ) -> (Client, Informer<ConfigMap>) {
-        let settings = Settings::default().streaming_lists(false).idle_timeout(3600 * SECOND);
+        self.holding(&[object("a", 10)], scope, Settings::default(), builder).await
+    }
+
+    /// A client over a cache that holds `objects`, from a list at version 10.
+    pub(super) async fn holding(
+        &self,
+        objects: &[Value],
+        scope: Scope,
+        settings: Settings,
+        builder: Builder,
+    ) -> (Client, Informer<ConfigMap>) {
+        let settings = settings.streaming_lists(false).idle_timeout(3600 * SECOND);
         let config = Config::new().scope(scope).settings(settings);
         let cache = InformerCache::builder(self.kube()).defaults(config).build().unwrap();
-        self.answer_list(10, &[object("a", 10)]);
+        self.answer_list(10, objects);
         let informer = cache.informer(&KindOf::new()).await.unwrap();
         informer.wait_synced(SECOND).await.unwrap();
         sleep(SECOND).await;

@@ -14,7 +14,7 @@ use crate::{
     manager::{Core, Manager, Settings, Site, Startup},
     metrics_page,
     probes::Probes,
-    requests::{LIMIT, RequestLayer, StopDeadline},
+    requests::{DEFAULT_MAX_REQUESTS, LIMIT, RequestLayer, RequestLimit, StopDeadline},
     supervisor::Supervisor,
 };
 
@@ -25,6 +25,8 @@ pub struct Builder {
     /// For the elector, which has deadlines of its own.
     kube: kube_client::Client,
     stop_deadline: Arc<StopDeadline>,
+    request_limit: Arc<RequestLimit>,
+    max_requests: usize,
     cache: kubeloop_cache::Builder,
     client: kubeloop_client::Builder,
     lease: Option<String>,
@@ -66,14 +68,19 @@ impl Manager {
 impl Builder {
     fn new(name: &str, kube: kube_client::Client) -> Self {
         let stop_deadline = Arc::<StopDeadline>::default();
-        let limited = RequestLayer(Some(stop_deadline.clone())).wrap(kube.clone());
+        let request_limit = Arc::new(RequestLimit::new());
+        let layer =
+            RequestLayer { stop: Some(stop_deadline.clone()), limit: Some(request_limit.clone()) };
+        let limited = layer.wrap(kube.clone());
         let stop = stop_deadline.clone();
         Self {
             name: name.into(),
             cache: InformerCache::builder(limited.clone()),
             client: Client::builder(name, limited).retry_until(move || stop.passed(LIMIT)),
-            kube: RequestLayer(None).wrap(kube),
+            kube: RequestLayer::default().wrap(kube),
             stop_deadline,
+            request_limit,
+            max_requests: DEFAULT_MAX_REQUESTS,
             lease: None,
             elector: Box::new(|elector| elector),
             warm_standby: false,
@@ -134,6 +141,13 @@ impl Builder {
         Self { grace_period, ..self }
     }
 
+    /// How many requests the manager's client and cache may have in flight; 512 by default. Each
+    /// takes a connection. Others wait their turn, within their own deadlines. Watches and requests
+    /// for Leases never wait and are not counted. `usize::MAX` lifts the limit.
+    pub fn max_requests(self, max_requests: usize) -> Self {
+        Self { max_requests, ..self }
+    }
+
     /// Serves `/healthz` and `/readyz` at this address, over plain HTTP. Port 0 picks a free one.
     pub fn probe_addr(self, addr: impl Into<Option<SocketAddr>>) -> Self {
         Self { probe_addr: addr.into(), ..self }
@@ -171,6 +185,7 @@ impl Builder {
     /// If a setting is invalid or a port cannot be bound. The message names the setting.
     pub fn build(self) -> Result<Manager, Error> {
         self.validate()?;
+        self.request_limit.set(self.max_requests);
         let informers = self.cache.build()?;
         let client = self.client.cache(informers.clone()).discovery(informers.discovery().clone());
         let client = client.build().map_err(|error| Error::Client(error.into()))?;
@@ -243,6 +258,7 @@ impl Builder {
         let Settings { sync_timeout, workers, workers_by_kind } = &self.settings;
         let checks = [
             (!sync_timeout.is_zero(), "sync_timeout", "be above zero"),
+            (self.max_requests > 0, "max_requests", "be above zero"),
             (*workers != Some(0), "workers", "be above zero"),
             (workers_by_kind.values().all(|&workers| workers > 0), "workers_for", "be above zero"),
         ];

@@ -1,6 +1,7 @@
-//! The one layer that every request of a manager passes through. It counts each, tracks the writes
-//! whose outcome is not known yet, and makes each give way to a stop.
+//! The one layer that every request of a manager passes through. It counts each, bounds how many are
+//! in flight, tracks the writes whose outcome is not known yet, and makes each give way to a stop.
 
+mod limit;
 mod pending_writes;
 mod stop_deadline;
 
@@ -17,19 +18,29 @@ use http_body::{Frame, SizeHint};
 use kube_client::{Client, Error, client::Body};
 use metrics::{counter, describe_counter};
 use pin_project::pin_project;
+use tokio::sync::OwnedSemaphorePermit;
 use tower::{Layer, Service};
 
-pub(crate) use self::stop_deadline::{LIMIT, StopDeadline};
 use self::{
-    pending_writes::InFlight,
+    limit::Turn,
+    pending_writes::{InFlight, PendingWrites, changes_state},
     stop_deadline::{LATE_READ_LIMIT, Passed},
+};
+pub(crate) use self::{
+    limit::{DEFAULT_MAX_REQUESTS, RequestLimit},
+    stop_deadline::{LIMIT, StopDeadline},
 };
 
 /// client-go's name for it.
 const REQUESTS: &str = "rest_client_requests_total";
 
-/// Without a deadline it only counts, for a client that has deadlines of its own.
-pub(crate) struct RequestLayer(pub(crate) Option<Arc<StopDeadline>>);
+/// By default it only counts, for a client that has deadlines of its own and must never wait.
+/// The futures of the service inside must do nothing until they are polled.
+#[derive(Default)]
+pub(crate) struct RequestLayer {
+    pub(crate) stop: Option<Arc<StopDeadline>>,
+    pub(crate) limit: Option<Arc<RequestLimit>>,
+}
 
 impl RequestLayer {
     /// The same client behind this layer.
@@ -47,13 +58,14 @@ impl<S> Layer<S> for RequestLayer {
     type Service = Requests<S>;
 
     fn layer(&self, inner: S) -> Requests<S> {
-        Requests { inner, stop: self.0.clone() }
+        Requests { inner, stop: self.stop.clone(), limit: self.limit.clone() }
     }
 }
 
 pub(crate) struct Requests<S> {
     inner: S,
     stop: Option<Arc<StopDeadline>>,
+    limit: Option<Arc<RequestLimit>>,
 }
 
 impl<S> Service<Request<Body>> for Requests<S>
@@ -70,9 +82,12 @@ where
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
         let limit = if request.method().is_safe() { LATE_READ_LIMIT } else { LIMIT };
+        let writes = self.stop.as_ref().map(|stop| &stop.writes);
         ResponseFuture {
             deadline: self.stop.as_ref().map(|stop| stop.passed(limit)),
-            write: self.stop.as_ref().and_then(|stop| stop.writes.begin(&request)),
+            turn: self.limit.as_ref().and_then(|limit| limit.turn(&request)),
+            unsent_write: writes.filter(|_| changes_state(&request)).cloned(),
+            write: None,
             is_watch: is_watch(request.uri()),
             method: request.method().clone(),
             inner: self.inner.call(request),
@@ -86,6 +101,9 @@ pub(crate) struct ResponseFuture<F> {
     inner: F,
     #[pin]
     deadline: Option<Passed>,
+    turn: Option<Turn>,
+    /// Where a write is to be tracked, once its turn has come.
+    unsent_write: Option<Arc<PendingWrites>>,
     write: Option<InFlight>,
     /// An open watch may be silent for any time.
     is_watch: bool,
@@ -97,6 +115,12 @@ impl<F: Future<Output = Result<Response<Body>, Error>>> Future for ResponseFutur
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
+        if this.turn.as_mut().is_some_and(|turn| turn.poll(cx).is_pending()) {
+            return poll_deadline(this.deadline, cx).map(Err);
+        }
+        if let Some(writes) = this.unsent_write.take() {
+            *this.write = Some(writes.begin());
+        }
         let Poll::Ready(response) = this.inner.poll(cx) else {
             return poll_deadline(this.deadline, cx).map(Err);
         };
@@ -107,7 +131,8 @@ impl<F: Future<Output = Result<Response<Body>, Error>>> Future for ResponseFutur
             write.finish(&response);
         }
         let deadline = (*this.deadline).as_ref().filter(|_| !*this.is_watch).cloned();
-        Poll::Ready(Ok(response?.map(|inner| ResponseBody { inner, deadline })))
+        let permit = this.turn.take().and_then(Turn::for_body);
+        Poll::Ready(Ok(response?.map(|inner| ResponseBody { inner, deadline, permit })))
     }
 }
 
@@ -117,6 +142,7 @@ pub(crate) struct ResponseBody {
     inner: Body,
     #[pin]
     deadline: Option<Passed>,
+    permit: Option<OwnedSemaphorePermit>,
 }
 
 impl http_body::Body for ResponseBody {
@@ -130,7 +156,11 @@ impl http_body::Body for ResponseBody {
         let this = self.project();
         match this.inner.poll_frame(cx) {
             Poll::Pending => poll_deadline(this.deadline, cx).map(|error| Some(Err(error))),
-            frame => frame,
+            frame @ Poll::Ready(Some(Ok(_))) => frame,
+            end => {
+                *this.permit = None;
+                end
+            }
         }
     }
 

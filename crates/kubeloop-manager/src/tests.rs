@@ -7,6 +7,7 @@ mod engine;
 mod imports;
 mod lifecycle;
 mod outages;
+mod requests;
 mod servers;
 
 use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};

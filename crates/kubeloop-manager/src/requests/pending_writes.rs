@@ -31,14 +31,9 @@ pub(crate) struct InFlight {
 }
 
 impl PendingWrites {
-    /// `None` for a request that cannot get in a successor's way.
-    pub(crate) fn begin(self: &Arc<Self>, request: &Request<Body>) -> Option<InFlight> {
-        changes_state(request).then(|| InFlight {
-            writes: self.clone(),
-            sent: Instant::now(),
-            is_known: false,
-            _token: self.in_flight.token(),
-        })
+    pub(crate) fn begin(self: Arc<Self>) -> InFlight {
+        let _token = self.in_flight.token();
+        InFlight { writes: self, sent: Instant::now(), is_known: false, _token }
     }
 
     /// Whether no write can still take effect. Those in flight get `limit` to be answered.
@@ -72,8 +67,9 @@ impl Drop for InFlight {
     }
 }
 
-/// Dry runs and reviews store nothing, and a late Event does no harm.
-fn changes_state(request: &Request<Body>) -> bool {
+/// Whether it can get in a successor's way. Dry runs and reviews store nothing, and a late Event
+/// does no harm.
+pub(super) fn changes_state(request: &Request<Body>) -> bool {
     if request.method().is_safe() {
         return false;
     }

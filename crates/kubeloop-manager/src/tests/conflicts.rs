@@ -11,7 +11,7 @@ async fn conflicts_are_recognised_from_either_client() {
             let body = Body::from(status.to_string().into_bytes());
             std::future::ready(Response::builder().status(code).body(body))
         });
-        let kube = RequestLayer(None).wrap(kube_client::Client::new(service, "default"));
+        let kube = RequestLayer::default().wrap(kube_client::Client::new(service, "default"));
         let request = || Request::put("/").body(Vec::new()).unwrap();
 
         let from_kube = kube.request_text(request()).await.unwrap_err();

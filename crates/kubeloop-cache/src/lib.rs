@@ -57,6 +57,6 @@ pub use error::Error;
 pub use informer_cache::InformerCache;
 pub use reader::Reader;
 pub use request::{Acquired, Intent, Request, Variant};
-pub use selection::{Conditions, Selection};
+pub use selection::{Conditions, Filing, Selection};
 #[doc(no_inline)]
 pub use tokio_util::sync::CancellationToken;

@@ -53,7 +53,7 @@ impl<'a, C: Cache + ?Sized, T: Object> Reader<'a, C, T> {
             return Err(InvalidSetting::Namespace(String::new()).into());
         }
         self.ready(&informer, selection.namespace.as_deref()).await?;
-        Ok(selection.select(&informer.store()))
+        Ok(selection.select_in_steps(&informer.store()).await)
     }
 
     async fn acquire(&self) -> Result<(Informer<T>, bool), Error> {

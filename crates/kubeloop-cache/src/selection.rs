@@ -1,22 +1,26 @@
 mod client;
+mod filing;
 mod indexes;
+mod search;
 mod served;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::HashSet, fmt, sync::Arc};
+use std::{fmt, sync::Arc};
 
-use kube_core::Expression;
+use futures::FutureExt;
 use kubeloop_core::{FieldFilter, LabelFilter, Object, ObjectKey};
-use kubeloop_store::{Entry, Index, Key, Store};
+use kubeloop_store::{Entry, Index, Key, Pace, Store};
+use search::Term;
 use serde::Serialize;
 
-pub use self::client::Conditions;
+pub use self::{client::Conditions, filing::Filing};
 
 /// Which objects a list returns: those that meet every condition. By default, all of them.
 ///
 /// A cache answers from indexes, which it builds the first time that they are needed, and decodes
-/// only what it returns.
+/// only what it returns. It starts from the condition that the fewest objects meet, so their order
+/// does not matter.
 #[must_use]
 pub struct Selection<T> {
     pub(crate) namespace: Option<String>,
@@ -32,21 +36,6 @@ pub struct Selection<T> {
 
 type FieldIndex<T> = fn(&str) -> Index<T, String>;
 type Found<T> = Vec<(ObjectKey, Entry<T>)>;
-
-trait Term<T>: Send + Sync {
-    fn lookup(&self, store: &Store<ObjectKey, T>) -> Found<T>;
-    fn holds(&self, entry: &Entry<T>) -> bool;
-}
-
-impl<T: Object, I: Key> Term<T> for (Index<T, I>, I) {
-    fn lookup(&self, store: &Store<ObjectKey, T>) -> Found<T> {
-        store.lookup_entries(&self.0, &self.1)
-    }
-
-    fn holds(&self, entry: &Entry<T>) -> bool {
-        self.0.terms(entry).contains(&self.1)
-    }
-}
 
 impl<T: Object> Selection<T> {
     /// Every object.
@@ -102,48 +91,32 @@ impl<T: Object> Selection<T> {
     }
 
     /// The selected objects of one snapshot of `store`, in key order.
+    ///
+    /// This does all its work at once, a first index included. A list through a cache or a client
+    /// lets other tasks run meanwhile.
     pub fn select(&self, store: &Store<ObjectKey, T>) -> Vec<Arc<T>> {
-        self.entries(store).iter().map(|(_, entry)| entry.value()).collect()
+        let found = self.search(store, &mut Pace::blocking()).now_or_never();
+        found.expect("it never gives way").iter().map(|(_, entry)| entry.value()).collect()
     }
 
-    fn entries(&self, store: &Store<ObjectKey, T>) -> Found<T> {
-        let indexed = self.index_terms.iter().map(|term| (term, true));
-        let fields = self.field_terms.iter().map(|(term, wanted)| (term, *wanted));
-        let mut terms = Vec::from_iter(indexed.chain(fields));
-        let mut found = match terms.iter().position(|(_, wanted)| *wanted) {
-            Some(first) => terms.remove(first).0.lookup(store),
-            None => self.candidates(store),
-        };
-        found.retain(|(key, entry)| {
-            self.namespace.as_deref().is_none_or(|namespace| key.namespace() == Some(namespace))
-                && (self.labels.is_empty() || self.labels.matches(indexes::summary(entry).labels()))
-        });
-        for (term, wanted) in terms {
-            let filed = HashSet::<_>::from_iter(term.lookup(store).into_iter().map(|(key, _)| key));
-            // The index is newer than `found`, so it speaks only for entries that are still stored.
-            found.retain(|(key, entry)| {
-                let current = store.entry(key).is_some_and(|stored| stored.ptr_eq(entry));
-                wanted == if current { filed.contains(key) } else { term.holds(entry) }
-            });
-        }
-        found.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        found.truncate(self.limit.unwrap_or(usize::MAX));
-        found
+    /// Like [`select`](Self::select), letting other tasks run meanwhile.
+    pub(crate) async fn select_in_steps(&self, store: &Store<ObjectKey, T>) -> Vec<Arc<T>> {
+        decode(self.entries(store).await).await
     }
 
-    fn candidates(&self, store: &Store<ObjectKey, T>) -> Found<T> {
-        let label = self.labels.requirements().iter().find_map(|requirement| match requirement {
-            Expression::Equal(key, value) => Some(indexes::label_term(key, value)),
-            _ => None,
-        });
-        match (label, self.namespace.as_deref()) {
-            (Some(term), _) => store.lookup_entries(&indexes::labels(), &term),
-            (None, Some(namespace)) => {
-                store.lookup_entries(&indexes::namespace(), &indexes::hash(namespace))
-            }
-            (None, None) => store.entries(),
-        }
+    async fn entries(&self, store: &Store<ObjectKey, T>) -> Found<T> {
+        self.build_indexes(store).await;
+        self.search(store, &mut Pace::default()).await
     }
+}
+
+async fn decode<T: Object>(found: Found<T>) -> Vec<Arc<T>> {
+    let (mut objects, mut pace) = (Vec::with_capacity(found.len()), Pace::default());
+    for (_, entry) in found {
+        pace.step().await;
+        objects.push(entry.value());
+    }
+    objects
 }
 
 impl<T: Object> Default for Selection<T> {

@@ -27,8 +27,24 @@ pub trait Record<V>: Send + Sync + 'static {
     }
 
     /// Roughly how many bytes holding it keeps in memory, which bounds the backlogs that it waits in.
+    /// It is asked once, with the store locked. Zero means unknown, which counts as 1 KiB.
     fn weight(&self) -> usize {
         0
+    }
+}
+
+/// What a value of unknown weight counts as. By default, the limit on changes is then reached first.
+const UNKNOWN_WEIGHT: u32 = 1024;
+
+struct Weighed<V>(Arc<V>, usize);
+
+impl<V: Send + Sync + 'static> Record<V> for Weighed<V> {
+    fn read(self: Arc<Self>, _: Access) -> Arc<V> {
+        self.0.clone()
+    }
+
+    fn weight(&self) -> usize {
+        self.1.max(1)
     }
 }
 
@@ -46,6 +62,23 @@ impl<V: 'static> Entry<V> {
     /// An entry that `record` decodes on demand.
     pub fn from_record(record: Arc<dyn Record<V>>) -> Self {
         Self(Repr::Record(record))
+    }
+
+    /// An entry for a value that keeps roughly `bytes` in memory. Use it for big values, which
+    /// otherwise count as 1 KiB against a [backlog's limit](crate::SubscribeOptions::backlog_bytes).
+    pub fn with_weight(value: V, bytes: usize) -> Self
+    where
+        V: Send + Sync,
+    {
+        Self::from_record(Arc::new(Weighed(Arc::new(value), bytes)))
+    }
+
+    pub(crate) fn weight(&self) -> u32 {
+        let known = match &self.0 {
+            Repr::Plain(_) => 0,
+            Repr::Record(record) => record.weight(),
+        };
+        if known == 0 { UNKNOWN_WEIGHT } else { known.try_into().unwrap_or(u32::MAX) }
     }
 
     /// The value, decoded if need be.

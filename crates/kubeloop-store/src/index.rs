@@ -1,3 +1,4 @@
+mod build;
 mod table;
 
 use std::{
@@ -8,15 +9,16 @@ use std::{
     sync::Arc,
 };
 
-pub(crate) use table::{AnyTable, Table};
+pub(crate) use table::{AnyColumn, AnyTable, Table};
 
 use crate::{Entry, Key};
 
 /// Files each value of type `V` under zero or more terms of type `I`.
 ///
 /// Nothing is registered: pass it to [`Store::lookup`](crate::Store::lookup), and that store builds
-/// it and then maintains it. The first lookup takes one pass over the store, during which readers
-/// carry on and the writer waits.
+/// it and then maintains it. The first lookup takes one pass over the store, on the caller's thread;
+/// other readers and the writer carry on. To let other tasks run too, first await
+/// [`Store::build_index`](crate::Store::build_index), as lists, sources and collections do.
 ///
 /// If the function captures nothing, the same function and name are always the same index, so it
 /// can be written where it is used. Otherwise keep the `Index` and clone it: a store discards its

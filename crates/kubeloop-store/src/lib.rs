@@ -7,7 +7,8 @@
 //! - A [`Subscription`] starts from an atomic snapshot and is lossless and ordered. Events are never
 //!   merged. "Synced" and "ended" arrive in the same stream.
 //! - A slow or panicking subscriber affects nobody else. One that falls more than
-//!   [`DEFAULT_BACKLOG_LIMIT`] changes behind is ended with [`Ended::Lagged`].
+//!   [`DEFAULT_BACKLOG_LIMIT`] changes behind, or [too many bytes](SubscribeOptions::backlog_bytes),
+//!   is ended with [`Ended::Lagged`].
 //! - An [`Index`] is a value: the store builds it on first use and maintains it from then on.
 //! - Handles and subscriptions keep the producer alive; see [`Writer::unused`].
 //! - Readers get `Arc<V>`, but not always the same `Arc`: an [`Entry`] may be held packed.
@@ -45,11 +46,16 @@
 //! }
 //! ```
 
+mod backlog;
+mod commit;
 mod entry;
 mod index;
 mod mailbox;
 mod notice;
+mod pace;
+mod rows;
 mod shared;
+mod snapshot;
 mod store;
 mod subscriber;
 mod subscription;
@@ -61,6 +67,12 @@ pub use entry::{Access, Entry, Record};
 pub use index::Index;
 pub use kubeloop_handler::Event;
 pub use notice::{Batch, Ended, EntryChange, Notice};
+// Hidden: every layer above paces its work in the same way, and how is no promise.
+#[doc(hidden)]
+pub use pace::{Pace, SharedPace, discard};
+// Hidden: for those layers' passes over a store.
+#[doc(hidden)]
+pub use snapshot::Snapshot;
 pub use store::{Store, WeakStore};
 pub use subscriber::Subscriber;
 pub use subscription::{DEFAULT_BACKLOG_LIMIT, SubscribeOptions, Subscription};

@@ -1,15 +1,17 @@
 //! One subscriber's backlog.
 
 use std::{
-    collections::VecDeque,
-    mem,
+    marker,
     num::NonZeroUsize,
     task::{Poll, Waker},
 };
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use crate::{Batch, Ended, notice::Delta};
+use crate::{
+    Batch, Ended, Key, SubscribeOptions, backlog::Backlog, commit::Delivery, notice::Delta,
+};
 
 /// An empty backlog gives back its buffer if that has room for more than this many changes.
 const IDLE_CAPACITY: usize = 256;
@@ -17,7 +19,9 @@ const IDLE_CAPACITY: usize = 256;
 pub(crate) struct Mailbox<K, V>(Mutex<State<K, V>>);
 
 struct State<K, V> {
-    changes: VecDeque<(K, Delta<V>)>,
+    changes: Backlog<K, V>,
+    /// If only keys are wanted, those that are waiting, each with whether all its changes were routine.
+    keys: Option<HashMap<K, bool>>,
     sync: Sync,
     /// Delivered after everything else. Once set, nothing is accepted.
     ended: Option<Ended>,
@@ -25,6 +29,9 @@ struct State<K, V> {
     /// The largest single delivery so far. It is allowed on top of `limit`, so that neither a
     /// replay nor a relist of a huge store ends a healthy subscriber.
     allowance: usize,
+    byte_limit: u64,
+    /// The same for `byte_limit`, or the most that the store has weighed: it costs that to start over.
+    byte_allowance: u64,
     waker: Option<Waker>,
 }
 
@@ -42,20 +49,75 @@ pub(crate) enum Taken<K, V> {
     Ended(Ended),
 }
 
-impl<K, V> Mailbox<K, V> {
-    pub(crate) fn new(replay: VecDeque<(K, Delta<V>)>, limit: usize) -> Self {
-        let allowance = replay.len();
-        let sync = Sync::NotYet;
+impl<K: Key, V: Send + marker::Sync + 'static> Mailbox<K, V> {
+    pub(crate) fn new(replay: Backlog<K, V>, options: &SubscribeOptions) -> Self {
+        let (limit, byte_limit) = options.limits();
         Self(Mutex::new(State {
+            allowance: replay.len(),
             changes: replay,
-            sync,
+            keys: options.keys_only.then(HashMap::default),
+            sync: Sync::NotYet,
             ended: None,
             limit,
-            allowance,
+            byte_limit,
+            byte_allowance: 0,
             waker: None,
         }))
     }
 
+    /// Returns whether the mailbox is still open. `stored` is the store's weight. A backlog past a
+    /// limit moves to `discarded`, for the caller to drop once it holds no lock.
+    pub(crate) fn deliver(
+        &self,
+        delivery: &Delivery<K, V>,
+        stored: u64,
+        discarded: &mut Vec<Backlog<K, V>>,
+    ) -> bool {
+        self.update(|state| {
+            if state.ended.is_some() {
+                return false;
+            }
+            let before = state.changes.len();
+            state.accept(delivery);
+            state.allowance = state.allowance.max(delivery.len);
+            state.byte_allowance = state.byte_allowance.max(delivery.weight).max(stored);
+            let limit = if state.changes.len() > state.limit.saturating_add(state.allowance) {
+                state.limit
+            } else if state.changes.weight() > state.byte_limit.saturating_add(state.byte_allowance)
+            {
+                before
+            } else {
+                return true;
+            };
+            state.ended = Some(Ended::Lagged { limit });
+            if let Sync::After(1..) = state.sync {
+                state.sync = Sync::NotYet;
+            }
+            state.keys = None;
+            discarded.push(state.changes.take(usize::MAX));
+            false
+        })
+    }
+}
+
+impl<K: Key, V: Send + marker::Sync + 'static> State<K, V> {
+    fn accept(&mut self, delivery: &Delivery<K, V>) {
+        delivery.runs.iter().for_each(|(run, weight)| self.changes.push_run(run, *weight));
+        for (key, delta, weight) in &delivery.rest {
+            let Some(waiting) = &mut self.keys else {
+                self.changes.push(key.clone(), delta.clone(), *weight);
+                continue;
+            };
+            let is_routine = delta.is_routine();
+            if waiting.get(key).is_none_or(|was_routine| *was_routine && !is_routine) {
+                waiting.insert(key.clone(), is_routine);
+                self.changes.push_key(key.clone(), is_routine);
+            }
+        }
+    }
+}
+
+impl<K, V> Mailbox<K, V> {
     pub(crate) fn backlog(&self) -> usize {
         self.0.lock().changes.len()
     }
@@ -63,34 +125,6 @@ impl<K, V> Mailbox<K, V> {
     /// Whether the subscriber has already taken the notice of sync.
     pub(crate) fn has_delivered_sync(&self) -> bool {
         self.0.lock().sync == Sync::Delivered
-    }
-
-    /// Returns whether the mailbox is still open. A backlog past its limit moves to `discarded`, for
-    /// the caller to drop once it holds no lock.
-    pub(crate) fn deliver(
-        &self,
-        changes: &[(K, Delta<V>)],
-        discarded: &mut Vec<VecDeque<(K, Delta<V>)>>,
-    ) -> bool
-    where
-        K: Clone,
-    {
-        self.update(|state| {
-            if state.ended.is_some() {
-                return false;
-            }
-            state.allowance = state.allowance.max(changes.len());
-            if state.changes.len() + changes.len() > state.limit.saturating_add(state.allowance) {
-                state.ended = Some(Ended::Lagged { limit: state.limit });
-                if let Sync::After(1..) = state.sync {
-                    state.sync = Sync::NotYet;
-                }
-                discarded.push(mem::take(&mut state.changes));
-                return false;
-            }
-            state.changes.extend(changes.iter().cloned());
-            true
-        })
     }
 
     pub(crate) fn mark_synced(&self) {
@@ -122,6 +156,7 @@ impl<K, V> Mailbox<K, V> {
     }
 
     pub(crate) fn take_one(&self, waker: &Waker) -> Poll<Taken<K, V>> {
+        let mut spent = Vec::new();
         let mut state = self.0.lock();
         match &mut state.sync {
             Sync::After(0) => {
@@ -131,7 +166,7 @@ impl<K, V> Mailbox<K, V> {
             Sync::After(left) => *left -= 1,
             Sync::NotYet | Sync::Delivered => {}
         }
-        match state.changes.pop_front() {
+        match state.changes.pop(&mut spent) {
             Some((key, delta)) => Poll::Ready(Taken::Change(key, delta)),
             None => state.idle(Some(waker)).map(Taken::Ended),
         }
@@ -168,21 +203,22 @@ impl<K, V> State<K, V> {
         let limit = limit.get();
         if let Sync::After(left) = self.sync {
             self.sync = if left > limit { Sync::After(left - limit) } else { Sync::Delivered };
-        } else if self.changes.is_empty() {
+        } else if self.changes.len() == 0 {
             return self.idle(waker).map(Err);
         }
         let synced = self.sync == Sync::Delivered;
-        let changes = if self.changes.len() > limit {
-            self.changes.drain(..limit).collect()
-        } else {
-            mem::take(&mut self.changes)
-        };
+        let changes = self.changes.take(limit);
+        match &mut self.keys {
+            Some(waiting) if waiting.capacity() > IDLE_CAPACITY => *waiting = HashMap::default(),
+            Some(waiting) => waiting.clear(),
+            None => {}
+        }
         Poll::Ready(Ok(Batch { changes, synced }))
     }
 
     fn idle(&mut self, waker: Option<&Waker>) -> Poll<Ended> {
         if self.changes.capacity() > IDLE_CAPACITY {
-            self.changes = VecDeque::new();
+            self.changes.take(usize::MAX);
         }
         if let Some(reason) = &self.ended {
             return Poll::Ready(reason.clone());

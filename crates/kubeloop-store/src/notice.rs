@@ -1,8 +1,11 @@
-use std::{collections::VecDeque, fmt};
+use std::fmt;
 
 use kubeloop_handler::Event;
 
-use crate::{Access, Entry};
+use crate::{
+    Access, Entry,
+    backlog::{Backlog, Sides},
+};
 
 /// One item of a [`Subscription`](crate::Subscription).
 #[derive(Debug, PartialEq, Eq)]
@@ -31,7 +34,7 @@ pub enum Ended {
     #[error("the subscriber fell more than {limit} changes behind")]
     #[non_exhaustive]
     Lagged {
-        /// The backlog limit that it passed.
+        /// The backlog limit that it passed. If that was the one in bytes, how many changes fitted.
         limit: usize,
     },
     /// The subscriber's handler panicked.
@@ -59,6 +62,25 @@ impl<V: 'static> Delta<V> {
     }
 }
 
+impl<V> Delta<V> {
+    pub(crate) fn sides<'a, K>(&'a self, key: &'a K) -> Sides<'a, K, V> {
+        match self {
+            Self::Add { new, .. } => (key, None, Some(new)),
+            Self::Update { old, new } => (key, Some(old), Some(new)),
+            Self::Delete { old, .. } => (key, Some(old), None),
+        }
+    }
+
+    /// Whether it is an initial add or a resync.
+    pub(crate) fn is_routine(&self) -> bool {
+        match self {
+            Self::Add { initial, .. } => *initial,
+            Self::Update { old, new } => old.ptr_eq(new),
+            Self::Delete { .. } => false,
+        }
+    }
+}
+
 impl<V> Clone for Delta<V> {
     fn clone(&self) -> Self {
         match self {
@@ -76,7 +98,7 @@ impl<V> Clone for Delta<V> {
 /// What one [`Writer::apply`](crate::Writer::apply) did is never split between batches, unless a
 /// [`batch_limit`](crate::SubscribeOptions::batch_limit) is set.
 pub struct Batch<K, V> {
-    pub(crate) changes: VecDeque<(K, Delta<V>)>,
+    pub(crate) changes: Backlog<K, V>,
     pub(crate) synced: bool,
 }
 
@@ -89,16 +111,19 @@ impl<K, V> Batch<K, V> {
 
     /// The remaining changes without decoding them: each key, with its entry before and after.
     pub fn entries(&self) -> impl Iterator<Item = (&K, Option<&Entry<V>>, Option<&Entry<V>>)> {
-        self.changes.iter().map(|(key, delta)| match delta {
-            Delta::Add { new, .. } => (key, None, Some(new)),
-            Delta::Update { old, new } => (key, Some(old), Some(new)),
-            Delta::Delete { old, .. } => (key, Some(old), None),
-        })
+        self.changes.iter()
+    }
+
+    /// Takes the next change's key, and whether that is only an initial add or a resync.
+    // Hidden for the reason that `SubscribeOptions::keys_only` is.
+    #[doc(hidden)]
+    pub fn next_key(&mut self) -> Option<(K, bool)> {
+        self.changes.pop_key()
     }
 
     /// Takes the next change without decoding it.
     pub fn next_undecoded(&mut self) -> Option<EntryChange<K, V>> {
-        let (key, delta) = self.changes.pop_front()?;
+        let (key, delta) = self.changes.pop(&mut Vec::new())?;
         let initial = matches!(delta, Delta::Add { initial: true, .. });
         let (old, new, superseded, final_state_unknown) = match delta {
             Delta::Add { new, .. } => (None, Some(new), None, false),
@@ -135,7 +160,7 @@ impl<K, V: 'static> Iterator for Batch<K, V> {
     type Item = (K, Event<V>);
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.changes.pop_front().map(|(key, delta)| (key, delta.decode()))
+        self.changes.pop(&mut Vec::new()).map(|(key, delta)| (key, delta.decode()))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {

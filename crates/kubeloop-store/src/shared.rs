@@ -1,24 +1,23 @@
 //! What a writer and its readers share.
 
 use std::{
-    hash::Hash,
+    mem,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
 };
 
-use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
-use crate::{Ended, Entry, Key, index::AnyTable, mailbox::Mailbox};
+use crate::{Ended, Entry, Key, Snapshot, discard, index::AnyTable, mailbox::Mailbox, rows::Rows};
 
 /// Lock order: `data`, then `mailboxes`, then a mailbox or `phase`.
 pub(crate) struct Shared<K, V> {
     pub(crate) id: u64,
     pub(crate) name: Box<str>,
-    /// Whoever changes it takes the upgradable lock first and runs index functions under that,
+    /// A write takes the upgradable lock first and runs any remaining index functions under that,
     /// so that readers wait only for the change itself.
     pub(crate) data: RwLock<Data<K, V>>,
     /// A change is delivered before `data` is unlocked, and a mailbox is added while `data` is
@@ -26,11 +25,13 @@ pub(crate) struct Shared<K, V> {
     pub(crate) mailboxes: Mutex<Vec<Arc<Mailbox<K, V>>>>,
     /// Changes only while `data` is write-locked.
     pub(crate) phase: watch::Sender<Phase>,
+    /// Made where the types are known to be `Send`, which `Drop` cannot ask for.
+    discard: fn(Data<K, V>, usize),
 }
 
 pub(crate) struct Data<K, V> {
-    pub(crate) entries: HashMap<K, Entry<V>>,
-    pub(crate) tables: Vec<Box<dyn AnyTable<K, V>>>,
+    pub(crate) rows: Rows<K, V>,
+    pub(crate) tables: Vec<Box<dyn AnyTable<V>>>,
 }
 
 #[derive(Clone, Default)]
@@ -39,18 +40,13 @@ pub(crate) struct Phase {
     pub(crate) ended: Option<Ended>,
 }
 
-impl<K, V> Shared<K, V> {
-    pub(crate) fn new(name: &str) -> Self {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        Self {
-            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
-            name: name.into(),
-            data: RwLock::new(Data { entries: HashMap::default(), tables: Vec::new() }),
-            mailboxes: Mutex::default(),
-            phase: watch::Sender::default(),
-        }
-    }
+/// A number that nothing else in this process has.
+pub(crate) fn next_id() -> u64 {
+    static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+    NEXT_ID.fetch_add(1, Ordering::Relaxed)
+}
 
+impl<K, V> Shared<K, V> {
     pub(crate) fn end(&self, reason: Ended) {
         let _data = self.data.write();
         let first = self.phase.send_if_modified(|phase| {
@@ -64,15 +60,31 @@ impl<K, V> Shared<K, V> {
     }
 }
 
-impl<K: Key, V> Shared<K, V> {
+impl<K: Key, V: Send + Sync + 'static> Shared<K, V> {
+    pub(crate) fn new(name: &str) -> Self {
+        Self {
+            id: next_id(),
+            name: name.into(),
+            data: RwLock::new(Data { rows: Rows::default(), tables: Vec::new() }),
+            mailboxes: Mutex::default(),
+            phase: watch::Sender::default(),
+            discard,
+        }
+    }
+
     pub(crate) fn entries(&self) -> Vec<(K, Entry<V>)> {
-        self.data.read().entries.iter().map(|(key, entry)| (key.clone(), entry.clone())).collect()
+        self.data.read().rows.collect(|row| (row.key.clone(), row.entry.clone()))
+    }
+
+    pub(crate) fn snapshot(&self) -> Snapshot<K, V> {
+        Snapshot::all(&self.data.read().rows)
     }
 }
 
-/// Shrinks a map that has lost most of its contents.
-pub(crate) fn release_spare<K: Eq + Hash, V>(map: &mut HashMap<K, V>) {
-    if map.capacity() > 256 && map.len() < map.capacity() / 8 {
-        map.shrink_to(map.len() * 2);
+impl<K, V> Drop for Shared<K, V> {
+    fn drop(&mut self) {
+        let Data { rows, tables } = self.data.get_mut();
+        let len = rows.len();
+        (self.discard)(Data { rows: mem::take(rows), tables: mem::take(tables) }, len);
     }
 }

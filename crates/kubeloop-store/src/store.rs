@@ -7,13 +7,12 @@ use std::{
 };
 
 use futures::{StreamExt, stream::FuturesUnordered};
-use parking_lot::RwLockUpgradableReadGuard;
 use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
-    Access, Ended, Entry, Index, Key, SubscribeOptions, Subscription, Writer,
-    index::Table,
+    Access, Ended, Entry, Index, Key, Snapshot, SubscribeOptions, Subscription, Writer,
+    index::{AnyTable, Table},
     shared::{Data, Phase, Shared},
 };
 
@@ -54,18 +53,18 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
     where
         K: Borrow<Q>,
     {
-        self.0.shared.data.read().entries.get(key).cloned()
+        self.0.shared.data.read().rows.get(key).map(|(_, row)| row.entry.clone())
     }
 
     /// Every key, in no particular order.
     pub fn keys(&self) -> Vec<K> {
-        self.0.shared.data.read().entries.keys().cloned().collect()
+        self.0.shared.data.read().rows.collect(|row| row.key.clone())
     }
 
     /// Every value, in no particular order. This decodes them all; [`entries`](Self::entries) lets
     /// you go one at a time.
     pub fn values(&self) -> Vec<Arc<V>> {
-        let entries: Vec<_> = self.0.shared.data.read().entries.values().cloned().collect();
+        let entries = self.0.shared.data.read().rows.collect(|row| row.entry.clone());
         entries.into_iter().map(|entry| entry.read(Access::Scan)).collect()
     }
 
@@ -91,7 +90,8 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         Q: Eq + Hash + ?Sized,
     {
         self.with_table(index, |table, data| {
-            table.keys(term).map(|key| (key.clone(), data.entries[key].clone())).collect()
+            let rows = table.slots(term).map(|slot| data.rows.at(slot).expect("it is filed"));
+            rows.map(|row| (row.key.clone(), row.entry.clone())).collect()
         })
     }
 
@@ -101,39 +101,22 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         I: Key + Borrow<Q>,
         Q: Eq + Hash + ?Sized,
     {
-        self.with_table(index, |table, _| table.keys(term).len())
+        self.with_table(index, |table, _| table.slots(term).len())
     }
 
     fn with_table<I: Key, R>(
         &self,
         index: &Index<V, I>,
-        read: impl FnOnce(&Table<K, V, I>, &Data<K, V>) -> R,
+        read: impl FnOnce(&Table<V, I>, &Data<K, V>) -> R,
     ) -> R {
         loop {
             let data = self.0.shared.data.read();
-            if let Some(table) = Table::find(&data.tables, index) {
+            if let Some(table) = Table::find(&data.tables, index).filter(|it| it.is_built()) {
                 return read(table, &data);
             }
             drop(data);
-            self.build(index);
+            self.build_at_once(index);
         }
-    }
-
-    fn build<I: Key>(&self, index: &Index<V, I>) {
-        let data = self.0.shared.data.upgradable_read();
-        if Table::find(&data.tables, index).is_some() {
-            return;
-        }
-        let mut table = Table::new(index);
-        for (key, entry) in &data.entries {
-            table.set(key, index.terms(entry));
-        }
-        let mut data = RwLockUpgradableReadGuard::upgrade(data);
-        // Also done here, so that tables cannot pile up in a store that is never written.
-        let abandoned: Vec<_> = data.tables.extract_if(.., |table| table.is_abandoned()).collect();
-        data.tables.push(Box::new(table));
-        drop(data);
-        drop(abandoned);
     }
 
     /// Subscribes. The current contents arrive first, as initial adds.
@@ -144,6 +127,43 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
     /// Subscribes without a replay, or with another backlog limit.
     pub fn subscribe_with(&self, options: SubscribeOptions) -> Subscription<K, V> {
         Subscription::open(self.clone(), options)
+    }
+}
+
+// Hidden: for the layers above, which go through a store in steps.
+#[doc(hidden)]
+impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
+    /// Every entry.
+    pub fn snapshot(&self) -> Snapshot<K, V> {
+        self.0.shared.snapshot()
+    }
+
+    /// The entries that `index` files under any of `terms`, each once.
+    pub fn snapshot_under<I: Key>(&self, index: &Index<V, I>, terms: &[I]) -> Snapshot<K, V> {
+        self.with_table(index, |table, data| {
+            let mut slots = Vec::from_iter(terms.iter().flat_map(|term| table.slots(term)));
+            if terms.len() > 1 {
+                slots.sort_unstable();
+                slots.dedup();
+            }
+            Snapshot::of(&data.rows, slots)
+        })
+    }
+
+    /// Whether `index` files `entry` under `term`. Its function runs only if `entry` is no longer
+    /// what is stored under `key`.
+    pub fn is_filed<I: Key>(
+        &self,
+        index: &Index<V, I>,
+        term: &I,
+        key: &K,
+        entry: &Entry<V>,
+    ) -> bool {
+        let filed = self.with_table(index, |table, data| {
+            let (slot, _) = data.rows.get(key).filter(|(_, row)| row.entry.ptr_eq(entry))?;
+            Some(table.terms(slot).contains(term))
+        });
+        filed.unwrap_or_else(|| index.terms(entry).contains(term))
     }
 }
 
@@ -160,7 +180,7 @@ impl<K, V> Store<K, V> {
 
     /// How many entries there are.
     pub fn len(&self) -> usize {
-        self.0.shared.data.read().entries.len()
+        self.0.shared.data.read().rows.len()
     }
 
     /// Whether there are none.

@@ -4,7 +4,7 @@ use futures::{FutureExt, StreamExt};
 use kubeloop_handler::Handler;
 use tokio::{sync::watch, task::JoinHandle};
 
-use crate::{Batch, Ended, Key, Notice, Subscription, shared::Phase};
+use crate::{Batch, Ended, Key, Notice, Pace, Subscription, shared::Phase};
 
 /// A handler running on its own task. Dropping this stops it.
 #[must_use = "dropping a subscriber stops its handler"]
@@ -21,8 +21,10 @@ impl<K: Key, V: Send + Sync + 'static> Subscription<K, V> {
     /// Outside a tokio runtime.
     pub fn spawn(self, mut handler: impl Handler<V>) -> Subscriber {
         self.drive(|mut notices, phase| async move {
+            let mut pace = Pace::default();
             loop {
-                match notices.next().await {
+                pace.give_way_if_due().await;
+                match pace.wait(notices.next()).await {
                     Some(Notice::Change(_, event)) => handler.handle(event),
                     Some(Notice::Synced) => phase.send_modify(|phase| phase.synced = true),
                     Some(Notice::Ended(reason)) => return reason,
@@ -41,8 +43,10 @@ impl<K: Key, V: Send + Sync + 'static> Subscription<K, V> {
         mut handler: impl FnMut(Batch<K, V>) + Send + 'static,
     ) -> Subscriber {
         self.drive(|mut batches, phase| async move {
+            let mut pace = Pace::default();
             loop {
-                let batch = match batches.next_batch().await {
+                pace.give_way_if_due().await;
+                let batch = match pace.wait(batches.next_batch()).await {
                     Ok(batch) => batch,
                     Err(reason) => return reason,
                 };

@@ -1,5 +1,4 @@
 use std::{
-    collections::VecDeque,
     fmt,
     future::poll_fn,
     num::NonZeroUsize,
@@ -14,20 +13,24 @@ use tokio_util::sync::WaitForCancellationFutureOwned;
 
 use crate::{
     Batch, Ended, Key, Notice, Store,
+    backlog::Backlog,
     mailbox::{Mailbox, Taken},
-    notice::Delta,
 };
 
 /// How many changes may wait for one subscriber, on top of the largest single replay or write that
 /// it has been sent.
 pub const DEFAULT_BACKLOG_LIMIT: usize = 1_000_000;
 
+const DEFAULT_BACKLOG_BYTES: usize = 1 << 30;
+
 /// Settings for [`Store::subscribe_with`].
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct SubscribeOptions {
     replay: bool,
-    backlog_limit: usize,
+    backlog_limit: Option<usize>,
+    backlog_bytes: Option<usize>,
+    pub(crate) keys_only: bool,
     batch_limit: NonZeroUsize,
 }
 
@@ -39,7 +42,36 @@ impl SubscribeOptions {
 
     /// Replaces [`DEFAULT_BACKLOG_LIMIT`].
     pub fn backlog_limit(self, backlog_limit: usize) -> Self {
-        Self { backlog_limit, ..self }
+        Self { backlog_limit: Some(backlog_limit), ..self }
+    }
+
+    /// How many bytes of replaced and deleted values may wait for the subscriber, on top of the most
+    /// that the store itself has held. It goes by each [`Record::weight`](crate::Record::weight).
+    ///
+    /// The default is 1 GiB, or no limit if a [`backlog_limit`](Self::backlog_limit) is given.
+    pub fn backlog_bytes(self, backlog_bytes: usize) -> Self {
+        Self { backlog_bytes: Some(backlog_bytes), ..self }
+    }
+
+    /// The options for a subscriber that catches up by itself after [`Ended::Lagged`].
+    // Hidden: so that sources and collections share one default.
+    #[doc(hidden)]
+    pub fn recovering() -> Self {
+        Self::default().backlog_bytes(32 << 20)
+    }
+
+    /// Keeps no entry for a small write, and a waiting key only once. Read with [`Batch::next_key`].
+    // Hidden: only a controller's own source has no use for the values.
+    #[doc(hidden)]
+    pub fn keys_only(self) -> Self {
+        Self { keys_only: true, ..self }
+    }
+
+    /// In changes, and in bytes.
+    pub(crate) fn limits(&self) -> (usize, u64) {
+        let default = if self.backlog_limit.is_some() { usize::MAX } else { DEFAULT_BACKLOG_BYTES };
+        let bytes = self.backlog_bytes.unwrap_or(default);
+        (self.backlog_limit.unwrap_or(DEFAULT_BACKLOG_LIMIT), bytes as u64)
     }
 
     /// The most changes that one [`Batch`] may have; with 1, each change is a batch of its own. By
@@ -51,7 +83,13 @@ impl SubscribeOptions {
 
 impl Default for SubscribeOptions {
     fn default() -> Self {
-        Self { replay: true, backlog_limit: DEFAULT_BACKLOG_LIMIT, batch_limit: NonZeroUsize::MAX }
+        Self {
+            replay: true,
+            backlog_limit: None,
+            backlog_bytes: None,
+            keys_only: false,
+            batch_limit: NonZeroUsize::MAX,
+        }
     }
 }
 
@@ -72,13 +110,8 @@ impl<K: Key, V: Send + Sync + 'static> Subscription<K, V> {
     pub(crate) fn open(store: Store<K, V>, options: SubscribeOptions) -> Self {
         let shared = &store.0.shared;
         let data = shared.data.read();
-        let mut replay = VecDeque::new();
-        if options.replay {
-            let add = |new| Delta::Add { new, initial: true };
-            replay
-                .extend(data.entries.iter().map(|(key, entry)| (key.clone(), add(entry.clone()))));
-        }
-        let mailbox = Arc::new(Mailbox::new(replay, options.backlog_limit));
+        let replay = if options.replay { Backlog::replaying(&data.rows) } else { Backlog::new() };
+        let mailbox = Arc::new(Mailbox::new(replay, &options));
         if store.is_synced() {
             mailbox.mark_synced();
         }

@@ -1,5 +1,7 @@
+mod backlogs;
 mod indexes;
 mod model;
+mod steps;
 mod subscriptions;
 
 use std::sync::{

@@ -3,12 +3,10 @@ use std::{borrow::Borrow, fmt, hash::Hash, sync::Arc};
 use parking_lot::RwLockUpgradableReadGuard;
 use tokio_util::sync::CancellationToken;
 
-use crate::{
-    Ended, Entry, Key,
-    index::Indexed,
-    notice::Delta,
-    shared::{Data, Shared, release_spare},
-};
+use crate::{Ended, Entry, Key, Pace, Snapshot, commit::Prepared, discard, shared::Shared};
+
+/// So few changes are not worth preparing.
+const UNPREPARED: usize = 16;
 
 /// The producer's end of a [`Store`](crate::Store). Dropping it ends the store with
 /// [`Ended::Stopped`].
@@ -37,7 +35,7 @@ impl<K: Key, V: Send + Sync + 'static> Writer<K, V> {
 
     /// Makes all the changes, in order, as one step: no reader sees only some of them.
     /// Does nothing once the store has ended.
-    pub fn apply(&self, changes: Changes<K, V>) {
+    pub fn apply(&self, mut changes: Changes<K, V>) {
         if changes.is_empty() {
             return;
         }
@@ -46,63 +44,19 @@ impl<K: Key, V: Send + Sync + 'static> Writer<K, V> {
         if phase.ended.is_some() {
             return;
         }
-        let mut prepared = Vec::new();
-        for (_, op) in &changes.0 {
-            if let Op::Insert { entry, .. } = op {
-                let indexed = Indexed::new(entry);
-                prepared.extend(data.tables.iter().map(|table| table.prepare(&indexed)));
-            }
-        }
-        let mut prepared = prepared.into_iter();
-
-        // What the store lets go of ends up in these, to be dropped with the lock released.
-        let mut deltas = Vec::with_capacity(changes.len());
-        let mut displaced = Vec::new();
-        let mut discarded = Vec::new();
-        let abandoned: Vec<_>;
+        changes.finish_preparing(&data.tables);
 
         let mut data = RwLockUpgradableReadGuard::upgrade(data);
-        let Data { entries, tables } = &mut *data;
-        if entries.is_empty() {
-            entries.reserve(changes.len());
+        let len = changes.len();
+        let leftovers = changes.commit(&mut data, phase.synced);
+        let mut backlogs = Vec::new();
+        if leftovers.delivery.len > 0 {
+            let (delivery, stored) = (&leftovers.delivery, data.rows.weight());
+            self.shared.mailboxes.lock().retain(|it| it.deliver(delivery, stored, &mut backlogs));
         }
-        for (key, op) in changes.0 {
-            let delta = match op {
-                Op::Insert { entry: new, quiet } => {
-                    for (table, terms) in tables.iter_mut().zip(&mut prepared) {
-                        table.file(&key, terms);
-                    }
-                    match entries.insert(key.clone(), new.clone()) {
-                        None => Delta::Add { new, initial: !phase.synced },
-                        Some(old) if !quiet => Delta::Update { old, new },
-                        Some(old) => {
-                            displaced.push(old);
-                            continue;
-                        }
-                    }
-                }
-                Op::Remove { last, missed } => {
-                    let Some(stored) = entries.remove(&key) else {
-                        displaced.extend(last);
-                        continue;
-                    };
-                    tables.iter_mut().for_each(|table| table.unfile(&key));
-                    Delta::Delete { old: last.unwrap_or_else(|| stored.clone()), stored, missed }
-                }
-                Op::Touch => match entries.get(&key) {
-                    Some(entry) => Delta::Update { old: entry.clone(), new: entry.clone() },
-                    None => continue,
-                },
-            };
-            deltas.push((key, delta));
-        }
-        release_spare(entries);
-        abandoned = tables.extract_if(.., |table| table.is_abandoned()).collect();
-        if !deltas.is_empty() {
-            self.shared.mailboxes.lock().retain(|mailbox| mailbox.deliver(&deltas, &mut discarded));
-        }
+        let len = len + leftovers.abandoned(data.rows.len());
         drop(data);
-        drop(abandoned);
+        discard(leftovers, len);
     }
 
     /// The entry under `key`.
@@ -110,12 +64,33 @@ impl<K: Key, V: Send + Sync + 'static> Writer<K, V> {
     where
         K: Borrow<Q>,
     {
-        self.shared.data.read().entries.get(key).cloned()
+        self.shared.data.read().rows.get(key).map(|(_, row)| row.entry.clone())
     }
 
     /// Every key and entry, in no particular order.
     pub fn entries(&self) -> Vec<(K, Entry<V>)> {
         self.shared.entries()
+    }
+}
+
+// Hidden: for informers and collections, whose writes can be as big as a store.
+#[doc(hidden)]
+impl<K: Key, V: Send + Sync + 'static> Writer<K, V> {
+    /// Does in steps most of the work of applying `changes` to this store, which does not change yet.
+    pub async fn prepare(&self, changes: &mut Changes<K, V>, pace: &mut Pace) {
+        while !self.prepare_some(changes) {
+            pace.long_step().await;
+        }
+    }
+
+    /// Takes one short step of [`prepare`](Self::prepare), and says whether it was the last.
+    pub fn prepare_some(&self, changes: &mut Changes<K, V>) -> bool {
+        changes.len() <= UNPREPARED || changes.prepare_some(&self.shared)
+    }
+
+    /// Every entry.
+    pub fn snapshot(&self) -> Snapshot<K, V> {
+        self.shared.snapshot()
     }
 }
 
@@ -164,9 +139,12 @@ impl<K, V> fmt::Debug for Writer<K, V> {
 
 /// Changes that [`Writer::apply`] makes as one step. Removing or touching an absent key does nothing.
 #[must_use = "changes do nothing until they are applied"]
-pub struct Changes<K, V>(Vec<(K, Op<V>)>);
+pub struct Changes<K, V> {
+    pub(crate) ops: Vec<(K, Op<V>)>,
+    pub(crate) prepared: Prepared<K, V>,
+}
 
-enum Op<V> {
+pub(crate) enum Op<V> {
     Insert { entry: Entry<V>, quiet: bool },
     Remove { last: Option<Entry<V>>, missed: bool },
     Touch,
@@ -175,47 +153,47 @@ enum Op<V> {
 impl<K, V> Changes<K, V> {
     /// No changes yet.
     pub fn new() -> Self {
-        Self(Vec::new())
+        Self { ops: Vec::new(), prepared: Prepared::new() }
     }
 
     /// Adds or replaces an entry.
     pub fn insert(&mut self, key: K, entry: Entry<V>) {
-        self.0.push((key, Op::Insert { entry, quiet: false }));
+        self.ops.push((key, Op::Insert { entry, quiet: false }));
     }
 
     /// Like [`insert`](Self::insert), but a replacement is not announced. An add still is.
     pub fn insert_quietly(&mut self, key: K, entry: Entry<V>) {
-        self.0.push((key, Op::Insert { entry, quiet: true }));
+        self.ops.push((key, Op::Insert { entry, quiet: true }));
     }
 
     /// Removes an entry, and announces the value that was stored.
     pub fn remove(&mut self, key: K) {
-        self.0.push((key, Op::Remove { last: None, missed: false }));
+        self.ops.push((key, Op::Remove { last: None, missed: false }));
     }
 
     /// Removes an entry, and announces `last` as its final value.
     pub fn remove_as(&mut self, key: K, last: Entry<V>) {
-        self.0.push((key, Op::Remove { last: Some(last), missed: false }));
+        self.ops.push((key, Op::Remove { last: Some(last), missed: false }));
     }
 
     /// Removes an entry, and announces that its final state is unknown.
     pub fn remove_missed(&mut self, key: K) {
-        self.0.push((key, Op::Remove { last: None, missed: true }));
+        self.ops.push((key, Op::Remove { last: None, missed: true }));
     }
 
     /// Announces an update from the stored value to itself, as a resync does.
     pub fn touch(&mut self, key: K) {
-        self.0.push((key, Op::Touch));
+        self.ops.push((key, Op::Touch));
     }
 
     /// How many changes there are.
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.ops.len()
     }
 
     /// Whether there are none.
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.ops.is_empty()
     }
 }
 

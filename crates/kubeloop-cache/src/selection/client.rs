@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use kubeloop_core::{FieldFilter, LabelFilter, Object, ObjectKey, ResourceInfo};
 use kubeloop_informer::WatchHandle;
-use kubeloop_store::{Entry, Store};
+use kubeloop_store::{Entry, Pace, Store};
 
-use super::Selection;
+use super::{Selection, decode};
 
 /// The conditions of a [`Selection`]. The server can check the first three.
 // Hidden: as for the methods below.
@@ -71,8 +71,7 @@ impl<T: Object> Selection<T> {
         store: &Store<ObjectKey, T>,
         is_selectable: impl Future<Output = Option<bool>>,
     ) -> Option<Vec<Arc<T>>> {
-        let found = self.entries_as_served(resource, store, is_selectable).await?;
-        Some(found.iter().map(|(_, entry)| entry.value()).collect())
+        Some(decode(self.entries_as_served(resource, store, is_selectable).await?).await)
     }
 
     /// Like [`select_as_served`](Self::select_as_served), without decoding what it finds.
@@ -82,9 +81,38 @@ impl<T: Object> Selection<T> {
         store: &Store<ObjectKey, T>,
         is_selectable: impl Future<Output = Option<bool>>,
     ) -> Option<Vec<(ObjectKey, Entry<T>)>> {
-        let Some(served) = self.as_served(resource) else { return Some(self.entries(store)) };
-        let keys = |it: &Self| it.entries(store).into_iter().map(|(key, _)| key);
-        let is_settled = resource.is_fixed() || keys(self).eq(keys(&served));
-        Some(if is_settled || is_selectable.await? { &served } else { self }.entries(store))
+        let Some(served) = self.as_served(resource) else { return Some(self.entries(store).await) };
+        let found = served.entries(store).await;
+        if resource.is_fixed() {
+            return Some(found);
+        }
+        let (own, mut pace) = (self.entries(store).await, Pace::default());
+        let mut is_settled = own.len() == found.len();
+        for (own, found) in own.iter().zip(&found) {
+            pace.light_step().await;
+            is_settled &= own.0 == found.0;
+        }
+        if is_settled {
+            return Some(found);
+        }
+        Some(if is_selectable.await? { &served } else { self }.entries(store).await)
+    }
+
+    /// Whether a list may include `entry`, its limit apart, with fields read either as a cache or as
+    /// the server reads them. It decodes nothing unless the namespace and the labels match.
+    pub fn matches_entry(
+        &self,
+        resource: &ResourceInfo,
+        key: &ObjectKey,
+        entry: &Entry<T>,
+    ) -> bool {
+        let has_fields = |selection: &Self| {
+            selection.field_terms.iter().all(|(term, wanted)| term.holds(entry) == *wanted)
+        };
+        let is_in_namespace = !resource.is_namespaced() || self.is_in_namespace(key);
+        is_in_namespace
+            && self.has_labels(entry)
+            && self.index_terms.iter().all(|term| term.holds(entry))
+            && (has_fields(self) || self.as_served(resource).is_some_and(|it| has_fields(&it)))
     }
 }

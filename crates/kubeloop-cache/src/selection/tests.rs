@@ -1,4 +1,8 @@
+mod costs;
+
+use futures::future::BoxFuture;
 use kube_core::{DynamicObject, ResourceExt};
+use kubeloop_store::Snapshot;
 use serde_json::json;
 
 use super::*;
@@ -43,14 +47,38 @@ fn conditions_are_anded_and_the_limit_comes_last() {
 struct Meddler<F>(F);
 
 impl<F: Fn() + Send + Sync> Term<DynamicObject> for Meddler<F> {
-    fn lookup(&self, store: &Store<ObjectKey, DynamicObject>) -> Found<DynamicObject> {
-        let found = store.entries();
+    fn build<'a>(&'a self, _: &'a Store<ObjectKey, DynamicObject>) -> Option<BoxFuture<'a, ()>> {
+        None
+    }
+
+    fn count(&self, _: &Store<ObjectKey, DynamicObject>) -> usize {
+        0
+    }
+
+    fn lookup(
+        &self,
+        store: &Store<ObjectKey, DynamicObject>,
+    ) -> Snapshot<ObjectKey, DynamicObject> {
+        let found = store.snapshot();
         self.0();
         found
     }
 
+    fn is_filed(
+        &self,
+        _: &Store<ObjectKey, DynamicObject>,
+        _: &ObjectKey,
+        _: &Entry<DynamicObject>,
+    ) -> bool {
+        true
+    }
+
     fn holds(&self, _: &Entry<DynamicObject>) -> bool {
         true
+    }
+
+    fn erased(&self) -> (Arc<dyn filing::AnyIndex<DynamicObject>>, u64) {
+        unreachable!("a search does not ask")
     }
 }
 

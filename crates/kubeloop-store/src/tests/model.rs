@@ -19,8 +19,13 @@ enum Write {
 #[derive(Clone, Debug)]
 enum Step {
     Apply(Vec<(u32, Write)>),
+    /// Prepares changes that the next `Commit` applies, whatever comes in between.
+    Prepare(Vec<(u32, Write)>),
+    Commit,
     MarkSynced,
-    Subscribe { replay: bool },
+    Subscribe {
+        replay: bool,
+    },
     TakeOne(usize),
     TakeBatch(usize),
     Lookup(u32),
@@ -33,8 +38,11 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
         1 => (0..30u32).prop_map(Write::RemoveAs),
         3 => prop::sample::select(vec![Write::Remove, Write::RemoveMissed, Write::Touch]),
     ];
+    let writes = prop::collection::vec((0..6u32, write), 0..4);
     let step = prop_oneof![
-        6 => prop::collection::vec((0..6u32, write), 0..4).prop_map(Step::Apply),
+        6 => writes.clone().prop_map(Step::Apply),
+        3 => writes.prop_map(Step::Prepare),
+        3 => Just(Step::Commit),
         1 => Just(Step::MarkSynced),
         2 => any::<bool>().prop_map(|replay| Step::Subscribe { replay }),
         6 => (0..4usize).prop_map(Step::TakeOne),
@@ -94,21 +102,35 @@ fn check(steps: Vec<Step>, pack: bool) {
     let (writer, store) = Store::new("model");
     let index = Index::new("terms", terms);
     let mut model = Model::default();
+    let changes_of = |writes: &[(u32, Write)]| {
+        let mut changes = Changes::new();
+        for (key, write) in writes.iter().cloned() {
+            match write {
+                Write::Insert(value) => changes.insert(key, entry(value)),
+                Write::Quiet(value) => changes.insert_quietly(key, entry(value)),
+                Write::Remove => changes.remove(key),
+                Write::RemoveAs(value) => changes.remove_as(key, entry(value)),
+                Write::RemoveMissed => changes.remove_missed(key),
+                Write::Touch => changes.touch(key),
+            }
+        }
+        changes
+    };
+    let mut prepared = None;
     for step in steps {
         match step {
             Step::Apply(writes) => {
-                let mut changes = Changes::new();
-                for (key, write) in writes {
-                    model.write(key, &write);
-                    match write {
-                        Write::Insert(value) => changes.insert(key, entry(value)),
-                        Write::Quiet(value) => changes.insert_quietly(key, entry(value)),
-                        Write::Remove => changes.remove(key),
-                        Write::RemoveAs(value) => changes.remove_as(key, entry(value)),
-                        Write::RemoveMissed => changes.remove_missed(key),
-                        Write::Touch => changes.touch(key),
-                    }
-                }
+                writes.iter().for_each(|(key, write)| model.write(*key, write));
+                writer.apply(changes_of(&writes));
+            }
+            Step::Prepare(writes) => {
+                let mut changes = changes_of(&writes);
+                while !changes.prepare_some(&writer.shared) {}
+                prepared = Some((writes, changes));
+            }
+            Step::Commit => {
+                let Some((writes, changes)) = prepared.take() else { continue };
+                writes.iter().for_each(|(key, write)| model.write(*key, write));
                 writer.apply(changes);
             }
             Step::MarkSynced => {

@@ -1,7 +1,7 @@
-use std::{convert::Infallible, mem};
+use std::convert::Infallible;
 
 use foldhash::HashSet;
-use kubeloop_store::{Batch, Ended, EntryChange, Store, SubscribeOptions, Subscription};
+use kubeloop_store::{Batch, Ended, Pace, Store, SubscribeOptions, Subscription};
 use kubeloop_workqueue::{AddOptions, BoxError, Feed, Key, LOW_PRIORITY, Source, async_trait};
 use tokio::sync::Mutex;
 
@@ -12,10 +12,18 @@ pub(crate) struct StoreSource<K, V> {
     cursor: Mutex<Cursor<K, V>>,
 }
 
+/// A run can be dropped at any `await`, so all that it has yet to deal with is kept here.
 struct Cursor<K, V> {
     changes: Subscription<K, V>,
+    /// What is left of the changes last taken.
+    batch: Option<Batch<K, V>>,
     /// The keys whose deletion has yet to be enqueued, in case the backlog that holds it is discarded.
     present: HashSet<K>,
+    /// The keys at the time of subscribing, on their way into `present`.
+    found: Vec<K>,
+    /// A backlog was discarded, so `present` may have keys that are gone.
+    has_lagged: bool,
+    pace: Pace,
 }
 
 impl<K: Key, V: Send + Sync + 'static> StoreSource<K, V> {
@@ -25,30 +33,32 @@ impl<K: Key, V: Send + Sync + 'static> StoreSource<K, V> {
 
     /// Feeds the initial keys and then every change, until the subscription ends.
     async fn follow(&self, cursor: &mut Cursor<K, V>, feed: &Feed<K>) -> Result<Infallible, Ended> {
+        cursor.note_found().await;
+        cursor.enqueue_batch(feed).await;
         while !self.store.is_synced() {
-            let batch = cursor.changes.next_batch().await?;
-            cursor.enqueue(batch, feed);
+            cursor.take_batch().await?;
+            cursor.enqueue_batch(feed).await;
         }
         match cursor.changes.try_batch() {
-            Some(Ok(batch)) => cursor.enqueue(batch, feed),
+            Some(Ok(batch)) => cursor.batch = Some(batch),
             Some(Err(lagged @ Ended::Lagged { .. })) => return Err(lagged),
             // A store that ended after it synced still has its contents reconciled.
             Some(Err(_)) | None => {}
         }
+        cursor.enqueue_batch(feed).await;
+        cursor.enqueue_lost_deletions(feed).await;
         let initial = AddOptions::new().priority(LOW_PRIORITY);
         let replayed = initial.clone().unless_retrying();
-        let add_all = |keys: &HashSet<K>, options: &AddOptions| {
-            keys.iter().for_each(|key| feed.add_with(key.clone(), options.clone()));
-        };
         feed.report_gap(None);
         let mut gaps = feed.gaps();
-        add_all(&cursor.present, &initial);
+        cursor.enqueue_all(feed, &initial).await;
         feed.mark_synced();
         loop {
             tokio::select! {
-                batch = cursor.changes.next_batch() => cursor.enqueue(batch?, feed),
-                _ = gaps.next() => add_all(&cursor.present, &replayed),
+                taken = cursor.take_batch() => taken?,
+                _ = gaps.next() => cursor.enqueue_all(feed, &replayed).await,
             }
+            cursor.enqueue_batch(feed).await;
         }
     }
 }
@@ -56,23 +66,72 @@ impl<K: Key, V: Send + Sync + 'static> StoreSource<K, V> {
 impl<K: Key, V: Send + Sync + 'static> Cursor<K, V> {
     fn open(store: &Store<K, V>) -> Self {
         // In this order, a key that changes in between is in the subscription.
-        let changes = store.subscribe_with(SubscribeOptions::default().replay(false));
-        Self { changes, present: store.keys().into_iter().collect() }
+        let changes =
+            store.subscribe_with(SubscribeOptions::recovering().keys_only().replay(false));
+        let (batch, present, has_lagged, pace) = Default::default();
+        Self { changes, batch, present, found: store.keys(), has_lagged, pace }
     }
 
-    fn enqueue(&mut self, mut batch: Batch<K, V>, feed: &Feed<K>) {
-        while let Some(EntryChange { key, old, new, initial, .. }) = batch.next_undecoded() {
-            match (&old, &new) {
-                (None, _) => self.present.insert(key.clone()),
-                (_, None) => self.present.remove(&key),
-                _ => false,
-            };
-            let is_resync = old.zip(new).is_some_and(|(old, new)| old.ptr_eq(&new));
-            let priority = if initial || is_resync { LOW_PRIORITY } else { 0 };
-            feed.add_with(key, AddOptions::new().priority(priority));
+    fn reopen(&mut self) {
+        let present = std::mem::take(&mut self.present);
+        *self = Self { present, has_lagged: true, ..Self::open(self.changes.store()) };
+    }
+
+    async fn note_found(&mut self) {
+        self.present.reserve(self.found.len().saturating_sub(self.present.len()));
+        while let Some(key) = self.found.pop() {
+            self.present.insert(key);
+            self.pace.light_step().await;
         }
+        self.found = Vec::new();
+    }
+
+    async fn take_batch(&mut self) -> Result<(), Ended> {
+        self.batch = Some(self.pace.wait(self.changes.next_batch()).await?);
+        Ok(())
+    }
+
+    async fn enqueue_batch(&mut self, feed: &Feed<K>) {
+        let store = self.changes.store();
+        // At once, since a table that grows moves all its keys in one step.
+        self.present.reserve(store.len().saturating_sub(self.present.len()));
+        while let Some((key, is_routine)) = self.batch.as_mut().and_then(Batch::next_key) {
+            if store.entry(&key).is_none() {
+                self.present.remove(&key);
+            } else if !self.present.contains(&key) {
+                self.present.insert(key.clone());
+            }
+            let priority = if is_routine { LOW_PRIORITY } else { 0 };
+            feed.add_with(key, AddOptions::new().priority(priority));
+            self.pace.light_step().await;
+        }
+        self.batch = None;
         if self.present.capacity() > 256 && self.present.len() < self.present.capacity() / 8 {
             self.present.shrink_to(self.present.len() * 2);
+        }
+    }
+
+    async fn enqueue_lost_deletions(&mut self, feed: &Feed<K>) {
+        if !self.has_lagged {
+            return;
+        }
+        let mut gone = Vec::new();
+        for key in &self.present {
+            gone.extend(self.changes.store().entry(key).is_none().then(|| key.clone()));
+            self.pace.light_step().await;
+        }
+        for key in gone {
+            self.present.remove(&key);
+            feed.add(key);
+            self.pace.light_step().await;
+        }
+        self.has_lagged = false;
+    }
+
+    async fn enqueue_all(&mut self, feed: &Feed<K>, options: &AddOptions) {
+        for key in &self.present {
+            feed.add_with(key.clone(), options.clone());
+            self.pace.light_step().await;
         }
     }
 }
@@ -87,8 +146,7 @@ impl<K: Key, V: Send + Sync + 'static> Source<K> for StoreSource<K, V> {
                 return Err(reason.into());
             }
             tracing::warn!(store = self.store.name(), %reason, "enqueueing every key");
-            let before = mem::replace(&mut *cursor, Cursor::open(&self.store)).present;
-            before.difference(&cursor.present).for_each(|deleted| feed.add(deleted.clone()));
+            cursor.reopen();
         }
     }
 

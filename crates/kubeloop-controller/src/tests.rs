@@ -3,6 +3,7 @@ mod lifecycle;
 #[cfg(feature = "metrics")]
 mod metrics;
 mod outcomes;
+mod pacing;
 mod shared;
 mod sources;
 mod store;

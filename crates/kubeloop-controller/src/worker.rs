@@ -3,6 +3,7 @@
 use std::{convert::Infallible, fmt, future::pending, pin::pin, sync::Arc, time::Duration};
 
 use futures::future::join_all;
+use kubeloop_store::SharedPace;
 use kubeloop_workqueue::{AddOptions, Claim, Key, Queue, Trigger};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -33,6 +34,8 @@ pub(crate) struct Worker<K> {
     queue: Queue<K>,
     metrics: Metrics,
     requeue: Trigger,
+    /// A run that reads only caches never waits. Shared, or a timer would wait for every worker.
+    pace: SharedPace,
     /// Last, so that the run counts as stopped only once the rest has been dropped.
     guard: Arc<RunGuard>,
 }
@@ -45,7 +48,8 @@ impl<K: Key> Worker<K> {
         metrics: Metrics,
         guard: Arc<RunGuard>,
     ) -> Self {
-        Self { config, handle, queue, metrics, requeue: Trigger::new("requeue"), guard }
+        let (requeue, pace) = (Trigger::new("requeue"), SharedPace::default());
+        Self { config, handle, queue, metrics, requeue, pace, guard }
     }
 
     fn stop(&self) -> &CancellationToken {
@@ -77,7 +81,7 @@ impl<K: Key> Worker<K> {
             let claim = tokio::select! {
                 biased;
                 () = &mut stopped => return Ok(()),
-                claim = self.queue.next() => claim,
+                claim = self.next() => claim,
             };
             *unfinished = claim;
             if self.stop().is_cancelled() {
@@ -103,6 +107,14 @@ impl<K: Key> Worker<K> {
             }
             *unfinished = None;
         }
+    }
+
+    async fn next(&self) -> Option<Claim<K>> {
+        // Waiting for a key gives way too.
+        if self.pace.is_due() && !self.queue.is_empty() {
+            self.pace.step().await;
+        }
+        self.queue.next().await
     }
 
     /// A valid permit from each issuer, or else the first other answer.

@@ -1,4 +1,4 @@
-use kubeloop_store::{Changes, DEFAULT_BACKLOG_LIMIT, Ended};
+use kubeloop_store::{Changes, Ended, Entry};
 
 use super::*;
 
@@ -113,9 +113,10 @@ async fn a_backlog_that_overflows_before_the_start_loses_no_deletion() {
     writer.mark_synced();
     let (controller, log) = following(store.clone());
     writer.remove(2);
-    for _ in 0..DEFAULT_BACKLOG_LIMIT / 1000 + 2 {
+    // Only a big write waits with its values.
+    for _ in 0..3 {
         let mut changes = Changes::new();
-        (0..1000).for_each(|_| changes.touch(1));
+        (0..1000).for_each(|_| changes.insert(1, Entry::with_weight('a', 100_000)));
         writer.apply(changes);
     }
     assert_eq!(store.subscriptions(), 0);

@@ -20,7 +20,7 @@ use kubeloop_core::{
     FieldFilter, GroupVersionKind, Object, ObjectKey, ResourceInfo, ResourceVersion, describe_kind,
 };
 use kubeloop_retry::Backoff;
-use kubeloop_store::{Changes, Writer};
+use kubeloop_store::{Changes, Pace, Writer};
 use kubeloop_wire::{Discovery, Query};
 use mirror::Mirror;
 use tokio::{
@@ -68,6 +68,7 @@ pub(crate) async fn run<T: Object>(
 ) {
     let unsynced = AtomicUsize::new(tasks.len());
     let suspicions = Vec::from_iter(tasks.iter().map(|_| Notify::new()));
+    let is_shared = tasks.len() > 1;
     let reflectors = tasks.into_iter().zip(&suspicions).map(|(task, suspicion)| {
         let status = task.status.subscribe();
         let namespace = match &task.plan.part {
@@ -80,7 +81,7 @@ pub(crate) async fn run<T: Object>(
         let reflector = Reflector {
             context: &context,
             plan: task.plan.clone(),
-            mirror: Mirror::new(task, &writer, &unsynced, suspicion),
+            mirror: Mirror::new(task, &writer, is_shared, &unsynced, suspicion),
             backoff: context.settings.backoff.clone(),
             protobuf: context.settings.protobuf,
             resource: None,
@@ -104,8 +105,12 @@ async fn resync<T: Object>(writer: &Writer<ObjectKey, T>, period: Option<Duratio
     let Some(period) = period else { return std::future::pending().await };
     loop {
         sleep((period / 10 * 9).saturating_add((period / 5).mul_f64(fastrand::f64()))).await;
-        let mut changes = Changes::new();
-        writer.entries().into_iter().for_each(|(key, _)| changes.touch(key));
+        let (mut changes, mut pace) = (Changes::new(), Pace::default());
+        for (key, _) in writer.snapshot() {
+            pace.light_step().await;
+            changes.touch(key);
+        }
+        writer.prepare(&mut changes, &mut pace).await;
         writer.apply(changes);
     }
 }
@@ -165,7 +170,7 @@ impl<T: Object> Reflector<'_, T> {
         let resource = self.resolve().await?;
         if !resource.is_namespaced() && !self.plan.by_name && !self.plan.is_first {
             // The first watch has the whole of a cluster-scoped kind. A recreated CRD may differ.
-            self.mirror.clear();
+            self.mirror.clear().await;
             self.mirror.opened();
             self.resource = None;
             sleep(DISCOVERY_INTERVAL).await;
@@ -189,7 +194,7 @@ impl<T: Object> Reflector<'_, T> {
         let absent = resolved.as_ref().is_err_and(|error| error.is_not_served());
         // A synced watch gets here only after a 404, so two answers agree that its objects are gone.
         if absent && (self.context.optional || self.mirror.is_synced()) {
-            self.mirror.clear();
+            self.mirror.clear().await;
         }
         // The wait for a kind says nothing of the server's health, and a new kind's first request
         // is answered 429.

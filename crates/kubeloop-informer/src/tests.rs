@@ -4,6 +4,7 @@ mod histories;
 mod objects;
 mod packing;
 mod protobuf;
+mod relists;
 mod server;
 mod timing;
 

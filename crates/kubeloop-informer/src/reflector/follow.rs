@@ -4,11 +4,9 @@ use std::{cmp::Ordering, time::Duration};
 
 use kube_client::Client;
 use kubeloop_core::Object;
+use kubeloop_store::Pace;
 use kubeloop_wire::{ListOptions, Query, Watch, WatchEvent, WatchStart};
-use tokio::{
-    task::coop::consume_budget,
-    time::{Instant, sleep_until},
-};
+use tokio::time::{Instant, sleep_until};
 
 use super::Reflector;
 use crate::Error;
@@ -52,7 +50,7 @@ impl<T: Object> Reflector<'_, T> {
         let opened = Instant::now();
         let mut healthy = std::pin::pin!(sleep_until(opened + HEALTHY));
         let mut overdue = std::pin::pin!(sleep_until(deadline));
-        let (mut is_healthy, mut changed) = (false, false);
+        let (mut is_healthy, mut changed, mut pace) = (false, false, Pace::default());
         loop {
             let event = tokio::select! {
                 biased;
@@ -62,7 +60,7 @@ impl<T: Object> Reflector<'_, T> {
                     continue;
                 }
                 () = &mut overdue => return Ok(()),
-                event = watch.next() => event,
+                event = pace.wait(watch.next()) => event,
             };
             let before = self.mirror.applied();
             match event {
@@ -72,7 +70,7 @@ impl<T: Object> Reflector<'_, T> {
                 Ok(Some(WatchEvent::Deleted(raw))) => self.mirror.delete(&raw),
                 Ok(Some(WatchEvent::Bookmark { resource_version, .. })) => {
                     self.mirror.advance(&resource_version);
-                    consume_budget().await;
+                    pace.step().await;
                     continue;
                 }
                 Ok(None) if !changed && opened.elapsed() < VERY_SHORT => {
@@ -93,7 +91,7 @@ impl<T: Object> Reflector<'_, T> {
                     self.recovered();
                 }
             }
-            consume_budget().await;
+            pace.step().await;
         }
     }
 

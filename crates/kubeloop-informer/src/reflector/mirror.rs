@@ -3,7 +3,8 @@
 //! The store is always written first, so whoever sees a status finds the store at least as new.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
+    mem,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -11,7 +12,7 @@ use std::{
 };
 
 use kubeloop_core::{Object, ObjectKey, ResourceInfo, ResourceVersion, Summary};
-use kubeloop_store::{Access, Changes, Entry, Writer};
+use kubeloop_store::{Access, Changes, Entry, Pace, Writer, discard};
 use kubeloop_wire::RawObject;
 use tokio::{
     sync::{Notify, watch},
@@ -26,11 +27,14 @@ use crate::{
     Error, State, Status, Undecodable,
     admit::{Admitter, Verdict},
     content,
-    watch::Plan,
+    watch::{Part, Plan},
 };
 
 pub(super) struct Mirror<'a, T> {
     writer: &'a Writer<ObjectKey, T>,
+    /// All the keys that it has stored, if it watches one namespace of several. Its lists then need
+    /// not look through the others' objects.
+    own_keys: Option<BTreeSet<ObjectKey>>,
     /// How many of the informer's watches have yet to store a list.
     unsynced: &'a AtomicUsize,
     /// Raised when the kind's scope may have changed.
@@ -47,11 +51,23 @@ impl<'a, T: Object> Mirror<'a, T> {
     pub(super) fn new(
         Task { plan, status, transitioned, admitter }: Task<T>,
         writer: &'a Writer<ObjectKey, T>,
+        is_shared: bool,
         unsynced: &'a AtomicUsize,
         suspicion: &'a Notify,
     ) -> Self {
         let is_namespaced = true;
-        Self { writer, unsynced, suspicion, is_namespaced, plan, status, transitioned, admitter }
+        let own_keys = (is_shared && matches!(plan.part, Part::Only(_))).then(BTreeSet::new);
+        Self {
+            writer,
+            own_keys,
+            unsynced,
+            suspicion,
+            is_namespaced,
+            plan,
+            status,
+            transitioned,
+            admitter,
+        }
     }
 
     pub(super) fn applied(&self) -> Option<ResourceVersion> {
@@ -81,24 +97,30 @@ impl<'a, T: Object> Mirror<'a, T> {
         }
     }
 
-    /// Makes this watch's part of the store equal to a list, in one step.
-    pub(super) fn commit(&mut self, staged: Staged<T>, version: Option<ResourceVersion>) {
+    /// Makes this watch's part of the store equal to a list, in one step. If this is dropped while
+    /// it works that step out, nothing has changed.
+    pub(super) async fn commit(&mut self, staged: Staged<T>, version: Option<ResourceVersion>) {
         if self.is_synced() {
             // What ended the last watch may have been the CRD's deletion.
             self.suspicion.notify_one();
         }
         // To a server, `0` is no version in particular.
-        self.replace(staged, version.filter(|it| !it.is_empty() && *it != "0".into()), 1);
+        self.replace(staged, version.filter(|it| !it.is_empty() && *it != "0".into()), 1).await;
     }
 
     /// Empties this watch's part of the store, for which no list is needed.
-    pub(super) fn clear(&mut self) {
-        self.replace(Staged::new(), None, 0);
+    pub(super) async fn clear(&mut self) {
+        self.replace(Staged::new(), None, 0).await;
     }
 
-    fn replace(&mut self, mut staged: Staged<T>, version: Option<ResourceVersion>, lists: u64) {
-        let listed = staged.settle();
-        let mut changes = Changes::new();
+    async fn replace(
+        &mut self,
+        mut staged: Staged<T>,
+        version: Option<ResourceVersion>,
+        lists: u64,
+    ) {
+        let listed = staged.settle().await;
+        let (mut changes, mut pace) = (Changes::new(), Pace::default());
         let is_newer = |a: &ResourceVersion, b: &Option<ResourceVersion>| {
             b.as_ref().is_none_or(|b| a.compare(b).is_some_and(|order| order.is_gt()))
         };
@@ -106,16 +128,23 @@ impl<'a, T: Object> Mirror<'a, T> {
         if latest.as_ref().is_some_and(|latest| is_newer(latest, &version)) {
             latest.clone_from(&version);
         }
-        // Before its first list a watch has stored nothing, and need not look through the others' objects.
-        let stored = if self.is_synced() { self.writer.entries() } else { Vec::new() };
-        for (key, _) in stored {
-            if self.plan.covers(&key) && listed.binary_search_by(|it| it.0.cmp(&key)).is_err() {
+        for key in self.stored_keys() {
+            pace.light_step().await;
+            if self.plan.covers(&key)
+                && listed.binary_search_by(|it| it.0.cmp(&key)).is_err()
+                && self.writer.entry(&key).is_some()
+            {
                 changes.remove_missed(key);
                 latest.clone_from(&version);
             }
         }
         let mut undecodable = BTreeMap::new();
+        let mut own_keys = self.own_keys.as_ref().map(|_| BTreeSet::new());
         for (key, listed) in listed.drain(..) {
+            pace.step().await;
+            if !matches!(listed, Listed::New(Verdict::Filtered(_))) {
+                own_keys.iter_mut().for_each(|keys| _ = keys.insert(key.clone()));
+            }
             let Listed::New(verdict) = listed else { continue };
             if let Verdict::Store(new) = &verdict
                 && is_newer(summary(new).resource_version(), &latest)
@@ -125,6 +154,12 @@ impl<'a, T: Object> Mirror<'a, T> {
             if let Some(problem) = self.record(&mut changes, &key, verdict) {
                 undecodable.insert(key, problem);
             }
+        }
+        self.writer.prepare(&mut changes, &mut pace).await;
+
+        if let Some(before) = mem::replace(&mut self.own_keys, own_keys) {
+            let len = before.len();
+            discard(before, len);
         }
         self.announce(latest);
         self.writer.apply(changes);
@@ -143,6 +178,26 @@ impl<'a, T: Object> Mirror<'a, T> {
         });
     }
 
+    /// The keys that this watch has stored, and perhaps others.
+    fn stored_keys(&self) -> Box<dyn Iterator<Item = ObjectKey> + Send + '_> {
+        match &self.own_keys {
+            Some(keys) => Box::new(keys.iter().cloned()),
+            None if self.is_synced() => Box::new(self.writer.snapshot().map(|(key, _)| key)),
+            None => Box::new(std::iter::empty()),
+        }
+    }
+
+    /// Applies the changes to one key.
+    fn apply(&mut self, key: &ObjectKey, changes: Changes<ObjectKey, T>) {
+        self.writer.apply(changes);
+        if let Some(keys) = &mut self.own_keys {
+            match self.writer.entry(key) {
+                Some(_) => keys.insert(key.clone()),
+                None => keys.remove(key),
+            };
+        }
+    }
+
     pub(super) fn put(&mut self, raw: &RawObject) {
         let key = raw.summary().key();
         let mut problem = None;
@@ -156,7 +211,7 @@ impl<'a, T: Object> Mirror<'a, T> {
             let mut changes = Changes::new();
             let verdict = self.admitter.admit(raw, Access::Point);
             problem = self.record(&mut changes, key, verdict);
-            self.writer.apply(changes);
+            self.apply(key, changes);
         }
         self.applied_change(raw, problem);
     }
@@ -175,7 +230,7 @@ impl<'a, T: Object> Mirror<'a, T> {
                 Some(Verdict::Filtered(_)) => changes.remove(key.clone()),
                 Some(Verdict::Undecodable(_)) | None => changes.remove_missed(key.clone()),
             }
-            self.writer.apply(changes);
+            self.apply(key, changes);
         }
         self.applied_change(raw, None);
     }

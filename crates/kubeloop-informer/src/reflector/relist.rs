@@ -6,10 +6,7 @@ use kubeloop_core::Object;
 use kubeloop_wire::{
     Error as Request, List, ListOptions, Pager, Paging, Query, WatchEvent, WatchStart,
 };
-use tokio::{
-    task::coop::consume_budget,
-    time::{Instant, timeout_at},
-};
+use tokio::time::{Instant, timeout_at};
 
 use super::{
     Position, Reflector,
@@ -99,12 +96,12 @@ impl<T: Object> Reflector<'_, T> {
                     staged.set(raw.summary().key().clone(), Listed::Deleted)
                 }
                 WatchEvent::Bookmark { resource_version, initial_events_end: true, .. } => {
-                    self.mirror.commit(staged, Some(resource_version));
+                    self.mirror.commit(staged, Some(resource_version)).await;
                     return Ok(open);
                 }
                 _ => {}
             }
-            consume_budget().await;
+            staged.step().await;
         }
     }
 
@@ -121,7 +118,7 @@ impl<T: Object> Reflector<'_, T> {
                 Paging::More => {}
                 Paging::Restart => staged = Staged::new(),
                 Paging::Complete(version) => {
-                    self.mirror.commit(staged, version);
+                    self.mirror.commit(staged, version).await;
                     return Ok(());
                 }
                 Paging::Endless => return Err(Error::RepeatedPage),
@@ -138,7 +135,7 @@ impl<T: Object> Reflector<'_, T> {
         let mut page = query.list(&self.context.client, options).await?;
         while let Some(raw) = page.next().await? {
             self.mirror.stage(staged, &raw);
-            consume_budget().await;
+            staged.step().await;
         }
         Ok(page)
     }

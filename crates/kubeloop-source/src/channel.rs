@@ -123,11 +123,12 @@ impl<T, K> ChannelSource<T, K> {
 #[async_trait]
 impl<T: Send + Sync + 'static, K: Key> Source<K> for ChannelSource<T, K> {
     async fn run(&self, feed: Feed<K>) -> Result<(), BoxError> {
-        let dispatch = self.pipeline.begin(&feed).await;
+        let mut dispatch = self.pipeline.begin(&feed).await;
         let mut values = self.channel.join(self.buffer);
         feed.mark_synced();
         tokio::join!(self.channel.distribute(), async {
-            while let Some(value) = values.recv().await {
+            while let Some(value) = dispatch.pace.wait(values.recv()).await {
+                dispatch.start_batch();
                 dispatch.send(Change::generic(value), |_| {}).await;
             }
         });

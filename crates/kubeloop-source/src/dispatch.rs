@@ -2,7 +2,10 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use foldhash::HashMap;
 use futures::FutureExt;
+use kubeloop_core::ObjectKey;
+use kubeloop_store::Pace;
 use kubeloop_workqueue::{Feed, Gaps, Key};
 
 use crate::{Change, Enqueue, Keys, Predicate, enqueue::Rule};
@@ -19,6 +22,10 @@ pub(crate) struct Dispatch<'a, T, K> {
     pipeline: &'a Pipeline<T, K>,
     rule: Rule<T, K>,
     feed: &'a Feed<K>,
+    /// The objects whose referrers were added since the batch was taken, and at which priority. Those
+    /// runs will read all the batch's changes, so a further one to the same object adds nothing.
+    referred: HashMap<ObjectKey, i32>,
+    pub(crate) pace: Pace,
 }
 
 impl<T: Send + Sync + 'static, K: Key> Pipeline<T, K> {
@@ -27,7 +34,8 @@ impl<T: Send + Sync + 'static, K: Key> Pipeline<T, K> {
     }
 
     pub(crate) async fn begin<'a>(&'a self, feed: &'a Feed<K>) -> Dispatch<'a, T, K> {
-        Dispatch { pipeline: self, rule: self.enqueue.begin(feed).await, feed }
+        let (rule, (referred, pace)) = (self.enqueue.begin(feed).await, Default::default());
+        Dispatch { pipeline: self, rule, feed, referred, pace }
     }
 }
 
@@ -38,14 +46,21 @@ impl<T: Send + Sync + 'static, K: Key> Dispatch<'_, T, K> {
         self.pipeline.replays.then(|| self.feed.gaps())
     }
 
+    /// Says that the changes from here on may be newer than what has been added so far.
+    pub(crate) fn start_batch(&mut self) {
+        if !self.referred.is_empty() {
+            self.referred = HashMap::default();
+        }
+    }
+
     pub(crate) fn keeps_namespace(&self) -> bool {
         self.pipeline.enqueue.keeps_namespace
     }
 
     /// `extra` can add keys besides the enqueuer's.
-    pub(crate) async fn send(&self, change: Change<T>, extra: impl FnOnce(&mut Keys<'_, K>)) {
+    pub(crate) async fn send(&mut self, change: Change<T>, extra: impl FnOnce(&mut Keys<'_, K>)) {
         // A long list is always ready, and would otherwise keep other tasks off this thread.
-        tokio::task::coop::consume_budget().await;
+        self.pace.step().await;
         if !self.pipeline.predicates.iter().all(|predicate| self.passes(predicate, &change)) {
             return;
         }
@@ -57,6 +72,21 @@ impl<T: Send + Sync + 'static, K: Key> Dispatch<'_, T, K> {
                 Rule::Later(map) => {
                     for value in Vec::from_iter(change.values().cloned()) {
                         keys.extend(map(value).await);
+                    }
+                }
+                Rule::Referrers { key, find } => {
+                    let key = key(&change);
+                    if self.referred.get(&key).is_some_and(|added| *added >= keys.priority) {
+                        return;
+                    }
+                    let mut is_referred = false;
+                    for referrer in find(key.clone()).await {
+                        self.pace.light_step().await;
+                        keys.add_with(referrer, keys.options());
+                        is_referred = true;
+                    }
+                    if is_referred && !keys.is_replay {
+                        self.referred.insert(key, keys.priority);
                     }
                 }
             }

@@ -31,10 +31,17 @@ pub(crate) enum Rule<T, K> {
     Now(Arc<Now<T, K>>),
     /// Maps one value.
     Later(Arc<Later<T, K>>),
+    /// Goes by the changed object's key alone, and gives each key once.
+    Referrers {
+        key: fn(&Change<T>) -> ObjectKey,
+        find: Arc<Find<K>>,
+    },
 }
 
 type Now<T, K> = dyn Fn(&Change<T>, &mut Keys<'_, K>) + Send + Sync;
 type Later<T, K> = dyn Fn(Arc<T>) -> BoxFuture<'static, Vec<K>> + Send + Sync;
+type Find<K> = dyn Fn(ObjectKey) -> BoxFuture<'static, Found<K>> + Send + Sync;
+type Found<K> = Box<dyn Iterator<Item = K> + Send>;
 
 impl<T: Send + Sync + 'static, K: Key> Enqueue<T, K> {
     /// The keys that `keys` returns: a `Vec`, an `Option` or any other collection.
@@ -111,7 +118,8 @@ impl<T: Resource + Send + Sync + 'static> Enqueue<T> {
     /// refers to; those of a cluster-scoped kind must have no namespace.
     ///
     /// It is an index on the referring objects, so the cost of a change follows its matches, and the
-    /// changed object is not decoded. The object referred to need not exist yet.
+    /// changed object is not decoded. Changes to one object that have piled up add its referrers once.
+    /// The object referred to need not exist yet.
     ///
     /// ```
     /// use k8s_openapi::api::core::v1::{Pod, ServiceAccount};
@@ -132,13 +140,21 @@ impl<T: Resource + Send + Sync + 'static> Enqueue<T> {
         I: IntoIterator<Item = ObjectKey>,
     {
         let (from, index) = (from.clone(), Index::new("references", keys));
-        // Until the other source holds an informer there is nothing to miss: it then adds all its keys.
-        Self::with(move |change, keys| {
-            if let Some(informer) = from.informer() {
-                let referrers = informer.store().lookup_entries(&index, &change.key());
-                keys.extend(referrers.into_iter().map(|(key, _)| key));
-            }
-        })
+        let find: Arc<Find<ObjectKey>> = Arc::new(move |key| {
+            let (informer, index) = (from.informer(), index.clone());
+            Box::pin(async move {
+                // Until the other source holds an informer there is nothing to miss: it then adds
+                // all its keys.
+                let Some(store) = informer.map(|informer| informer.store()) else {
+                    return Box::new(std::iter::empty()) as Found<_>;
+                };
+                store.build_index(&index).await;
+                Box::new(store.snapshot_under(&index, &[key]).map(|(key, _)| key))
+            })
+        });
+        Self::new(Arc::new(move |_| {
+            Box::pin(std::future::ready(Rule::Referrers { key: Change::key, find: find.clone() }))
+        }))
     }
 }
 

@@ -1,11 +1,11 @@
 //! Follows one store after another without losing a change in between.
 
-use std::mem;
+use std::{hash::BuildHasher, mem};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, quality::FixedState};
 use futures::future::OptionFuture;
 use kubeloop_core::Summary;
-use kubeloop_store::{Batch, Ended, Entry, EntryChange, Store, Subscription};
+use kubeloop_store::{Batch, Ended, Entry, EntryChange, Index, Store, Subscription};
 use kubeloop_workqueue::{Gap, Gaps, Key};
 
 use crate::{Change, Keys, dispatch::Dispatch};
@@ -34,8 +34,9 @@ impl<'a, S: Key, T: Send + Sync + 'static, K: Key> Follower<'a, S, T, K> {
     }
 
     /// Counts what `store` now holds as part of the old view, because it may have been read.
-    pub(crate) fn remember(&mut self, store: &Store<S, T>) {
-        for (key, entry) in store.entries() {
+    pub(crate) async fn remember(&mut self, store: &Store<S, T>) {
+        for (key, entry) in store.snapshot() {
+            self.dispatch.pace.light_step().await;
             self.seen.entry(key).or_insert(entry);
         }
     }
@@ -45,7 +46,10 @@ impl<'a, S: Key, T: Send + Sync + 'static, K: Key> Follower<'a, S, T, K> {
     pub(crate) async fn enter(&mut self, changes: &mut Subscription<S, T>) -> Result<(), Ended> {
         let mut batch = changes.next_batch().await?;
         (self.gaps, self.replay) = (self.dispatch.start_view(), Vec::new());
+        self.dispatch.start_batch();
         let mut old_view = mem::take(&mut self.seen);
+        // At once, since a table that grows moves all its keys in one step.
+        self.seen.reserve(changes.store().len());
         let mut next = batch.next_undecoded();
         while let Some(replayed) = next.take_if(|change| change.initial) {
             if let Some((old, new)) = old_view.remove(&replayed.key).zip(replayed.new.clone()) {
@@ -71,6 +75,7 @@ impl<'a, S: Key, T: Send + Sync + 'static, K: Key> Follower<'a, S, T, K> {
     /// Announces that the old view is gone, with nothing in its place.
     pub(crate) async fn clear(&mut self) {
         (self.gaps, self.replay) = (self.dispatch.start_view(), Vec::new());
+        self.dispatch.start_batch();
         let old_view = mem::take(&mut self.seen);
         self.delete(old_view).await;
     }
@@ -81,9 +86,9 @@ impl<'a, S: Key, T: Send + Sync + 'static, K: Key> Follower<'a, S, T, K> {
             // A gap waits for the replay before it, so that a run of gaps cannot starve any key.
             let batch = if self.replay.is_empty() {
                 tokio::select! {
-                    batch = changes.next_batch() => Some(batch),
+                    batch = self.dispatch.pace.wait(changes.next_batch()) => Some(batch),
                     Some(gap) = OptionFuture::from(self.gaps.as_mut().map(Gaps::next)) => {
-                        self.plan_replay(&gap);
+                        self.plan_replay(&gap, changes.store()).await;
                         None
                     }
                 }
@@ -102,16 +107,27 @@ impl<'a, S: Key, T: Send + Sync + 'static, K: Key> Follower<'a, S, T, K> {
         }
     }
 
-    fn plan_replay(&mut self, gap: &Gap) {
-        let is_local = self.dispatch.keeps_namespace();
-        let concerned = self.seen.iter().filter(|(_, entry)| {
-            let summary = entry.summary::<Summary>().filter(|_| is_local);
-            gap.concerns(summary.and_then(|it| it.key().namespace()))
-        });
-        self.replay = concerned.map(|(key, _)| key.clone()).collect();
+    async fn plan_replay(&mut self, gap: &Gap, store: &Store<S, T>) {
+        let namespaces = gap.parts().filter(|_| self.dispatch.keeps_namespace());
+        let terms = namespaces.map(|all| Vec::from_iter(all.map(Some).chain([None]).map(hash)));
+        let Some(terms) = terms else {
+            for key in self.seen.keys() {
+                self.dispatch.pace.light_step().await;
+                self.replay.push(key.clone());
+            }
+            return;
+        };
+        // What the store has that `seen` lacks, or the reverse, is about to be announced anyway.
+        let index = Index::of_entries("gap namespace", |_, entry| [hash(namespace(entry))]);
+        store.build_index(&index).await;
+        for (key, entry) in store.snapshot_under(&index, &terms) {
+            self.dispatch.pace.light_step().await;
+            self.replay.extend(gap.concerns(namespace(&entry)).then_some(key));
+        }
     }
 
     async fn replay_some(&mut self) {
+        self.dispatch.start_batch();
         for key in self.replay.split_off(self.replay.len().saturating_sub(REPLAY_STEP)) {
             if let Some(entry) = self.seen.get(&key) {
                 let by_key = |keys: &mut Keys<'_, K>| {
@@ -127,6 +143,7 @@ impl<'a, S: Key, T: Send + Sync + 'static, K: Key> Follower<'a, S, T, K> {
     }
 
     async fn drain(&mut self, mut batch: Batch<S, T>) {
+        self.dispatch.start_batch();
         while let Some(change) = batch.next_undecoded() {
             self.apply(change).await;
         }
@@ -147,16 +164,24 @@ impl<'a, S: Key, T: Send + Sync + 'static, K: Key> Follower<'a, S, T, K> {
         self.send(&key, change).await;
     }
 
-    async fn delete(&self, view: HashMap<S, Entry<T>>) {
+    async fn delete(&mut self, view: HashMap<S, Entry<T>>) {
         for (key, old) in view {
             self.send(&key, Change::delete(old, true)).await;
         }
     }
 
-    async fn send(&self, key: &S, change: Change<T>) {
+    async fn send(&mut self, key: &S, change: Change<T>) {
         let by_key = |keys: &mut Keys<'_, K>| self.by_key.iter().for_each(|add| add(key, keys));
         self.dispatch.send(change, by_key).await;
     }
+}
+
+fn namespace<T: 'static>(entry: &Entry<T>) -> Option<&str> {
+    entry.summary::<Summary>()?.key().namespace()
+}
+
+fn hash(namespace: Option<&str>) -> u64 {
+    FixedState::default().hash_one(namespace)
 }
 
 fn uid<T: 'static>(entry: &Entry<T>) -> Option<&str> {

@@ -4,7 +4,7 @@ use futures::{Stream, StreamExt, stream::FuturesUnordered};
 use kubeloop_cache::{self as cache, Cache, CacheExt};
 use kubeloop_core::{KindOf, Object, ObjectKey};
 use kubeloop_informer::{self as informer, Informer, Status, SyncError, WatchHandle};
-use kubeloop_store::Ended;
+use kubeloop_store::{Ended, SubscribeOptions};
 use kubeloop_workqueue::{BoxError, Feed, Key, Source, async_trait};
 
 use crate::{
@@ -38,6 +38,7 @@ pub struct Kind<T, K = ObjectKey> {
     pipeline: Pipeline<T, K>,
     if_missing: IfMissing,
     poll_interval: Duration,
+    options: SubscribeOptions,
 }
 
 /// What a [`Kind`] source does while the server does not serve its kind. It always keeps asking.
@@ -66,6 +67,7 @@ impl<T: Object, K: Key> Kind<T, K> {
             pipeline: Pipeline::new(enqueue),
             if_missing: IfMissing::default(),
             poll_interval: POLL_INTERVAL,
+            options: SubscribeOptions::recovering(),
         }
     }
 
@@ -90,6 +92,13 @@ impl<T: Object, K: Key> Kind<T, K> {
     /// Sets how long to wait before asking the cache again: 10 s by default, and at least 1 ms.
     pub fn poll_interval(self, poll_interval: Duration) -> Self {
         Self { poll_interval, ..self }
+    }
+
+    /// Sets how many bytes of replaced objects may wait for this source, on top of the store's own
+    /// size: 32 MiB by default. Past that, it discards them and catches up by comparing the store with
+    /// what it last saw.
+    pub fn backlog_bytes(self, bytes: usize) -> Self {
+        Self { options: self.options.backlog_bytes(bytes), ..self }
     }
 
     /// The kind that it watches.
@@ -227,11 +236,13 @@ impl<T: Object, K: Key> Source<K> for Kind<T, K> {
             absent = informer.is_none();
             // Subscribe, then show the view, then enqueue: whatever is read from it is then followed,
             // and a woken reconciler reads the view that woke it.
-            let changes = informer.as_ref().map(|informer| informer.store().subscribe());
+            let changes = informer
+                .as_ref()
+                .map(|informer| informer.store().subscribe_with(self.options.clone()));
             let old = holding.replace(informer.clone()).map(|old| old.store());
             let new_id = changes.as_ref().map(|changes| changes.store().id());
             if let Some(old) = old.filter(|old| Some(old.id()) != new_id) {
-                follower.remember(&old);
+                follower.remember(&old).await;
             }
             let Some((informer, mut changes)) = informer.zip(changes) else {
                 tracing::info!(kind = %self.kind(), "the optional kind is not served");

@@ -43,7 +43,12 @@ pub struct StoreSource<S, T, K> {
 impl<S: Key, T: Send + Sync + 'static, K: Key> StoreSource<S, T, K> {
     /// A source that adds the keys that `enqueue` picks from the values.
     pub fn new(store: Store<S, T>, enqueue: Enqueue<T, K>) -> Self {
-        Self { store, pipeline: Pipeline::new(enqueue), by_key: None, options: Default::default() }
+        Self {
+            store,
+            pipeline: Pipeline::new(enqueue),
+            by_key: None,
+            options: SubscribeOptions::recovering(),
+        }
     }
 
     /// A source that adds the keys that `keys` makes of the store's own. It decodes nothing.
@@ -65,6 +70,12 @@ impl<S: Key, T: Send + Sync + 'static, K: Key> StoreSource<S, T, K> {
     /// comparing the store with what it last saw.
     pub fn backlog_limit(self, limit: usize) -> Self {
         Self { options: self.options.backlog_limit(limit), ..self }
+    }
+
+    /// Like [`backlog_limit`](Self::backlog_limit), in [bytes](SubscribeOptions::backlog_bytes) of
+    /// replaced values: 32 MiB by default.
+    pub fn backlog_bytes(self, bytes: usize) -> Self {
+        Self { options: self.options.backlog_bytes(bytes), ..self }
     }
 }
 

@@ -11,6 +11,7 @@ macro_rules! on_both_runtimes {
     )+};
 }
 
+mod costs;
 mod enqueue;
 mod gaps;
 mod kind;

@@ -8,7 +8,7 @@ use crate::Change;
 /// Adds the keys for one change; see [`Enqueue::with`](crate::Enqueue::with).
 pub struct Keys<'a, K> {
     feed: &'a Feed<K>,
-    priority: i32,
+    pub(crate) priority: i32,
     /// Set for a replay after a gap, which leaves a key that is backing off to its retry.
     pub(crate) is_replay: bool,
     /// Apart from the others, so that the usual change with one key allocates nothing.

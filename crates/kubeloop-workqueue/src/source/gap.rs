@@ -66,4 +66,11 @@ impl Gap {
     pub fn concerns(&self, part: Option<&str>) -> bool {
         self.parts.as_ref().zip(part).is_none_or(|(parts, part)| parts.contains(part))
     }
+
+    /// The parts that it concerns, or `None` for all.
+    // Hidden: so that a source can look them up, rather than ask about each of its keys.
+    #[doc(hidden)]
+    pub fn parts(&self) -> Option<impl Iterator<Item = &str>> {
+        self.parts.as_ref().map(|parts| parts.iter().map(|part| &**part))
+    }
 }

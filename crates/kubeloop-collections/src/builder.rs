@@ -18,7 +18,7 @@ use crate::{
 pub fn collection(name: &str) -> Builder {
     Builder {
         name: name.into(),
-        options: SubscribeOptions::default(),
+        options: SubscribeOptions::recovering(),
         registry: None,
         stop: CancellationToken::new(),
     }
@@ -56,6 +56,12 @@ impl Builder {
     /// afresh. The default is [`DEFAULT_BACKLOG_LIMIT`](kubeloop_store::DEFAULT_BACKLOG_LIMIT).
     pub fn backlog_limit(self, limit: usize) -> Self {
         Self { options: self.options.backlog_limit(limit), ..self }
+    }
+
+    /// Like [`backlog_limit`](Self::backlog_limit), in [bytes](SubscribeOptions::backlog_bytes) of
+    /// replaced values: 32 MiB by default.
+    pub fn backlog_bytes(self, bytes: usize) -> Self {
+        Self { options: self.options.backlog_bytes(bytes), ..self }
     }
 
     /// At most one output for each input, under the input's key.
@@ -187,7 +193,7 @@ impl Builder {
     }
 
     /// An index as a collection: under each term, the values filed there. A group is updated when a
-    /// member comes, goes or changes, at a cost that follows its size.
+    /// member comes, goes or changes. Its versions share their other members, so a big one costs no more.
     #[must_use = "dropping a collection stops it"]
     pub fn group_by<K: Key, V: Value, I: Key>(
         self,

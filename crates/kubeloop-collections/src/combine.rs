@@ -156,7 +156,7 @@ where
             self.recompute(&key);
             budget.spend(Budget::HEAVY)?;
         }
-        self.outputs.publish(writer);
+        self.outputs.publish(writer, budget)?;
         writer.mark_synced();
         release_spare!(self.rows);
         release_spare!(self.dirty);

@@ -22,6 +22,9 @@ use crate::{
     task::{Arrivals, Budget, Node, Writers, release_spare},
 };
 
+/// After this many times a run builds its own indexes, since it may be making a new one each time.
+const MAX_PUT_OFF: usize = 4;
+
 pub(crate) struct Derive<K, V, O: Outputs<K>, F> {
     name: Arc<str>,
     cursor: Cursor<K, V>,
@@ -32,6 +35,8 @@ pub(crate) struct Derive<K, V, O: Outputs<K>, F> {
     slots: HashMap<K, Slot>,
     inputs: Slab<Input<K, V, O::Held>>,
     dirty: Dirty,
+    /// The input whose run was put off until an index is built, and how often that has happened.
+    put_off: Option<(Slot, usize)>,
     outputs: O,
     synced: bool,
 }
@@ -69,6 +74,7 @@ where
             slots: HashMap::default(),
             inputs: Slab::new(),
             dirty: Dirty::default(),
+            put_off: None,
             outputs,
             synced: false,
         }
@@ -117,7 +123,7 @@ where
         input.links = run.links;
 
         input.outcome = match &result {
-            _ if run.blocked => Outcome::Waiting,
+            _ if run.blocked || self.fetch.builds().are_pending() => Outcome::Waiting,
             Err(_) => Outcome::Panicked,
             Ok(_) if run.discarded => Outcome::Discarded,
             Ok(_) => Outcome::Done,
@@ -169,12 +175,17 @@ where
             return ControlFlow::Continue(());
         }
         self.fetch.tracker().invalidate(&mut self.dirty, budget)?;
-        while let Some(slot) = self.dirty.pop() {
+        loop {
+            self.fetch.builds().finish(budget)?;
+            let next = self.put_off.take().or_else(|| Some((self.dirty.pop()?, 0)));
+            let Some((slot, times)) = next else { break };
+            self.fetch.builds().may_put_off = times < MAX_PUT_OFF;
             let fetched = self.run(slot);
+            self.put_off = self.fetch.builds().are_pending().then_some((slot, times + 1));
             budget.spend(Budget::HEAVY * (1 + fetched))?;
         }
 
-        self.outputs.publish(writers);
+        self.outputs.publish(writers, budget)?;
         self.fetch.tracker().sweep();
         release_spare!(self.slots);
         if self.inputs.is_empty() {

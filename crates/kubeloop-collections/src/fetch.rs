@@ -1,3 +1,4 @@
+mod builds;
 mod filter;
 mod query;
 mod strategy;
@@ -6,6 +7,7 @@ mod watch;
 
 use std::{borrow::Borrow, cell::RefCell, fmt, hash::Hash, sync::Arc};
 
+use builds::Builds;
 use kubeloop_store::{Index, Store, SubscribeOptions};
 pub use query::{Ambiguous, Matches, Query};
 use smallvec::smallvec;
@@ -22,8 +24,9 @@ use crate::{Key, Value, labeled::hash};
 /// of the run before. To read without depending on the answer, use the [`Store`] directly.
 ///
 /// A fetch never waits. From a store that has not synced it gives nothing; that run's result is
-/// thrown away, and the run is repeated when the store syncs.
-pub struct Fetch(RefCell<Tracker>);
+/// thrown away, and the run is repeated when the store syncs. The same goes for the first fetch
+/// that needs an index of a big store, which is then built in steps.
+pub struct Fetch(RefCell<Tracker>, RefCell<Builds>);
 
 impl Fetch {
     /// A context that belongs to no collection, for calling a function in a unit test.
@@ -69,7 +72,10 @@ impl Fetch {
         Q: Eq + Hash + ?Sized,
     {
         let place = Place::new(Strategy::Index(Box::new(index.clone())), smallvec![hash(term)]);
-        let found = self.read(from, || from.lookup_entries(index, term));
+        let found = self.read(from, || {
+            let is_put_off = self.1.borrow_mut().puts_off(from, index);
+            if is_put_off { Vec::new() } else { from.lookup_entries(index, term) }
+        });
         Query::among(self, from, place, found)
     }
 
@@ -85,11 +91,15 @@ impl Fetch {
     }
 
     pub(crate) fn new(options: SubscribeOptions) -> Self {
-        Self(RefCell::new(Tracker::new(options)))
+        Self(RefCell::new(Tracker::new(options)), RefCell::default())
     }
 
     pub(crate) fn tracker(&mut self) -> &mut Tracker {
         self.0.get_mut()
+    }
+
+    pub(crate) fn builds(&mut self) -> &mut Builds {
+        self.1.get_mut()
     }
 
     /// Subscribes before reading, so that every change after the read is seen.

@@ -2,25 +2,29 @@ use std::{collections::BTreeMap, fmt, mem, ops::ControlFlow, sync::Arc, task::Co
 
 use foldhash::HashMap;
 use kubeloop_store::{Changes, Entry, Index, Writer};
+use rpds::RedBlackTreeMapSync;
 use serde::{Serialize, Serializer};
 
 use crate::{
     Key, Value,
     cursor::{Continuity, Cursor},
     registry::{Details, Inspect, Sources, key_text},
-    task::{Arrivals, Budget, Node},
+    task::{Arrivals, Budget, Node, publish},
 };
 
 /// The values that an index files under one term, in key order. It is never empty.
 ///
 /// It holds the source's own entries, so packed values stay packed.
-pub struct Group<K, V>(Vec<(K, Entry<V>)>);
+pub struct Group<K, V>(Members<K, V>);
+
+/// A clone shares all that is not then changed.
+type Members<K, V> = RedBlackTreeMapSync<K, Entry<V>>;
 
 #[expect(clippy::len_without_is_empty, reason = "a group is never empty")]
 impl<K: Key, V: Value> Group<K, V> {
     /// How many members there are.
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.0.size()
     }
 
     /// The members' keys.
@@ -31,11 +35,6 @@ impl<K: Key, V: Value> Group<K, V> {
     /// The members, decoded one at a time.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&K, Arc<V>)> {
         self.0.iter().map(|(key, entry)| (key, entry.value()))
-    }
-
-    fn is(&self, members: &[(K, Entry<V>)]) -> bool {
-        self.0.len() == members.len()
-            && self.0.iter().zip(members).all(|(a, b)| a.0 == b.0 && a.1.ptr_eq(&b.1))
     }
 }
 
@@ -66,6 +65,8 @@ pub(crate) struct Grouping<K, V, I> {
     edits: HashMap<I, Edits<K, V>>,
     /// What is left of `edits` while the groups are being made.
     making: Vec<(I, Edits<K, V>)>,
+    /// The last of those groups, once an edit has made it differ from the published one.
+    draft: Option<Members<K, V>>,
     changes: Changes<I, Group<K, V>>,
 }
 
@@ -75,7 +76,7 @@ type Edits<K, V> = BTreeMap<K, Option<Entry<V>>>;
 impl<K: Key, V: Value, I: Key> Grouping<K, V, I> {
     pub(crate) fn new(cursor: Cursor<K, V>, index: Index<V, I>) -> Self {
         let (filed, edits, making, changes) = Default::default();
-        Self { cursor, index, restarted: false, filed, edits, making, changes }
+        Self { cursor, index, restarted: false, filed, edits, making, draft: None, changes }
     }
 
     fn leave(&mut self, term: I, key: &K, is_published: bool) {
@@ -122,38 +123,36 @@ impl<K: Key, V: Value, I: Key> Node for Grouping<K, V, I> {
             return ControlFlow::Continue(());
         }
         self.making.extend(mem::take(&mut self.edits));
-        while let Some((term, edits)) = self.making.pop() {
-            let published = writer.entry(&term).map(|group| group.value());
-            let members = edited(published.as_ref().map_or(&[], |group| &group.0), edits);
-            let cost = Budget::LIGHT * (1 + members.len());
-            if members.is_empty() {
-                self.changes.remove(term);
-            } else if !published.is_some_and(|group| group.is(&members)) {
-                self.changes.insert(term, Group(members).into());
+        while let Some((term, edits)) = self.making.last_mut() {
+            let published = writer.entry(term).map(|group| group.value());
+            let published = published.as_ref().map(|group| &group.0);
+            while let Some((key, entry)) = edits.pop_first() {
+                let old = published.and_then(|members| members.get(&key));
+                let is_same = match (old, &entry) {
+                    (Some(old), Some(new)) => old.ptr_eq(new),
+                    (old, new) => old.is_none() && new.is_none(),
+                };
+                if !is_same {
+                    let start = || published.cloned().unwrap_or_else(Members::new_sync);
+                    let draft = self.draft.get_or_insert_with(start);
+                    match entry {
+                        Some(entry) => draft.insert_mut(key, entry),
+                        None => _ = draft.remove_mut(&key),
+                    }
+                }
+                budget.spend(Budget::HEAVY)?;
             }
-            budget.spend(cost)?;
+            match self.making.pop().zip(self.draft.take()) {
+                Some(((term, _), members)) if members.is_empty() => self.changes.remove(term),
+                Some(((term, _), members)) => self.changes.insert(term, Group(members).into()),
+                None => {}
+            }
         }
         self.making = Vec::new();
-        writer.apply(mem::take(&mut self.changes));
+        publish(&mut self.changes, writer, budget)?;
         writer.mark_synced();
         ControlFlow::Continue(())
     }
-}
-
-/// `members` and the result are in key order.
-fn edited<K: Key, V>(mut members: &[(K, Entry<V>)], edits: Edits<K, V>) -> Vec<(K, Entry<V>)> {
-    let mut result = Vec::with_capacity(members.len() + edits.len());
-    for (key, entry) in edits {
-        let (before, after) = match members.binary_search_by(|member| member.0.cmp(&key)) {
-            Ok(at) => (at, at + 1),
-            Err(at) => (at, at),
-        };
-        result.extend_from_slice(&members[..before]);
-        result.extend(entry.map(|entry| (key, entry)));
-        members = &members[after..];
-    }
-    result.extend_from_slice(members);
-    result
 }
 
 impl<K: Key, V: Value, I: Key> Inspect for Grouping<K, V, I> {

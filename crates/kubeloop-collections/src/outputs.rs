@@ -1,8 +1,9 @@
 //! Turns the results of runs into the differences that a round publishes.
 
 use std::{
-    collections::{BTreeMap, hash_map},
+    collections::{BTreeMap, VecDeque, hash_map},
     mem,
+    ops::ControlFlow,
     sync::Arc,
 };
 
@@ -14,7 +15,7 @@ use crate::{
     Key, Value,
     fetch::Slot,
     registry::key_text,
-    task::{Writers, release_spare},
+    task::{Budget, Writers, publish, release_spare},
 };
 
 /// Where the results for inputs keyed by `K` go.
@@ -27,7 +28,8 @@ pub(crate) trait Outputs<K>: Send + 'static {
 
     fn is_empty(result: &Self::Result) -> bool;
     fn replace(&mut self, slot: Slot, key: &K, held: &mut Self::Held, result: Self::Result);
-    fn publish(&mut self, writers: &Self::Writers);
+    /// If it breaks off, it is called again before anything else is replaced.
+    fn publish(&mut self, writers: &Self::Writers, budget: &mut Budget) -> ControlFlow<()>;
     /// The keys of an input's outputs, for a dump.
     fn keys(key: &K, held: &Self::Held) -> Vec<String>;
     /// The keys that several inputs give, for a dump.
@@ -91,8 +93,8 @@ impl<K: Key, V: Value> Outputs<K> for SameKey<K, V> {
         self.set(key, held, result);
     }
 
-    fn publish(&mut self, writer: &Writer<K, V>) {
-        writer.apply(mem::take(&mut self.changes));
+    fn publish(&mut self, writer: &Writer<K, V>, budget: &mut Budget) -> ControlFlow<()> {
+        publish(&mut self.changes, writer, budget)
     }
 
     fn keys(key: &K, held: &Self::Held) -> Vec<String> {
@@ -105,7 +107,8 @@ pub(crate) struct AnyKeys<K, V> {
     name: Arc<str>,
     outputs: HashMap<K, Output<V>>,
     /// The keys to look at when the round is published.
-    touched: Vec<K>,
+    touched: VecDeque<K>,
+    changes: Changes<K, V>,
     /// Counts results, so that a claim which the latest did not renew can be told apart.
     generation: u64,
 }
@@ -151,16 +154,17 @@ impl<V> Output<V> {
         }
     }
 
-    fn touch<K: Clone>(&mut self, key: &K, touched: &mut Vec<K>) {
+    fn touch<K: Clone>(&mut self, key: &K, touched: &mut VecDeque<K>) {
         if !mem::replace(&mut self.touched, true) {
-            touched.push(key.clone());
+            touched.push_back(key.clone());
         }
     }
 }
 
 impl<K, V> AnyKeys<K, V> {
     pub(crate) fn new(name: Arc<str>) -> Self {
-        Self { name, outputs: HashMap::default(), touched: Vec::new(), generation: 0 }
+        let (outputs, touched, changes) = Default::default();
+        Self { name, outputs, touched, changes, generation: 0 }
     }
 }
 
@@ -212,9 +216,8 @@ impl<In, K: Key, V: Value + PartialEq> Outputs<In> for AnyKeys<K, V> {
         }
     }
 
-    fn publish(&mut self, writer: &Writer<K, V>) {
-        let mut changes = Changes::new();
-        for key in mem::take(&mut self.touched) {
+    fn publish(&mut self, writer: &Writer<K, V>, budget: &mut Budget) -> ControlFlow<()> {
+        while let Some(key) = self.touched.pop_front() {
             let output = self.outputs.get_mut(&key).expect("a touched key is in the table");
             output.touched = false;
             let contested = !output.rivals.is_empty();
@@ -226,7 +229,7 @@ impl<In, K: Key, V: Value + PartialEq> Outputs<In> for AnyKeys<K, V> {
             match &output.owner {
                 None => {
                     self.outputs.remove(&key);
-                    changes.remove(key);
+                    self.changes.remove(key);
                 }
                 Some((_, claim)) => {
                     let value = claim.value.clone();
@@ -236,13 +239,15 @@ impl<In, K: Key, V: Value + PartialEq> Outputs<In> for AnyKeys<K, V> {
                         .is_some_and(|old| Arc::ptr_eq(old, &value) || *old == value)
                     {
                         output.published = Some(value.clone());
-                        changes.insert(key, value.into());
+                        self.changes.insert(key, value.into());
                     }
                 }
             }
+            budget.spend(Budget::LIGHT)?;
         }
         release_spare!(self.outputs);
-        writer.apply(changes);
+        release_spare!(self.touched);
+        publish(&mut self.changes, writer, budget)
     }
 
     fn keys(_: &In, held: &Vec<K>) -> Vec<String> {
@@ -270,10 +275,10 @@ impl<K, S: Outputs<K>, O: Outputs<K>> Outputs<K> for (S, O) {
         self.1.replace(slot, key, &mut held.1, result.1);
     }
 
-    fn publish(&mut self, writers: &Self::Writers) {
+    fn publish(&mut self, writers: &Self::Writers, budget: &mut Budget) -> ControlFlow<()> {
         // The outputs go first, so that a status never describes what cannot be read yet.
-        self.1.publish(&writers.1);
-        self.0.publish(&writers.0);
+        self.1.publish(&writers.1, budget)?;
+        self.0.publish(&writers.0, budget)
     }
 
     fn keys(key: &K, held: &Self::Held) -> Vec<String> {

@@ -5,6 +5,7 @@
 
 use std::{
     future::poll_fn,
+    mem,
     ops::ControlFlow,
     panic::AssertUnwindSafe,
     sync::Arc,
@@ -12,7 +13,7 @@ use std::{
 };
 
 use futures::FutureExt;
-use kubeloop_store::{Ended, Writer};
+use kubeloop_store::{Changes, Ended, Pace, Writer};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -36,24 +37,40 @@ pub(crate) struct Arrivals {
     pub(crate) ended: Option<Ended>,
 }
 
-/// How much work is left before the task lets others run. It counts steps rather than time, so it
+/// How much work is left before the task lets others run. It counts steps as well as time, so it
 /// also holds on a paused clock.
-pub(crate) struct Budget(usize);
+pub(crate) struct Budget(usize, Pace);
 
 impl Budget {
     /// A table update or a comparison.
     pub(crate) const LIGHT: usize = 1;
     /// A step that may decode an object or call the user's function.
     pub(crate) const HEAVY: usize = 16;
+    /// One step of the store's own, which takes on many entries.
+    pub(crate) const BULK: usize = 128 * Self::HEAVY;
 
     fn full() -> Self {
-        Self(256 * Self::HEAVY)
+        Self(256 * Self::HEAVY, Pace::default())
     }
 
     pub(crate) fn spend(&mut self, cost: usize) -> ControlFlow<()> {
         self.0 = self.0.saturating_sub(cost);
-        if self.0 == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        let is_spent = self.0 == 0 || (cost >= Self::HEAVY && self.1.is_due());
+        if is_spent { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
+}
+
+/// Applies `changes` as one, once the store's index functions have been run on them in steps.
+pub(crate) fn publish<K: Key, V: Value>(
+    changes: &mut Changes<K, V>,
+    writer: &Writer<K, V>,
+    budget: &mut Budget,
+) -> ControlFlow<()> {
+    while !writer.prepare_some(changes) {
+        budget.spend(Budget::BULK)?;
+    }
+    writer.apply(mem::take(changes));
+    ControlFlow::Continue(())
 }
 
 /// The writers of the one or two stores that a task feeds.

@@ -1,4 +1,5 @@
 mod combining;
+mod costs;
 mod deriving;
 mod dumps;
 mod fetching;

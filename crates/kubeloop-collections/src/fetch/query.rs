@@ -101,8 +101,9 @@ impl<'a, K: Key, V: Value> Query<'a, K, V> {
         let Self { cx, store, among, filter } = self;
         let mut tracker = cx.0.borrow_mut();
         let (watch, _) = tracker.watch(store);
-        let (place, candidates) =
-            among.unwrap_or_else(|| tracker.typed(watch).search(filter.as_deref()));
+        let (place, candidates) = among.unwrap_or_else(|| {
+            tracker.typed(watch).search(filter.as_deref(), &mut cx.1.borrow_mut())
+        });
         tracker.record(watch, place, filter.clone(), interest, candidates.len());
         Matches { candidates: candidates.into_iter(), filter }
     }

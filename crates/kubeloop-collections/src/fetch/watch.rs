@@ -16,6 +16,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::{
     Dirty, Slot,
+    builds::Builds,
     filter::Filter,
     strategy::{Candidates, Strategy, Terms},
 };
@@ -94,7 +95,11 @@ impl<K: Key, V: Value> Watch<K, V> {
     }
 
     /// The place and the candidates of a query over the whole store.
-    pub(super) fn search(&mut self, filter: Option<&Filter<V>>) -> (Place<K, V>, Candidates<K, V>) {
+    pub(super) fn search(
+        &mut self,
+        filter: Option<&Filter<V>>,
+        builds: &mut Builds,
+    ) -> (Place<K, V>, Candidates<K, V>) {
         if !self.synced {
             return (Place::new(Strategy::Scan, Terms::new()), Vec::new());
         }
@@ -102,12 +107,20 @@ impl<K: Key, V: Value> Watch<K, V> {
             return (Place::new(Strategy::Scan, smallvec![0]), self.cursor.store().entries());
         };
         let strategy = Strategy::choose(filter);
-        let cached = self.table_of(&strategy).map(|id| &self.tables[id]);
-        let backlog = filter.has_alternatives().then(|| self.cursor.backlog());
-        let (terms, found) = match cached {
-            Some(table) => strategy.search(self.cursor.store(), table.index.as_ref(), filter),
-            None => strategy.search(self.cursor.store(), strategy.index().as_ref(), filter),
+        let store = self.cursor.store();
+        let made;
+        let index = match self.table_of(&strategy) {
+            Some(id) => self.tables[id].index.as_ref(),
+            None => {
+                made = strategy.index();
+                made.as_ref()
+            }
         };
+        if index.is_some_and(|index| builds.puts_off(store, index)) {
+            return (Place::new(Strategy::Scan, Terms::new()), Vec::new());
+        }
+        let backlog = filter.has_alternatives().then(|| self.cursor.backlog());
+        let (terms, found) = strategy.search(store, index, filter);
         // A change joins the backlog before it can be read.
         let raced = backlog.is_some_and(|before| before != self.cursor.backlog());
         (Place { raced, ..Place::new(strategy, terms) }, found)

@@ -223,7 +223,8 @@ async fn a_burst_runs_each_dependent_once() {
         }
     });
     settle().await;
-    assert_eq!((applied.len(), runs.take()), (500, 500));
+    // The very first run is repeated, once the index of labels has been built.
+    assert_eq!((applied.len(), runs.take()), (500, 1 + 500));
     (0..1000).for_each(|n| writer.insert(n, pod("ns", "app=db", 0)));
     settle().await;
     assert_eq!(runs.take(), 500);

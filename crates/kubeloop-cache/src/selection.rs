@@ -101,22 +101,19 @@ impl<T: Object> Selection<T> {
 
     /// Like [`select`](Self::select), letting other tasks run meanwhile.
     pub(crate) async fn select_in_steps(&self, store: &Store<ObjectKey, T>) -> Vec<Arc<T>> {
-        decode(self.entries(store).await).await
+        let found = self.entries(store).await;
+        let (mut objects, mut pace) = (Vec::with_capacity(found.len()), Pace::default());
+        for (_, entry) in found {
+            pace.step().await;
+            objects.push(entry.value());
+        }
+        objects
     }
 
     async fn entries(&self, store: &Store<ObjectKey, T>) -> Found<T> {
         self.build_indexes(store).await;
         self.search(store, &mut Pace::default()).await
     }
-}
-
-async fn decode<T: Object>(found: Found<T>) -> Vec<Arc<T>> {
-    let (mut objects, mut pace) = (Vec::with_capacity(found.len()), Pace::default());
-    for (_, entry) in found {
-        pace.step().await;
-        objects.push(entry.value());
-    }
-    objects
 }
 
 impl<T: Object> Default for Selection<T> {

@@ -6,7 +6,7 @@ use kubeloop_core::{FieldFilter, LabelFilter, Object, ObjectKey, ResourceInfo};
 use kubeloop_informer::WatchHandle;
 use kubeloop_store::{Entry, Pace, Store};
 
-use super::{Selection, decode};
+use super::Selection;
 
 /// The conditions of a [`Selection`]. The server can check the first three.
 // Hidden: as for the methods below.
@@ -62,19 +62,9 @@ impl<T: Object> Selection<T> {
         (covered && watches.iter().all(holds_all)).then_some(watches)
     }
 
-    /// Like [`select`](Self::select), but agrees with the server on the fields that it can select
-    /// `resource` by. Only it knows those of a custom resource, so `is_selectable` is awaited if the
-    /// answer depends on it, and its `None` is passed on.
-    pub async fn select_as_served(
-        &self,
-        resource: &ResourceInfo,
-        store: &Store<ObjectKey, T>,
-        is_selectable: impl Future<Output = Option<bool>>,
-    ) -> Option<Vec<Arc<T>>> {
-        Some(decode(self.entries_as_served(resource, store, is_selectable).await?).await)
-    }
-
-    /// Like [`select_as_served`](Self::select_as_served), without decoding what it finds.
+    /// Like [`select`](Self::select), undecoded, but agrees with the server on the fields that it can
+    /// select `resource` by. Only it knows those of a custom resource, so `is_selectable` is awaited
+    /// if the answer depends on it, and its `None` is passed on.
     pub async fn entries_as_served(
         &self,
         resource: &ResourceInfo,

@@ -5,8 +5,8 @@ use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 use kubeloop_cache::Selection;
 use kubeloop_core::{Object, ObjectKey, ResourceInfo, Summary};
 use kubeloop_informer::{Informer, State, WatchHandle};
-use kubeloop_store::{Entry, Store};
-use tokio::{task::coop::consume_budget, time::Instant};
+use kubeloop_store::{Entry, Pace, Store};
+use tokio::time::Instant;
 
 use super::{
     Objects,
@@ -183,12 +183,12 @@ impl<T: Object> Check<'_, T> {
 }
 
 async fn decode<T: Object>(entries: Vec<(ObjectKey, Entry<T>)>, apart: &Uncertain) -> Listed<T> {
-    let mut listed = Vec::with_capacity(entries.len());
+    let (mut listed, mut pace) = (Vec::with_capacity(entries.len()), Pace::default());
     for (key, entry) in entries {
         if !apart.contains_key(&key) {
             listed.push((key, entry.value()));
         }
-        consume_budget().await;
+        pace.step().await;
     }
     listed
 }

@@ -1,13 +1,10 @@
-use std::{
-    fmt::{self, Write},
-    sync::Arc,
-};
+use std::{fmt, sync::Arc};
 
 /// An object's labels in one shared allocation, sorted by key. Cheap to clone.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Labels(
     /// Keys and values in turn, each as its length, a colon and its text.
-    Arc<str>,
+    pub(crate) Arc<str>,
 );
 
 impl Labels {
@@ -23,9 +20,25 @@ impl Labels {
     }
 }
 
-fn take<'a>(rest: &mut &'a str) -> Option<&'a str> {
-    let (length, tail) = rest.split_once(':')?;
-    let (text, tail) = tail.split_at_checked(length.parse().ok()?)?;
+/// Appends `text` as its length, a colon and itself.
+pub(crate) fn push(out: &mut String, text: &str) {
+    fn digits(out: &mut String, number: usize) {
+        if number >= 10 {
+            digits(out, number / 10);
+        }
+        out.push(char::from(b'0' + (number % 10) as u8));
+    }
+    digits(out, text.len());
+    out.push(':');
+    out.push_str(text);
+}
+
+/// Takes off the front what [`push`] appended.
+pub(crate) fn take<'a>(rest: &mut &'a str) -> Option<&'a str> {
+    let colon = rest.bytes().position(|byte| byte == b':')?;
+    let length =
+        rest.bytes().take(colon).fold(0, |sum, digit| sum * 10 + usize::from(digit - b'0'));
+    let (text, tail) = rest[colon + 1..].split_at_checked(length)?;
     *rest = tail;
     Some(text)
 }
@@ -34,14 +47,14 @@ fn take<'a>(rest: &mut &'a str) -> Option<&'a str> {
 impl<K: AsRef<str>, V: AsRef<str>> FromIterator<(K, V)> for Labels {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
         let mut pairs: Vec<_> = pairs.into_iter().collect();
-        pairs.reverse();
-        pairs.sort_by(|a, b| a.0.as_ref().cmp(b.0.as_ref()));
-        pairs.dedup_by(|a, b| a.0.as_ref() == b.0.as_ref());
+        if !pairs.is_sorted_by(|a, b| a.0.as_ref() < b.0.as_ref()) {
+            pairs.reverse();
+            pairs.sort_by(|a, b| a.0.as_ref().cmp(b.0.as_ref()));
+            pairs.dedup_by(|a, b| a.0.as_ref() == b.0.as_ref());
+        }
         let texts = || pairs.iter().flat_map(|(key, value)| [key.as_ref(), value.as_ref()]);
         let mut packed = String::with_capacity(texts().map(|text| text.len() + 3).sum());
-        for text in texts() {
-            write!(packed, "{}:{text}", text.len()).expect("writing to a String cannot fail");
-        }
+        texts().for_each(|text| push(&mut packed, text));
         Self(packed.into())
     }
 }

@@ -26,6 +26,7 @@
 //! }
 //! ```
 
+mod details;
 mod key;
 mod kind;
 mod labels;
@@ -35,6 +36,7 @@ mod selector;
 mod summary;
 mod version;
 
+pub use details::{Details, DetailsBuilder, Owner};
 pub use key::ObjectKey;
 pub use kind::{KindOf, Object, ResourceInfo, TypedObject, describe_kind};
 pub use kube_core::GroupVersionKind;
@@ -42,5 +44,5 @@ pub use labels::Labels;
 pub use names::{is_field_manager, is_namespace_name, is_subdomain};
 pub use object::AsObject;
 pub use selector::{FieldFilter, InvalidSelector, LabelFilter};
-pub use summary::Summary;
+pub use summary::{SharedParts, Summary};
 pub use version::ResourceVersion;

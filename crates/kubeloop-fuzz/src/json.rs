@@ -1,4 +1,5 @@
-//! Cutting and framing must agree with serde_json, which reads the whole body at once.
+//! Cutting and framing must agree with serde_json, which reads the whole body at once. An
+//! object that the wire vouches for must decode as every tolerant type.
 //!
 //! An input is a byte of flags, a byte that chooses the chunks, and the body.
 
@@ -15,6 +16,7 @@ use crate::{
     decoding, memory,
     response::{Object, Response, Step, Verb, one_line},
     survey::Survey,
+    vouched,
 };
 
 /// The two lowest bits of the flags.
@@ -26,10 +28,13 @@ const KEEP_MANAGED_FIELDS: u8 = 4;
 
 pub(crate) fn check(input: &[u8]) {
     let [flags, choice, ref body @ ..] = *input else { return };
+    let (form, kind) = (flags & 3, GroupVersionKind::gvk("", "v1", "Thing"));
+    if let Ok(object) = RawObject::from_json_whole(&kind, body) {
+        vouched::check(&object, false);
+    }
     if decoding::has_private_key(body) {
         return;
     }
-    let (form, kind) = (flags & 3, GroupVersionKind::gvk("", "v1", "Thing"));
     let keep = flags & KEEP_MANAGED_FIELDS != 0 && form != SINGLE;
     let query = Query::new(ResourceInfo::cluster(kind.clone(), "things"));
     let steps = |verb| {
@@ -201,6 +206,40 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn what_is_vouched_for_among_thousands_of_mutations_decodes() {
+        let count = |object: &[u8]| {
+            let before = vouched::COUNT.get();
+            check(&[&[SINGLE, 0], object].concat());
+            vouched::COUNT.get() - before
+        };
+        let with_spec = |spec: &str| {
+            let metadata = r#"{"name":"a","generation":2,"creationTimestamp":"2020-01-01T00:00:00Z",
+                "annotations":{"k":"v"},"finalizers":["f"],"ownerReferences":[{"name":"o"}]}"#;
+            format!(r#"{{"kind":"A","metadata":{metadata},"spec":{spec}}}"#).into_bytes()
+        };
+        let deep = |levels| "[".repeat(levels) + &"]".repeat(levels);
+        let reserved = r#"{"$serde_json::private::RawValue":"?"}"#;
+        for refused in ["1e999", r#""\ud800""#, "nul", reserved, &deep(kubeloop_wire::MAX_DEPTH)] {
+            assert_eq!(count(&with_spec(refused)), 0, "{refused}");
+        }
+        let maps = format!("[{}]", [r#"{"a":0}"#; 500].join(","));
+        let sample = r#"{"$ref":[-1,1e300,true,null,"\ud83d\ude00",{"a":{}}]}"#;
+        for accepted in [sample, &maps, &deep(kubeloop_wire::MAX_DEPTH - 1)] {
+            assert_eq!(count(&with_spec(accepted)), 1, "{accepted}");
+        }
+        let mut random = fastrand::Rng::with_seed(1);
+        let mutate = |_| {
+            let mut object = with_spec(sample);
+            let at = random.usize(..object.len());
+            let end = (at + random.usize(..4)).min(object.len());
+            object.splice(at..end, random.choice(b"09e-{}[]\",:\\\xff").copied());
+            count(&object)
+        };
+        let total: usize = (0..2000).map(mutate).sum();
+        assert!(total > 100, "only {total} were vouched for");
+    }
 
     #[test]
     fn a_great_many_labels_or_owners_take_bounded_memory() {

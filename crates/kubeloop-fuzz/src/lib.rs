@@ -10,6 +10,7 @@ mod protobuf;
 mod response;
 mod selectors;
 mod survey;
+mod vouched;
 
 use std::{env, fs, io, path::PathBuf};
 

@@ -1,4 +1,5 @@
-//! An object that decodes from protobuf must be, to every reader, the same as its JSON.
+//! An object that decodes from protobuf must be, to every reader, the same as its JSON. One
+//! that the wire vouches for must decode as every tolerant type.
 //!
 //! An input is a byte of flags, a byte that chooses the kind, one for the chunks, and the body.
 
@@ -11,6 +12,7 @@ use kubeloop_wire::{Query, RawObject};
 use crate::{
     decoding,
     response::{Object, Response, Step, Verb},
+    vouched,
 };
 
 /// The two lowest bits of the flags. The fourth form is one object, which is put into a list here.
@@ -24,7 +26,7 @@ const METADATA_ONLY: u8 = 8;
 const RECIPE: u8 = 16;
 
 /// Groups, kinds and what follows their metadata. Between them they have every form in the table.
-const KINDS: [(&str, &str, &str); 9] = [
+const KINDS: [(&str, &str, &str); 10] = [
     (
         "",
         "Pod",
@@ -46,6 +48,22 @@ const KINDS: [(&str, &str, &str); 9] = [
     ("certificates.k8s.io", "CertificateSigningRequest", "2{1{'pem'} 6{1{'k'} 2{1{'a'} 1{'b'}}}}"),
     ("rbac.authorization.k8s.io", "Role", "2{1{'get'}} 2{}"),
     ("", "PersistentVolume", "2{1{1{'storage'} 2{1{'1Gi'}}} 2{3{1{'/data'}}}}"),
+    ("", "Service", "2{1{3=80 4{1=1 3{'web'}}}} 3{2{1{'Ready'} 4{1=1700000000}}}"),
+];
+
+/// Objects that are vouched for, each with its kind's place in `KINDS`.
+const VOUCHED: [(u8, &str); 5] = [
+    (
+        0,
+        "1{1{'a'} 7=2 8{1=253380000000 2=0} 9{1=1} 12{1{'a'} 2{'1'}} 12{1{'b'} 2{}}
+         13{1{'Job'} 3{'j'} 4{'u'} 5{'batch/v1'} 6=1} 14{'f'}}
+         2{1{1{'v'} 2{2{}}} 2{1{'c'} 8{1{1{'cpu'} 2{1{'1m'}}}} 10{1{3{1{1=1 2=0 3{'http'}}}}}}
+         14{4=1 4=2} 25=18446744073709551611} 3{2{3{} 4{1=1700000000 2=5}}}",
+    ),
+    (1, "1{1{'a'}} 2{1{'g'} 7{1{'v1'} 4{1{5{'object'} 8{} 28{28{}} 29{1{'p'} 2{30{}}}}}}}"),
+    (4, "1{1{'a'}} 2{1{'1'} 2{'é'}} 3{1{'c'} 2{'x'}} 4=1"),
+    (5, "1{1{'a'}} 2{1{'me'} 2=15 4{1=1700000000 2=999999000}}"),
+    (9, "1{1{'a'}} 2{1{3=80 4{1=1 3{'web'}}}} 3{2{1{'Ready'} 4{1=1700000000}}}"),
 ];
 
 pub(crate) fn check(input: &[u8]) {
@@ -73,6 +91,7 @@ pub(crate) fn check(input: &[u8]) {
     let content_type = "application/vnd.kubernetes.protobuf";
     for step in (Response { query, verb, content_type, body: body.into() }).steps(choice) {
         let Step::Object(_, Object(object)) = step else { continue };
+        vouched::check(&object, has(METADATA_ONLY));
         let Some(value) = decoding::decode(&object, choice) else { continue };
         assert_eq!(value["kind"], kind);
         assert!(has(KEEP_MANAGED_FIELDS) || value["metadata"].get("managedFields").is_none());
@@ -110,6 +129,7 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
         (SINGLE | KEEP_MANAGED_FIELDS, 0, METADATA.to_owned()),
         (SINGLE, 1, format!("{NAMED} 2{{7{{4{{1{{{}", "28{".repeat(kubeloop_wire::MAX_DEPTH - 6))),
     ];
+    recipes.extend(VOUCHED.map(|(kind, object)| (SINGLE, kind, object.to_owned())));
     for (number, (_, kind, fields)) in (0..).zip(KINDS) {
         let object = format!("{NAMED} {fields}");
         recipes
@@ -145,6 +165,28 @@ mod tests {
                 other => panic!("{kind}: {other:?}"),
             }
         }
+    }
+
+    #[test]
+    fn what_is_vouched_for_among_thousands_of_mutations_decodes() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let count = |kind: u8, recipe: &[u8]| {
+            let before = vouched::COUNT.get();
+            check(&[&[SINGLE | RECIPE, kind, 0], recipe].concat());
+            vouched::COUNT.get() - before
+        };
+        let mut total = 0;
+        for (kind, sample) in VOUCHED {
+            assert!(count(kind, sample.as_bytes()) > 0, "{sample}");
+            for _ in 0..400 {
+                let mut recipe = sample.as_bytes().to_vec();
+                let at = random.usize(..recipe.len());
+                let end = (at + random.usize(..8)).min(recipe.len());
+                recipe.splice(at..end, random.choice(b"0123456789{}= ").copied());
+                total += count(kind, &recipe);
+            }
+        }
+        assert!(total > 100, "only {total} were vouched for");
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! From wire bytes to a store entry: decode, transform, filter and pack.
+//! From wire bytes to a store entry: check or decode, transform, filter and pack.
 
 use std::{
     any::Any,
@@ -6,12 +6,12 @@ use std::{
     sync::Arc,
 };
 
-use kubeloop_core::{Object, Summary};
+use kubeloop_core::{Details, Object, SharedParts, Summary};
 use kubeloop_store::{Access, Entry, Record};
-use kubeloop_wire::RawObject;
+use kubeloop_wire::{Format, RawObject};
 
 use crate::{
-    Packing, Transform, Undecodable,
+    Packing, Settings, Transform, Undecodable,
     content::Fingerprint,
     pack::{HotSet, Packer},
     status::Cause,
@@ -19,6 +19,9 @@ use crate::{
 
 type Filter<T> = Arc<dyn Fn(&T) -> bool + Send + Sync>;
 type IsUpdate<T> = Arc<dyn Fn(&T, &T) -> bool + Send + Sync>;
+
+/// A value, its size and its details.
+type Accepted<T> = (Arc<T>, usize, Option<Details>);
 
 pub(crate) struct Hooks<T> {
     pub(crate) filter: Option<Filter<T>>,
@@ -35,6 +38,10 @@ pub(crate) struct Admitter<T> {
     transform: Option<Transform>,
     hooks: Hooks<T>,
     packer: Option<Packer<T>>,
+    max_decoded_bytes: usize,
+    /// Whether `T` decodes whatever the wire vouches for, in the format that came last.
+    is_tolerant: Option<(Format, bool)>,
+    shared: SharedParts,
 }
 
 pub(crate) enum Verdict<T> {
@@ -48,49 +55,80 @@ impl<T: Object> Admitter<T> {
     pub(crate) fn new(
         transform: Option<Transform>,
         hooks: Hooks<T>,
-        packing: Packing,
+        settings: &Settings,
         hot: &Arc<HotSet<T>>,
     ) -> Self {
-        let pack = match packing {
+        let pack = match settings.packing {
             Packing::UnlessTransformed => transform.is_none(),
             Packing::Always => true,
             Packing::Never => false,
         };
         let packer = pack.then(|| Packer::new(transform.clone(), hot.clone()));
-        Self { transform, hooks, packer }
+        let (max_decoded_bytes, shared) = (settings.max_decoded_bytes, SharedParts::default());
+        Self { transform, hooks, packer, max_decoded_bytes, is_tolerant: None, shared }
     }
 
-    /// Every object is decoded once here, so that reading an entry later cannot fail.
+    /// Every object is checked or decoded here, so that reading an entry later cannot fail.
     /// `access` says whether it is likely to be read soon.
     pub(crate) fn admit(&mut self, raw: &RawObject, access: Access) -> Verdict<T> {
-        let decoded = catch_unwind(AssertUnwindSafe(|| self.decode(raw)));
-        let value = match decoded.unwrap_or(Err(Cause::Panicked)) {
-            Ok(Some(value)) => value,
-            Ok(None) => return Verdict::Filtered(raw.summary().uid().into()),
-            Err(cause) => {
-                let summary = raw.summary().clone();
-                return Verdict::Undecodable(Box::new(Undecodable { summary, cause }));
-            }
-        };
         let mut summary = raw.summary().clone();
+        if let Some(details) = self.vouch(raw)
+            && let Some(packer) = &mut self.packer
+        {
+            summary = summary.with_details(details);
+            self.shared.share(&mut summary);
+            return Verdict::Store(packer.pack(raw, summary, None, access));
+        }
+        let decoded = catch_unwind(AssertUnwindSafe(|| self.decode(raw)));
+        let (value, size, details) = match decoded.unwrap_or(Err(Cause::Panicked)) {
+            Ok(Some(decoded)) => decoded,
+            Ok(None) => return Verdict::Filtered(summary.uid().into()),
+            Err(cause) => return Verdict::Undecodable(Box::new(Undecodable { summary, cause })),
+        };
+        if let Some(details) = details {
+            summary = summary.with_details(details);
+        }
         if self.transform.is_some() {
             summary = summary.with_labels(value.meta().labels.iter().flatten().collect());
         }
+        self.shared.share(&mut summary);
         Verdict::Store(match &mut self.packer {
-            Some(packer) => packer.pack(raw, summary, value, access),
+            Some(packer) => packer.pack(raw, summary, Some((value, size)), access),
             None => {
                 let source = Fingerprint::of(raw);
-                Entry::from_record(Arc::new(Decoded { summary, source, value }))
+                Entry::from_record(Arc::new(Decoded { summary, source, value, size }))
             }
         })
     }
 
-    fn decode(&self, raw: &RawObject) -> Result<Option<Arc<T>>, Cause> {
-        let mut value = raw.decode().map_err(Cause::Decode)?;
+    /// The object's details, if nothing here needs its value and it is certain to decode.
+    fn vouch(&mut self, raw: &RawObject) -> Option<Details> {
+        let needs_value =
+            self.packer.is_none() || self.transform.is_some() || self.hooks.filter.is_some();
+        if needs_value {
+            return None;
+        }
+        let format = raw.decoder().format();
+        self.is_tolerant.take_if(|(known, _)| *known != format);
+        let ask = || (format, raw.decoder().is_tolerant::<T>());
+        let (_, is_tolerant) = self.is_tolerant.get_or_insert_with(ask);
+        is_tolerant.then(|| raw.vouch(self.max_decoded_bytes))?
+    }
+
+    fn decode(&self, raw: &RawObject) -> Result<Option<Accepted<T>>, Cause> {
+        let decoded = raw.decoder().decode_sized::<T>(raw.bytes(), self.max_decoded_bytes);
+        let (mut value, size) = decoded.map_err(Cause::Decode)?;
         if let Some(transform) = &self.transform {
             transform.apply(&mut value);
         }
-        Ok(self.hooks.filter.as_ref().is_none_or(|test| test(&value)).then(|| Arc::new(value)))
+        if self.hooks.filter.as_ref().is_some_and(|test| !test(&value)) {
+            return Ok(None);
+        }
+        // Owners are looked for in the key's namespace, unless a transform has moved the object.
+        let namespace = value.meta().namespace.as_deref().filter(|name| !name.is_empty());
+        let is_in_place = namespace == raw.summary().key().namespace();
+        let details = is_in_place.then(|| Details::of(value.meta()));
+        Ok(Some((Arc::new(value), size, details)))
     }
 
     /// A test that panics announces the change: an extra event is the smaller harm.
@@ -105,6 +143,8 @@ struct Decoded<T> {
     summary: Summary,
     source: Fingerprint,
     value: Arc<T>,
+    /// From before any transform.
+    size: usize,
 }
 
 impl<T: Object> Record<T> for Decoded<T> {
@@ -118,5 +158,9 @@ impl<T: Object> Record<T> for Decoded<T> {
 
     fn source(&self) -> Option<&dyn Any> {
         Some(&self.source)
+    }
+
+    fn weight(&self) -> usize {
+        size_of::<Self>() + self.summary.heap_bytes() + self.size
     }
 }

@@ -155,8 +155,7 @@ impl<T: Object> Builder<T> {
             let (status, receiver) = watch::channel(Status::default());
             let (transitioned, transitions) = watch::channel(());
             watches.push(WatchHandle { plan: plan.clone(), status: receiver, transitions });
-            let admitter =
-                Admitter::new(transform, self.hooks.clone(), self.settings.packing, &hot);
+            let admitter = Admitter::new(transform, self.hooks.clone(), &self.settings, &hot);
             tasks.push(Task { plan, status, transitioned, admitter });
         }
 

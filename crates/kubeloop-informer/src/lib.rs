@@ -59,7 +59,7 @@ mod tests;
 mod watch;
 
 pub use builder::Builder;
-pub use content::served_json;
+pub use content::{metadata_of, served_json};
 pub use error::{Error, InvalidSetting, SyncError};
 pub use informer::Informer;
 pub use monitor::Monitor;

@@ -38,26 +38,32 @@ impl<T: Object> Packer<T> {
         Self { compressor: Compressor::default(), common: Arc::new(Common { transform, hot }) }
     }
 
-    /// `value` is `raw`, decoded and transformed.
+    /// `decoded` is `raw`, decoded and transformed, and its size. Without it, `raw` must be certain
+    /// to decode.
     pub(crate) fn pack(
         &mut self,
         raw: &RawObject,
         summary: Summary,
-        value: Arc<T>,
+        decoded: Option<(Arc<T>, usize)>,
         access: Access,
     ) -> Entry<T> {
+        let hot = &self.common.hot;
+        let slot = match (&decoded, access) {
+            (None, Access::Point) => hot.expecting_read(),
+            _ => Slot::default(),
+        };
         // Freed first, so that what is allocated next to stay does not land behind it in the heap.
-        let value = self.common.hot.would_keep(raw.bytes().len(), access).then_some(value);
-        let (bytes, labels) =
-            self.compressor.compress(raw.bytes(), raw.owner_uid(), summary.labels());
-        let packed = Arc::new(Packed {
-            summary: summary.with_labels(labels),
-            encoded: Encoded { bytes, decoder: raw.decoder().clone() },
-            common: self.common.clone(),
-            slot: Slot::default(),
-        });
-        if let Some(value) = value {
-            self.common.hot.offer(&packed, value, access);
+        let decoded = decoded
+            .map(|(value, size)| (value, hot::weight(raw.bytes().len(), size)))
+            .filter(|(_, weight)| hot.would_keep(*weight, access));
+        let encoded = Encoded {
+            bytes: self.compressor.compress(raw.bytes(), raw.owner_uid()),
+            decoder: raw.decoder().clone(),
+            is_transformed: self.common.transform.is_some(),
+        };
+        let packed = Arc::new(Packed { summary, encoded, common: self.common.clone(), slot });
+        if let Some((value, weight)) = decoded {
+            hot.offer(&packed, value, weight, access);
         }
         Entry::from_record(packed)
     }
@@ -65,17 +71,25 @@ impl<T: Object> Packer<T> {
 
 impl<T: Object> Record<T> for Packed<T> {
     fn read(self: Arc<Self>, access: Access) -> Arc<T> {
-        if let Some(value) = self.slot.get(access) {
-            return value;
-        }
-        let decoded = self.encoded.decoder.decode(&self.encoded.bytes.decompress());
-        let mut value: T = decoded.expect("these bytes decoded when they were stored");
+        let access = match self.common.hot.get(&self.slot, access) {
+            Ok(value) => return value,
+            Err(access) => access,
+        };
+        let bytes = self.encoded.bytes.decompress();
+        // The limit was applied on arrival.
+        let decoded = self.encoded.decoder.decode_sized::<T>(&bytes, usize::MAX);
+        let (mut value, size) = decoded.expect("these bytes were found to decode on arrival");
         if let Some(transform) = &self.common.transform {
             transform.apply(&mut value);
         }
         let value = Arc::new(value);
-        self.common.hot.offer(&self, value.clone(), access);
+        self.common.hot.offer(&self, value.clone(), hot::weight(bytes.len(), size), access);
         value
+    }
+
+    /// Without the decoded value, which the hot set bounds.
+    fn weight(&self) -> usize {
+        size_of::<Self>() + self.summary.heap_bytes() + self.encoded.bytes.len()
     }
 
     fn summary(&self) -> Option<&dyn Any> {

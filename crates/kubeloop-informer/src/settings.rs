@@ -11,6 +11,7 @@ pub struct Settings {
     pub(crate) resync: Option<Duration>,
     pub(crate) packing: Packing,
     pub(crate) decoded_budget: usize,
+    pub(crate) max_decoded_bytes: usize,
     pub(crate) protobuf: bool,
     pub(crate) streaming_lists: bool,
     pub(crate) page_size: u32,
@@ -39,6 +40,7 @@ impl Default for Settings {
             resync: None,
             packing: Packing::default(),
             decoded_budget: 256 << 10,
+            max_decoded_bytes: kubeloop_wire::MAX_DECODED_BYTES,
             protobuf: true,
             streaming_lists: true,
             page_size: 500,
@@ -64,8 +66,19 @@ impl Settings {
 
     /// Bounds the recently used packed objects that are also kept decoded, by the sum of their wire
     /// sizes. The default is 256 KiB. The most recent one is kept whatever its size, unless this is 0.
+    ///
+    /// An object that is over 16 times larger decoded than on the wire counts as a sixteenth of its
+    /// decoded size, so together they take at most about 16 times this much memory.
     pub fn decoded_budget(self, bytes: usize) -> Self {
         Self { decoded_budget: bytes, ..self }
+    }
+
+    /// Bounds the memory that one object may take once it is decoded, before any transform. A larger
+    /// one is [undecodable](crate::Status::undecodable). The default is 128 MiB.
+    ///
+    /// The size is an estimate, made while decoding, which stops at the limit.
+    pub fn max_decoded_bytes(self, bytes: usize) -> Self {
+        Self { max_decoded_bytes: bytes, ..self }
     }
 
     /// Whether to ask for protobuf where it can be decoded without loss. On by default.

@@ -1,10 +1,10 @@
 //! From an object's wire bytes to a Rust value.
 
 use crate::{
-    MAX_DEPTH, MAX_OBJECT_BYTES,
-    error::{Cause, one_line},
+    MAX_DECODED_BYTES, MAX_DEPTH, MAX_OBJECT_BYTES, budget,
+    error::{Cause, Size, one_line},
     json,
-    protobuf::{self, table::Message},
+    protobuf::{self, table::Message, tolerant},
 };
 use http::{HeaderMap, header};
 use kube_core::{GroupVersionKind, TypeMeta};
@@ -79,6 +79,10 @@ impl Decoder {
         Self(Arc::new(Inner { fault: Some(fault), ..Inner::clone(&self.0) }))
     }
 
+    pub(crate) fn is_failing(&self) -> bool {
+        self.0.fault.is_some()
+    }
+
     /// The format that this decoder reads.
     pub fn format(&self) -> Format {
         if self.0.message.is_some() { Format::Protobuf } else { Format::Json }
@@ -100,8 +104,20 @@ impl Decoder {
     ///
     /// # Errors
     ///
-    /// The object does not fit `T`, is corrupt, or is beyond [`MAX_OBJECT_BYTES`] or [`MAX_DEPTH`].
+    /// The object does not fit `T`, is corrupt, or is beyond [`MAX_OBJECT_BYTES`], [`MAX_DEPTH`] or
+    /// [`MAX_DECODED_BYTES`].
     pub fn decode<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T, DecodeError> {
+        self.decode_sized(bytes, MAX_DECODED_BYTES).map(|(value, _)| value)
+    }
+
+    /// Like [`decode`](Self::decode) with another limit, and also gives the value's estimated size.
+    // Hidden: for the informer, which weighs what it keeps. The estimate is no promise.
+    #[doc(hidden)]
+    pub fn decode_sized<T: DeserializeOwned>(
+        &self,
+        bytes: &[u8],
+        limit: usize,
+    ) -> Result<(T, usize), DecodeError> {
         if let Some(fault) = &self.0.fault {
             return Err(fault.clone());
         }
@@ -109,10 +125,21 @@ impl Decoder {
         if bytes.is_empty() {
             return Err(DecodeError::too_large());
         }
-        match self.0.message {
+        budget::within(limit, bytes.len(), || match self.0.message {
             Some(message) => protobuf::decode(message, Some(&self.0.object_type), bytes),
-            None => json::decode(bytes),
-        }
+            None => json::parse(bytes),
+        })
+    }
+
+    /// Whether `T` decodes every object of this kind and format that
+    /// [`RawObject::vouch`](crate::RawObject::vouch) accepts. It takes a while, so keep the answer.
+    // Hidden for the reason that `vouch` is.
+    #[doc(hidden)]
+    pub fn is_tolerant<T: DeserializeOwned>(&self) -> bool {
+        let Some(message) = self.0.message else { return tolerant::is_dynamic::<T>() };
+        let sound = Self::protobuf(self.gvk(), message);
+        tolerant::is_known::<T>()
+            && tolerant::specimens(message).iter().all(|bytes| sound.decode::<T>(bytes).is_ok())
     }
 }
 
@@ -138,6 +165,12 @@ impl DecodeError {
 
     fn too_large() -> Self {
         Self::new(&format!("the object is larger than the limit of {} MiB", MAX_OBJECT_BYTES >> 20))
+    }
+
+    /// It takes its path from the error with which decoding `stopped`.
+    pub(crate) fn over_budget(limit: usize, stopped: Option<Self>) -> Self {
+        let problem = format!("decoding it takes more memory than the limit of {}", Size(limit));
+        Self(Box::new(Fault { path: stopped.map(|it| it.0.path).unwrap_or_default(), problem }))
     }
 
     pub(crate) fn too_deep() -> Self {

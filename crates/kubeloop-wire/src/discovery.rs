@@ -6,7 +6,7 @@ use crate::{
     Error,
     error::{Action, Cause},
 };
-use documents::Catalog;
+use documents::{Catalog, Server};
 use futures::StreamExt;
 use kube_client::Client;
 use kube_core::GroupVersionKind;
@@ -19,6 +19,7 @@ const MAX_AGE: Duration = Duration::from_secs(600);
 /// How long an old answer is used again after the server could not confirm it.
 const REPRIEVE: Duration = Duration::from_secs(60);
 const MIN_REFRESH_GAP: Duration = Duration::from_millis(250);
+const MAX_DOCUMENT_BYTES: usize = 16 << 20;
 const CONCURRENT_REQUESTS: usize = 8;
 
 /// Finds the resource that serves a kind, by asking the server. Clones share one cache.
@@ -32,11 +33,12 @@ const CONCURRENT_REQUESTS: usize = 8;
 /// - If an aggregated API is down, its kinds are unknown rather than absent, and no other kind is
 ///   affected.
 /// - Each request is one attempt with a deadline of 30 s.
+/// - A document over 16 MiB is refused, as is one that takes twice that once it is decoded.
 #[derive(Clone)]
 pub struct Discovery(Arc<Shared>);
 
 struct Shared {
-    client: Client,
+    server: Server,
     state: Mutex<State>,
     /// Held for the length of a refresh. Holds the earliest start of the next.
     turn: tokio::sync::Mutex<Option<Instant>>,
@@ -69,7 +71,14 @@ struct Refresh {
 impl Discovery {
     /// Starts with an empty cache, and sends nothing until it is asked.
     pub fn new(client: Client) -> Self {
-        Self(Arc::new(Shared { client, state: Mutex::default(), turn: Default::default() }))
+        Self::with_max_document_bytes(client, MAX_DOCUMENT_BYTES)
+    }
+
+    /// Like [`new`](Self::new), with another limit on a document than 16 MiB, which is enough for
+    /// more than 10,000 resources.
+    pub fn with_max_document_bytes(client: Client, max_document_bytes: usize) -> Self {
+        let server = Server { client, max_document_bytes };
+        Self(Arc::new(Shared { server, state: Mutex::default(), turn: Default::default() }))
     }
 
     /// The resource that serves `gvk`.
@@ -125,7 +134,7 @@ impl Discovery {
 
         let refresh = self.refresh_after(started).await;
         let found = match &refresh.catalog {
-            Ok(catalog) => catalog.find(&self.0.client, gvk).await,
+            Ok(catalog) => catalog.find(&self.0.server, gvk).await,
             Err(error) => Err(error.clone()),
         };
         match found {
@@ -164,7 +173,7 @@ impl Discovery {
         let loads: Vec<_> = catalog
             .versions()
             .iter()
-            .map(|version| async { (version.api_version(), version.load(&self.0.client).await) })
+            .map(|version| async { (version.api_version(), version.load(&self.0.server).await) })
             .collect();
         let mut loads = futures::stream::iter(loads).buffered(CONCURRENT_REQUESTS);
         let mut served = Served { resources: Vec::new(), unknown: Vec::new() };
@@ -194,7 +203,7 @@ impl Discovery {
             state.started += 1;
             state.started
         };
-        let catalog = Catalog::fetch(&self.0.client).await.map(Arc::new);
+        let catalog = Catalog::fetch(&self.0.server).await.map(Arc::new);
         let refresh = Refresh { serial, at: now, catalog };
         self.0.state.lock().latest = Some(refresh.clone());
         refresh

@@ -46,7 +46,7 @@ pub(crate) enum Cause {
     Undecodable(crate::DecodeError),
     #[error("the response has the content type {0:?}, which was not asked for")]
     ContentType(String),
-    #[error("{what} is larger than the limit of {} MiB", .limit >> 20)]
+    #[error("{what} is larger than the limit of {}", Size(*.limit))]
     TooLarge { what: &'static str, limit: usize },
     #[error("field {number} of {message} cannot be read from protobuf; ask for JSON instead")]
     UnknownField { message: &'static str, number: u32 },
@@ -208,6 +208,18 @@ fn chain(error: &kube_client::Error) -> impl Iterator<Item = &(dyn StdError + 's
 
 fn has_io_error(error: &kube_client::Error, kind: io::ErrorKind) -> bool {
     chain(error).any(|e| e.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == kind))
+}
+
+/// A limit, in the unit in which it was probably given.
+pub(crate) struct Size(pub(crate) usize);
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            bytes if bytes.is_multiple_of(1 << 20) => write!(f, "{} MiB", bytes >> 20),
+            bytes => write!(f, "{bytes} bytes"),
+        }
+    }
 }
 
 /// Makes foreign text safe for a log: one line, no control characters, bounded.

@@ -6,8 +6,7 @@
 //!   object that does not fit its Rust type hurts only itself.
 //! - A response that ends early is an error, never a short list or a clean close.
 //! - A list or watch holds one object at a time, and no more of it than [`MAX_OBJECT_BYTES`] allows,
-//!   whatever the server sends. What those bytes decode to, labels and owners included, can be many
-//!   times larger.
+//!   whatever the server sends. What those bytes decode to is limited by [`MAX_DECODED_BYTES`].
 //! - Every request names the program in its `User-Agent`, and each `Warning` that the server sends
 //!   is logged once.
 //! - No `Debug` output or decoding error shows the values in an object.
@@ -54,6 +53,7 @@
 //! }
 //! ```
 
+mod budget;
 mod decoder;
 mod discovery;
 mod error;
@@ -92,6 +92,16 @@ pub const MAX_OBJECT_BYTES: usize = 16 << 20;
 
 /// The largest body that [`send`] reads, and the largest object that a list or watch skips.
 pub const MAX_RESPONSE_BYTES: usize = 256 << 20;
+
+/// The most memory that one decoded value may take, by an estimate that is made as it is decoded.
+///
+/// An empty element of a list takes two or three bytes on the wire and a whole struct in memory, so
+/// an object that a server accepts can take gigabytes. Decoding it fails once it has taken this
+/// much. [`RawObject::decode_within`] takes another limit.
+pub const MAX_DECODED_BYTES: usize = 128 << 20;
+
+/// The limit on a decoded `Status`, which leaves room for thousands of causes.
+const MAX_STATUS_BYTES: usize = 4 << 20;
 
 /// The deepest nesting of maps and lists that can be decoded, counting the object itself.
 ///

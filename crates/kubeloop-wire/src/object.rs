@@ -1,12 +1,12 @@
 //! One object, cut out of a response but not decoded.
 
 use crate::{
-    DecodeError, Decoder, Error,
+    DecodeError, Decoder, Error, Format,
     error::{Action, Cause},
-    json,
+    json, protobuf,
 };
 use kube_core::GroupVersionKind;
-use kubeloop_core::{ObjectKey, ResourceVersion, Summary};
+use kubeloop_core::{Details, ObjectKey, ResourceVersion, Summary};
 use serde::de::DeserializeOwned;
 use std::{borrow::Cow, fmt};
 
@@ -20,6 +20,8 @@ pub struct RawObject {
     /// Empty if the object was too large to keep.
     bytes: Vec<u8>,
     decoder: Decoder,
+    /// If the object is protobuf that is known to decode as any tolerant type, the most that it then takes.
+    regular_size: Option<usize>,
 }
 
 impl RawObject {
@@ -48,7 +50,12 @@ impl RawObject {
             .map_err(|cause| Action::new(format!("read a {}", gvk.kind)).failed(cause))
     }
 
-    pub(crate) fn new(meta: &Meta<'_>, bytes: Vec<u8>, decoder: Decoder) -> Result<Self, Cause> {
+    pub(crate) fn new(
+        meta: &Meta<'_>,
+        bytes: Vec<u8>,
+        decoder: Decoder,
+        regular_size: Option<usize>,
+    ) -> Result<Self, Cause> {
         if meta.name.is_empty() {
             return Err(Cause::Malformed("an object has no name"));
         }
@@ -59,7 +66,7 @@ impl RawObject {
             meta.labels.iter().map(|(key, value)| (&**key, &**value)).collect(),
         );
         let owner_uid = meta.owner.as_ref().map(|owner| Box::from(&*owner.uid));
-        Ok(Self { summary, owner_uid, bytes, decoder })
+        Ok(Self { summary, owner_uid, bytes, decoder, regular_size })
     }
 
     /// The key, UID, resourceVersion and labels, which are known even if decoding fails.
@@ -96,6 +103,29 @@ impl RawObject {
     /// See [`Decoder::decode`].
     pub fn decode<T: DeserializeOwned>(&self) -> Result<T, DecodeError> {
         self.decoder.decode(&self.bytes)
+    }
+
+    /// Like [`decode`](Self::decode), with `limit` in place of
+    /// [`MAX_DECODED_BYTES`](crate::MAX_DECODED_BYTES).
+    ///
+    /// # Errors
+    ///
+    /// See [`Decoder::decode`].
+    pub fn decode_within<T: DeserializeOwned>(&self, limit: usize) -> Result<T, DecodeError> {
+        self.decoder.decode_sized(&self.bytes, limit).map(|(value, _)| value)
+    }
+
+    /// The object's details, if it is certain to decode within `limit` as any type that its decoder
+    /// [finds tolerant](Decoder::is_tolerant). At most its metadata is decoded for this.
+    // Hidden: for the informer, which then need not decode an object to learn that it can.
+    #[doc(hidden)]
+    pub fn vouch(&self, limit: usize) -> Option<Details> {
+        match self.decoder.format() {
+            _ if self.decoder.is_failing() => None,
+            Format::Json => json::vouch(&self.bytes, limit),
+            Format::Protobuf if self.regular_size? <= limit => protobuf::details(&self.bytes),
+            Format::Protobuf => None,
+        }
     }
 }
 

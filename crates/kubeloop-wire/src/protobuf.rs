@@ -11,8 +11,12 @@ mod frames;
 mod metadata;
 mod reader;
 pub(crate) mod table;
+pub(crate) mod tolerant;
 mod value;
 
+#[cfg(test)]
+pub(crate) use check::check;
 pub(crate) use de::decode;
 pub(crate) use frames::read_status;
+pub(crate) use metadata::details;
 pub(crate) use reader::Reader;

@@ -3,8 +3,10 @@
 mod coverage;
 mod discovery;
 mod json;
+mod limits;
 mod paging;
 mod protobuf;
+mod regular;
 mod requests;
 
 use crate::{Error, ListOptions, Query, RawObject, Watch, WatchStart};

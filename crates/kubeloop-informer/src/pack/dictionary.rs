@@ -10,10 +10,10 @@ use std::{
 };
 
 use foldhash::HashMap;
-use kubeloop_core::Labels;
 use lz4_flex::block;
 
 const MAX_DICTIONARY_BYTES: usize = 32 << 10;
+const MAX_SCRATCH_BYTES: usize = 16 << 10;
 const MAX_OWNERS: usize = 4096;
 /// An object that shrinks to this fraction or less has little to gain from a closer dictionary.
 const GOOD_RATIO: usize = 6;
@@ -24,6 +24,8 @@ pub(super) struct Compressor {
     general: Group,
     /// By a hash of the owner's UID. A collision costs only some compression.
     owners: HashMap<u64, Group>,
+    /// Output is copied from here at its final size. Shrinking it would leave holes in the heap.
+    scratch: Vec<u8>,
 }
 
 #[derive(Default)]
@@ -36,8 +38,6 @@ struct Group {
 
 struct Dictionary {
     bytes: Box<[u8]>,
-    /// Objects that are alike mostly have the same labels, and then share this copy.
-    labels: Labels,
 }
 
 pub(crate) struct Compressed {
@@ -47,13 +47,7 @@ pub(crate) struct Compressed {
 }
 
 impl Compressor {
-    /// Also returns labels equal to `labels`, shared with other objects if possible.
-    pub(super) fn compress(
-        &mut self,
-        bytes: &[u8],
-        owner: Option<&str>,
-        labels: &Labels,
-    ) -> (Compressed, Labels) {
+    pub(super) fn compress(&mut self, bytes: &[u8], owner: Option<&str>) -> Compressed {
         if self.owners.len() >= MAX_OWNERS {
             self.owners.retain(|_, group| group.dictionary.strong_count() > 0);
             if self.owners.len() >= MAX_OWNERS / 2 {
@@ -66,21 +60,22 @@ impl Compressor {
         let uses_general = own.is_none();
         let dictionary = own
             .or_else(|| self.general.dictionary.upgrade())
-            .unwrap_or_else(|| self.general.renew(bytes, labels));
+            .unwrap_or_else(|| self.general.renew(bytes));
 
-        let mut compressed = Compressed::new(bytes, dictionary);
+        let mut compressed = Compressed::new(bytes, dictionary, &mut self.scratch);
         if compressed.bytes.len() > bytes.len() / GOOD_RATIO {
             let groups = owner.into_iter().chain(uses_general.then_some(&mut self.general));
             for group in groups {
                 if group.charge(&compressed) {
-                    compressed = Compressed::new(bytes, group.renew(bytes, labels));
+                    compressed = Compressed::new(bytes, group.renew(bytes), &mut self.scratch);
                     break;
                 }
             }
         }
-        let shared = &compressed.dictionary.labels;
-        let labels = if shared == labels { shared } else { labels }.clone();
-        (compressed, labels)
+        if self.scratch.len() > MAX_SCRATCH_BYTES {
+            self.scratch = Vec::new();
+        }
+        compressed
     }
 }
 
@@ -92,9 +87,9 @@ impl Group {
         self.spent / (2 << self.dictionaries.min(4)) >= compressed.original_len
     }
 
-    fn renew(&mut self, bytes: &[u8], labels: &Labels) -> Arc<Dictionary> {
+    fn renew(&mut self, bytes: &[u8]) -> Arc<Dictionary> {
         let bytes = bytes[..bytes.len().min(MAX_DICTIONARY_BYTES)].into();
-        let dictionary = Arc::new(Dictionary { bytes, labels: labels.clone() });
+        let dictionary = Arc::new(Dictionary { bytes });
         let dictionaries = self.dictionaries.saturating_add(1);
         *self = Self { dictionary: Arc::downgrade(&dictionary), spent: 0, dictionaries };
         dictionary
@@ -102,14 +97,15 @@ impl Group {
 }
 
 impl Compressed {
-    fn new(original: &[u8], dictionary: Arc<Dictionary>) -> Self {
-        // Copied rather than shrunk, which would leave the heap full of holes.
-        let bytes = block::compress_with_dict(original, &dictionary.bytes)[..].into();
+    fn new(original: &[u8], dictionary: Arc<Dictionary>, scratch: &mut Vec<u8>) -> Self {
+        scratch.resize(scratch.len().max(block::get_maximum_output_size(original.len())), 0);
+        let length = block::compress_into_with_dict(original, scratch, &dictionary.bytes);
+        let bytes = scratch[..length.expect("there is room for the worst case")].into();
         Self { bytes, original_len: original.len(), dictionary }
     }
 
-    pub(super) fn original_len(&self) -> usize {
-        self.original_len
+    pub(super) fn len(&self) -> usize {
+        self.bytes.len()
     }
 
     pub(crate) fn decompress(&self) -> Vec<u8> {
@@ -136,7 +132,7 @@ mod tests {
         let mut all = Vec::new();
         for (owner, bytes) in objects {
             let owner = owner.to_string();
-            let (compressed, _) = compressor.compress(&bytes, Some(&owner), &Labels::default());
+            let compressed = compressor.compress(&bytes, Some(&owner));
             assert_eq!(compressed.decompress(), bytes);
             assert!(compressor.owners.len() <= MAX_OWNERS);
             all.push(compressed);
@@ -146,8 +142,8 @@ mod tests {
             let first = counted.insert(Arc::as_ptr(&it.dictionary));
             it.bytes.len() + if first { it.dictionary.bytes.len() } else { 0 }
         });
-        let share = held.sum::<usize>() as f64
-            / all.iter().map(Compressed::original_len).sum::<usize>() as f64;
+        let share =
+            held.sum::<usize>() as f64 / all.iter().map(|it| it.original_len).sum::<usize>() as f64;
         drop(all);
         let mut groups = compressor.owners.values().chain([&compressor.general]);
         assert!(groups.all(|group| group.dictionary.strong_count() == 0));

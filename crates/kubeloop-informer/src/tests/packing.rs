@@ -64,3 +64,53 @@ async fn a_relist_decodes_only_what_changed_and_summaries_nothing() {
     assert_eq!(entry.summary::<Summary>().unwrap().labels().get("size"), Some("700"));
     assert_eq!((informer.status().lists(), DECODES.get() - before), (2, 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn metadata_is_decoded_alone_unless_a_transform_may_have_changed_it() {
+    let (server, informer) = hundred(Packing::default()).await;
+    let entry = informer.store().entry(&key("99")).unwrap();
+    assert_eq!(decodes_in(|| assert_eq!(metadata_of(&entry).name.unwrap(), "99")), 0);
+
+    for packing in [Packing::Always, Packing::Never] {
+        let settings = Settings::default().packing(packing).decoded_budget(0);
+        let builder = builder(&server).transform(|thing| thing.metadata.generation = Some(7));
+        let (informer, _) = synced(builder.settings(settings)).await;
+        let entry = informer.store().entry(&key("99")).unwrap();
+        let details = entry.summary::<Summary>().unwrap().details().unwrap();
+        assert_eq!((metadata_of(&entry).generation, details.generation()), (Some(7), Some(7)));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_object_counts_for_its_decoded_size_and_past_the_limit_is_undecodable() {
+    /// Small on the wire, and 32 kB in memory.
+    #[derive(Deserialize, kube::Resource)]
+    #[resource(inherit = Thing)]
+    struct Bloated {
+        metadata: ObjectMeta,
+        #[serde(skip)]
+        _room: [[u128; 32]; 32],
+        #[serde(skip)]
+        _more: [[u128; 32]; 32],
+        #[serde(rename = "size", deserialize_with = "counted")]
+        _size: u32,
+    }
+
+    let (server, _) = hundred(Packing::default()).await;
+    let start = async |settings: Settings| {
+        let informer = Informer::<Bloated>::builder(server.client()).settings(settings);
+        let informer = informer.start().unwrap();
+        informer.wait_synced(MINUTE).await.unwrap();
+        informer
+    };
+    // By their wire sizes all would fit.
+    let informer = start(Settings::default().decoded_budget(50_000)).await;
+    assert!((70..80).contains(&decodes_in(|| informer.store().values())));
+
+    let informer = start(Settings::default().max_decoded_bytes(30_000)).await;
+    let problem = informer.status().undecodable()[&key("7")].to_string();
+    assert_eq!(
+        problem,
+        "ns/7 was skipped: decoding it takes more memory than the limit of 30000 bytes"
+    );
+}

@@ -191,3 +191,53 @@ async fn a_new_field_in_an_event_loses_nothing_and_packed_protobuf_stays_readabl
         assert_eq!((&server.0.lock().asked[..], informer.status().lists()), (&[false][..], 1));
     }
 }
+
+/// Syncs 1,000 ConfigMaps as `T`, and counts the allocations for each.
+fn allocations<T: kubeloop_core::Object>(
+    configure: impl FnOnce(Builder<T>) -> Builder<T>,
+) -> (Status, u64) {
+    let server = Bilingual::default();
+    (0..1000).for_each(|_| server.0.lock().add(false));
+    let kind = kubeloop_core::KindOf::<ConfigMap>::new();
+    let kind = kubeloop_core::KindOf::dynamic(kind.gvk().clone());
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let mut status = None;
+    let sync = async {
+        let informer = configure(Informer::builder_for(server.client(), kind)).start().unwrap();
+        informer.wait_synced(MINUTE).await.unwrap();
+        status = Some(informer.status());
+    };
+    let count = allocation_counter::measure(|| runtime.block_on(sync)).count_total;
+    (status.unwrap(), count / 1000)
+}
+
+#[test]
+fn an_arrival_is_not_decoded_unless_it_might_fail_or_something_needs_it() {
+    let (_, checked) = allocations::<ConfigMap>(|builder| builder);
+    let (_, decoded) = allocations::<ConfigMap>(|builder| builder.filter(|_| true));
+    // Its five strings, its map and itself.
+    assert!(checked + 7 <= decoded, "{checked} against {decoded}");
+
+    let (other_kind, _) = allocations::<k8s_openapi::api::core::v1::Secret>(|builder| builder);
+    let (own_type, _) = allocations::<Thing>(|builder| builder);
+    let tight = Settings::default().max_decoded_bytes(100);
+    let (too_large, _) = allocations::<ConfigMap>(|builder| builder.settings(tight));
+    for status in [other_kind, own_type, too_large] {
+        assert_eq!(status.undecodable().len(), 1000);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn readers_of_a_new_change_share_one_decoding_but_a_later_scan_evicts_nothing() {
+    let server = Bilingual::default();
+    let settings = Settings::default().decoded_budget(1);
+    let informer = Informer::<ConfigMap>::builder(server.client()).settings(settings);
+    let informer = informer.start().unwrap();
+    informer.wait_synced(SECOND).await.unwrap();
+    (0..100).for_each(|_| server.0.lock().add(false));
+    sleep(SECOND / 10).await;
+    let read = |name| informer.store().entry(&key(name)).unwrap().value();
+    let newest = read("100");
+    assert!(!Arc::ptr_eq(&read("1"), &read("1")));
+    assert!(Arc::ptr_eq(&newest, &read("100")));
+}

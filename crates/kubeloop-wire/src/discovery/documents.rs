@@ -8,14 +8,25 @@ use crate::{
 use kube_client::Client;
 use kube_core::{GroupVersion, GroupVersionKind};
 use kubeloop_core::ResourceInfo;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{
+    Deserialize, Deserializer,
+    de::{self, DeserializeOwned},
+};
 use std::{cmp::Reverse, time::Duration};
-use tokio::sync::OnceCell;
+use tokio::{sync::OnceCell, time::timeout};
 
 const DEADLINE: Duration = Duration::from_secs(30);
+/// How many times the limit on its text a document may take once it is decoded.
+const EXPANSION: usize = 2;
 const LEGACY: &str = "application/json";
 const AGGREGATED_OR_LEGACY: &str =
     "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json";
+
+/// Where documents come from.
+pub(super) struct Server {
+    pub(super) client: Client,
+    pub(super) max_document_bytes: usize,
+}
 
 /// The API versions that the server listed at one time.
 pub(super) struct Catalog(Vec<Version>);
@@ -27,9 +38,9 @@ pub(super) struct Version {
 }
 
 impl Catalog {
-    pub(super) async fn fetch(client: &Client) -> Result<Self, Error> {
+    pub(super) async fn fetch(server: &Server) -> Result<Self, Error> {
         let root = |path| async move {
-            let root = get::<Root>(client, path, AGGREGATED_OR_LEGACY).await?;
+            let root = get::<Root>(server, path, AGGREGATED_OR_LEGACY).await?;
             // Some other document must not pass for a server that serves nothing.
             let cause = Cause::Malformed("it is not a discovery document");
             root.and_then(Root::versions).ok_or_else(|| action(path).failed(cause))
@@ -45,11 +56,11 @@ impl Catalog {
 
     pub(super) async fn find(
         &self,
-        client: &Client,
+        server: &Server,
         gvk: &GroupVersionKind,
     ) -> Result<Option<ResourceInfo>, Error> {
         if let Some(version) = self.version_of(gvk) {
-            version.load(client).await?;
+            version.load(server).await?;
         }
         Ok(self.find_loaded(gvk))
     }
@@ -71,16 +82,16 @@ impl Version {
         self.name.api_version()
     }
 
-    pub(super) async fn load(&self, client: &Client) -> Result<&[ResourceInfo], Error> {
-        let outcome = self.resources.get_or_init(|| self.fetch(client)).await;
+    pub(super) async fn load(&self, server: &Server) -> Result<&[ResourceInfo], Error> {
+        let outcome = self.resources.get_or_init(|| self.fetch(server)).await;
         outcome.as_deref().map_err(Error::clone)
     }
 
-    async fn fetch(&self, client: &Client) -> Result<Vec<ResourceInfo>, Error> {
+    async fn fetch(&self, server: &Server) -> Result<Vec<ResourceInfo>, Error> {
         let path = request::version_path(&self.name.group, &self.name.version)
             .map_err(|cause| action(&self.api_version()).failed(cause))?;
         // A 404 here means that the version was removed after it was listed.
-        let list = get::<LegacyResources>(client, &path, LEGACY).await?;
+        let list = get::<LegacyResources>(server, &path, LEGACY).await?;
         let resources = list.and_then(|list| list.resources).into_iter().flatten();
         Ok(resources
             .filter(|resource| !resource.name.contains('/'))
@@ -138,18 +149,34 @@ fn action(what: &str) -> Action {
 
 /// Reads a document; `None` stands for 404.
 async fn get<T: DeserializeOwned>(
-    client: &Client,
+    server: &Server,
     path: &str,
     accept: &str,
 ) -> Result<Option<T>, Error> {
-    let request = request::get(path, accept).map_err(|cause| action(path).failed(cause))?;
-    match request::send(client, request, DEADLINE).await {
-        Ok(response) => json::decode(response.bytes())
-            .map(Some)
-            .map_err(|error| action(path).failed(Cause::Undecodable(error))),
-        Err(error) if error.code() == Some(404) => Ok(None),
-        Err(error) => Err(error),
+    let limit = server.max_document_bytes;
+    let read = async {
+        let request = request::get(path, accept)?;
+        let (_, mut input) = request::open(&server.client, request, DEADLINE).await?;
+        let mut body = Vec::new();
+        if !input.read_to_end(&mut body, limit).await? {
+            return Err(Cause::TooLarge { what: "the discovery document", limit });
+        }
+        json::decode_within(&body, limit.saturating_mul(EXPANSION)).map_err(Cause::Undecodable)
+    };
+    match timeout(DEADLINE, read).await.unwrap_or(Err(Cause::Timeout(DEADLINE))) {
+        Ok(document) => Ok(Some(document)),
+        Err(Cause::Status { status, .. }) if status.code == 404 => Ok(None),
+        Err(cause) => Err(action(path).failed(cause)),
     }
+}
+
+/// The name of a group or a version, which is copied into each of its resources.
+fn short_name<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
+    let name = String::deserialize(from)?;
+    if name.len() > 253 {
+        return Err(de::Error::invalid_length(name.len(), &"a name of at most 253 bytes"));
+    }
+    Ok(name)
 }
 
 /// `/api` or `/apis`, in any of their forms.
@@ -157,7 +184,7 @@ async fn get<T: DeserializeOwned>(
 struct Root {
     items: Option<Vec<AggregatedGroup>>,
     groups: Option<Vec<LegacyGroup>>,
-    versions: Option<Vec<String>>,
+    versions: Option<Vec<CoreVersion>>,
 }
 
 impl Root {
@@ -174,11 +201,14 @@ impl Root {
                 versions.extend(listed.map(|listed| Version::legacy(&group.name, &listed.version)));
             }
         } else {
-            versions.extend(self.versions?.iter().map(|version| Version::legacy("", version)));
+            versions.extend(self.versions?.iter().map(|version| Version::legacy("", &version.0)));
         }
         Some(versions)
     }
 }
+
+#[derive(Deserialize)]
+struct CoreVersion(#[serde(deserialize_with = "short_name")] String);
 
 /// Not `kube_core::discovery::v2`, where one `null` list fails the document of every group.
 #[derive(Deserialize)]
@@ -190,12 +220,13 @@ struct AggregatedGroup {
 
 #[derive(Default, Deserialize)]
 struct Named {
-    #[serde(default)]
+    #[serde(default, deserialize_with = "short_name")]
     name: String,
 }
 
 #[derive(Deserialize)]
 struct AggregatedVersion {
+    #[serde(deserialize_with = "short_name")]
     version: String,
     resources: Option<Vec<AggregatedResource>>,
     freshness: Option<String>,
@@ -218,12 +249,14 @@ struct ResponseKind {
 
 #[derive(Deserialize)]
 struct LegacyGroup {
+    #[serde(deserialize_with = "short_name")]
     name: String,
     versions: Option<Vec<LegacyVersion>>,
 }
 
 #[derive(Deserialize)]
 struct LegacyVersion {
+    #[serde(deserialize_with = "short_name")]
     version: String,
 }
 

@@ -148,7 +148,7 @@ impl Reader {
                 None => return Err(Cause::Undecodable(error)),
             },
         };
-        RawObject::new(&meta, self.object_bytes(), decoder)
+        RawObject::new(&meta, self.object_bytes(), decoder, None)
     }
 }
 

@@ -1,15 +1,31 @@
 //! Decodes JSON, and explains a failure without quoting the input.
 
-use crate::DecodeError;
+use super::metered::Metered;
+use crate::{DecodeError, MAX_DECODED_BYTES, budget};
 use serde::Deserialize;
 use serde_json::error::Category;
 
 pub(crate) fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, DecodeError> {
+    decode_within(bytes, MAX_DECODED_BYTES)
+}
+
+/// The text does not count towards `limit`, since a response can have much that `T` ignores.
+pub(crate) fn decode_within<'a, T: Deserialize<'a>>(
+    bytes: &'a [u8],
+    limit: usize,
+) -> Result<T, DecodeError> {
+    budget::within(limit, 0, || parse(bytes)).map(|(value, _)| value)
+}
+
+/// Decodes on the caller's [`budget`].
+pub(crate) fn parse<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, DecodeError> {
     // One pass over the whole text is cheaper than serde_json's check of each string.
     let text = str::from_utf8(bytes).map_err(|error| {
         locate(DecodeError::new("the text is not UTF-8"), &bytes[..error.valid_up_to()])
     })?;
-    serde_json::from_str(text).map_err(|error| explain(&error, bytes))
+    let mut json = serde_json::Deserializer::from_str(text);
+    let value = T::deserialize(Metered::root::<T>(&mut json));
+    value.and_then(|value| json.end().map(|()| value)).map_err(|error| explain(&error, bytes))
 }
 
 /// Finds the path from the error's position. Tracking it while decoding would cost time on every

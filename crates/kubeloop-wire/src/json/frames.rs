@@ -1,11 +1,11 @@
 //! The JSON around the objects of a list and of a watch.
 
 use super::{
-    Reader, decode, metadata,
+    Reader, decode_within, metadata,
     tokens::{Entries, only_once},
 };
 use crate::{
-    WatchEvent,
+    MAX_STATUS_BYTES, WatchEvent,
     error::Cause,
     list::{ListEnd, Step},
     steps::Parser,
@@ -107,10 +107,8 @@ impl Parser for WatchParser {
         match EventType::parse(name)? {
             EventType::Change(event) => reader.raw_object().map(event).map(Some),
             EventType::Bookmark => metadata::of_bookmark(&reader.metadata).map(Some),
-            EventType::Error => {
-                Err(decode(&reader.object_bytes())
-                    .map_or_else(Cause::Undecodable, Cause::in_stream))
-            }
+            EventType::Error => Err(decode_within(&reader.object_bytes(), MAX_STATUS_BYTES)
+                .map_or_else(Cause::Undecodable, Cause::in_stream)),
         }
     }
 }

@@ -16,6 +16,9 @@ impl Tokens {
     /// The next byte that is not whitespace, or `None` at the end of the body.
     pub(super) async fn peek(&mut self) -> Result<Option<u8>, Cause> {
         loop {
+            if let Some(&next) = self.0.arrived().first().filter(|&&byte| !is_blank(byte)) {
+                return Ok(Some(next));
+            }
             let chunk = self.0.fill().await?;
             let blanks = chunk.iter().take_while(|&&byte| is_blank(byte)).count();
             let next = chunk.get(blanks).copied();
@@ -74,6 +77,13 @@ impl Tokens {
         members: &mut Entries,
         key: &mut Vec<u8>,
     ) -> Result<bool, Cause> {
+        if let Some((found, length)) = plain_key(self.0.arrived(), members.started) {
+            members.started = true;
+            key.clear();
+            key.extend_from_slice(found);
+            self.0.consume(length);
+            return Ok(true);
+        }
         if !self.next_entry(members).await? {
             return Ok(false);
         }
@@ -113,14 +123,20 @@ impl Tokens {
     }
 
     async fn value(&mut self, mut out: Option<&mut Vec<u8>>) -> Result<usize, Cause> {
-        let first = self.peek().await?.ok_or(Cause::Truncated)?;
+        let first = match *self.0.arrived() {
+            [first, ..] if !is_blank(first) => first,
+            _ => self.peek().await?.ok_or(Cause::Truncated)?,
+        };
         if ends_scalar(first) {
             return Err(NOT_JSON);
         }
         let mut scan = Scan { is_scalar: !matches!(first, b'{' | b'[' | b'"'), ..Scan::default() };
         let mut length = 0;
         loop {
-            let chunk = self.0.more().await?;
+            if self.0.arrived().is_empty() {
+                self.0.more().await?;
+            }
+            let chunk = self.0.arrived();
             let end = scan.find_end(chunk);
             let count = end.unwrap_or(chunk.len());
             if let Some(out) = &mut out {
@@ -136,6 +152,35 @@ impl Tokens {
             }
         }
     }
+}
+
+/// A short cut for a key as servers write it: no blanks or escapes, and all in this chunk. Gives the
+/// key with its quotes, and the offset of its value.
+fn plain_key(chunk: &[u8], after_comma: bool) -> Option<(&[u8], usize)> {
+    let rest = if after_comma { chunk.strip_prefix(b",")? } else { chunk };
+    let text = rest.strip_prefix(b"\"")?;
+    let length = quote_or_escape(text).filter(|&length| length < 1024)?;
+    let is_plain = text[length..].starts_with(b"\":");
+    is_plain.then(|| (&rest[..length + 2], usize::from(after_comma) + length + 3))
+}
+
+/// The offset of the first `"` or `\`. Most strings are too short to repay a call of `memchr`, so
+/// the first bytes are searched here, eight at a time.
+#[inline]
+fn quote_or_escape(text: &[u8]) -> Option<usize> {
+    const ONES: u64 = u64::MAX / 255;
+    let mut at = 0;
+    while let (Some(word), ..48) = (text[at..].first_chunk(), at) {
+        let marks = |byte: u8| {
+            let zero_if_equal = u64::from_le_bytes(*word) ^ (ONES * u64::from(byte));
+            zero_if_equal.wrapping_sub(ONES) & !zero_if_equal & (ONES << 7)
+        };
+        match marks(b'"') | marks(b'\\') {
+            0 => at += 8,
+            found => return Some(at + found.trailing_zeros() as usize / 8),
+        }
+    }
+    Some(at + memchr::memchr2(b'"', b'\\', &text[at..])?)
 }
 
 /// Appends, but stops one byte past [`MAX_OBJECT_BYTES`], so that the length shows the overflow.
@@ -177,7 +222,7 @@ impl Scan {
         let mut at = usize::from(std::mem::take(&mut self.escaped));
         while at < chunk.len() {
             if self.in_string {
-                at += memchr::memchr2(b'"', b'\\', &chunk[at..])? + 1;
+                at += quote_or_escape(&chunk[at..])? + 1;
                 if chunk[at - 1] == b'\\' {
                     self.escaped = at == chunk.len();
                     at += 1;

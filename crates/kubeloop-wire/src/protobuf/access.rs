@@ -8,6 +8,7 @@ use super::{
     table::{Form, Message, Type},
     value::{Lazy, Run, Value},
 };
+use crate::budget;
 use kube_core::TypeMeta;
 use serde::de::{DeserializeSeed, Expected, MapAccess, SeqAccess};
 
@@ -15,6 +16,8 @@ pub(super) struct Map<'a> {
     source: Members<'a>,
     key: Deserializer<'a>,
     value: Deserializer<'a>,
+    /// How many entries were charged for. `None` in a struct, whose members were paid for with it.
+    pub(super) entries: Option<usize>,
 }
 
 #[repr(u8)]
@@ -46,7 +49,8 @@ impl<'a> Map<'a> {
     #[inline]
     pub(super) fn empty(place: &Deserializer<'a>) -> Self {
         let value = Deserializer::new(place.inner_depth());
-        Self { source: Members::Entries(Run::EMPTY), key: Deserializer::key(), value }
+        let source = Members::Entries(Run::EMPTY);
+        Self { source, key: Deserializer::key(), value, entries: Some(0) }
     }
 
     /// Walks the value at `place`.
@@ -209,6 +213,11 @@ impl<'de> MapAccess<'de> for Map<'de> {
 
     #[inline]
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Error> {
+        self.value.room = size_of::<V::Value>();
+        if let (Some(entries), 1..) = (&mut self.entries, self.value.room) {
+            Error::charge(budget::entry(*entries, self.value.room))?;
+            *entries += 1;
+        }
         // Not `map_err`, which would copy the value: a `PodSpec` is over a kilobyte.
         let mut value = seed.deserialize(&mut self.value);
         if let Err(error) = &mut value {
@@ -236,7 +245,7 @@ impl<'a> Seq<'a> {
     #[inline]
     pub(super) fn empty(place: &Deserializer<'a>) -> Self {
         let source = Elements::Run(Run::EMPTY, Fields::default());
-        Self { source, element: Deserializer::new(place.inner_depth()), index: 0 }
+        Self { source, element: Deserializer::element(place.inner_depth()), index: 0 }
     }
 
     pub(super) fn enter(
@@ -309,6 +318,8 @@ impl<'de> SeqAccess<'de> for Seq<'de> {
         if !self.advance()? {
             return Ok(None);
         }
+        self.element.room = size_of::<T::Value>();
+        Error::charge(budget::element(self.index - 1, self.element.room, true))?;
         match seed.deserialize(&mut self.element) {
             Ok(value) => Ok(Some(value)),
             Err(error) => Err(self.locate(error)),

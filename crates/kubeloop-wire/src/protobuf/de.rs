@@ -12,7 +12,7 @@ use super::{
     table::{Message, Type},
     value::{Lazy, Value},
 };
-use crate::{DecodeError, MAX_DEPTH};
+use crate::{DecodeError, MAX_DEPTH, budget};
 use kube_core::TypeMeta;
 use serde::{
     Deserialize,
@@ -27,6 +27,8 @@ use std::{borrow::Cow, fmt};
 const RAW_VALUE: &str = "$serde_json::private::RawValue";
 
 /// Decodes `bytes` as `message`. An `object_type` becomes its `apiVersion` and `kind`.
+///
+/// It charges the caller's [`budget`].
 pub(crate) fn decode<'a, T: Deserialize<'a>>(
     message: &'static Message,
     object_type: Option<&'a TypeMeta>,
@@ -34,6 +36,7 @@ pub(crate) fn decode<'a, T: Deserialize<'a>>(
 ) -> Result<T, DecodeError> {
     let mut root = Deserializer::new(0);
     root.value = Lazy::Root(message, bytes, object_type);
+    root.room = size_of::<T>();
     T::deserialize(&mut root).map_err(|e| e.0)
 }
 
@@ -42,9 +45,12 @@ pub(super) struct Deserializer<'a> {
     pub(super) value: Lazy<'a>,
     /// What [`Lazy::Json`] stands for.
     json: Option<Box<serde_json::Value>>,
+    /// The bytes that were charged for it. A larger struct must be in a `Box`.
+    pub(super) room: usize,
     /// How many maps and lists are around the value.
     depth: u8,
     is_key: bool,
+    is_element: bool,
 }
 
 enum Number {
@@ -56,12 +62,17 @@ enum Number {
 impl<'a> Deserializer<'a> {
     #[inline]
     pub(super) fn new(depth: u8) -> Self {
-        Self { value: Lazy::Absent, json: None, depth, is_key: false }
+        Self { value: Lazy::Absent, json: None, room: 0, depth, is_key: false, is_element: false }
     }
 
     #[inline]
     pub(super) fn key() -> Self {
         Self { is_key: true, ..Self::new(0) }
+    }
+
+    #[inline]
+    pub(super) fn element(depth: u8) -> Self {
+        Self { is_element: true, ..Self::new(depth) }
     }
 
     #[cold]
@@ -174,6 +185,7 @@ impl<'de> de::Deserializer<'de> for &mut Deserializer<'de> {
                 visitor.visit_seq(&mut seq)
             }
             map @ (Value::Map(_) | Value::Object(..) | Value::JsonMap(_)) => {
+                Error::charge(if self.is_element { budget::UNSEEN_STRUCT } else { 0 })?;
                 let mut map = Map::of(map, self, &visitor)?;
                 visitor.visit_map(&mut map)
             }
@@ -244,6 +256,21 @@ impl<'de> de::Deserializer<'de> for &mut Deserializer<'de> {
         visitor.visit_map(&mut map)
     }
 
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        _: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Error> {
+        if size_of::<V::Value>() > self.room {
+            Error::charge(size_of::<V::Value>())?;
+        }
+        let mut map = Map::empty(self);
+        map.enter(self, &visitor)?;
+        map.entries = None;
+        visitor.visit_map(&mut map)
+    }
+
     fn deserialize_enum<V: Visitor<'de>>(
         self,
         _: &'static str,
@@ -271,7 +298,6 @@ impl<'de> de::Deserializer<'de> for &mut Deserializer<'de> {
         deserialize_f32()
     }
     forward! { deserialize_str: deserialize_char() deserialize_string() deserialize_identifier() }
-    forward! { deserialize_map: deserialize_struct(&'static str, &'static [&'static str]) }
     forward! { deserialize_any:
         deserialize_bytes() deserialize_byte_buf()
         deserialize_unit() deserialize_unit_struct(&'static str)
@@ -301,6 +327,11 @@ impl Error {
     #[cold]
     fn new(problem: fmt::Arguments<'_>) -> Self {
         Self(DecodeError::new(&problem.to_string()))
+    }
+
+    #[inline]
+    pub(super) fn charge(bytes: usize) -> Result<(), Self> {
+        if budget::charge(bytes) { Ok(()) } else { Err(Self::new(format_args!("over budget"))) }
     }
 
     pub(super) fn expected(expected: &dyn Expected) -> Self {

@@ -157,7 +157,7 @@ pub(super) fn text_of(value: Option<Wire<'_>>) -> Result<Cow<'_, str>, Corrupt> 
     value.map_or(Ok(Cow::Borrowed("")), Wire::text)
 }
 
-pub(super) fn push_varint(out: &mut Vec<u8>, mut value: usize) {
+pub(super) fn push_varint(out: &mut Vec<u8>, mut value: u64) {
     while value >= 0x80 {
         out.push(value as u8 | 0x80);
         value >>= 7;

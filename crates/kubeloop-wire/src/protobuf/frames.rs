@@ -10,7 +10,7 @@ use super::{
     metadata, table,
 };
 use crate::{
-    MAX_RESPONSE_BYTES, WatchEvent,
+    DecodeError, MAX_RESPONSE_BYTES, MAX_STATUS_BYTES, WatchEvent, budget,
     error::Cause,
     list::{ListEnd, Step},
     steps::Parser,
@@ -23,7 +23,12 @@ const MAGIC: [u8; 4] = *b"k8s\0";
 /// Reads the body of a refusal.
 pub(crate) fn read_status(body: &[u8]) -> Option<Status> {
     let [_, payload] = Fields(body.strip_prefix(&MAGIC)?).first().ok()?;
-    de::decode(table::status(), None, payload?.bytes().ok()?).ok()
+    decode_status(payload?.bytes().ok()?).ok()
+}
+
+fn decode_status(bytes: &[u8]) -> Result<Status, DecodeError> {
+    let decode = || de::decode(table::status(), None, bytes);
+    budget::within(MAX_STATUS_BYTES, 0, decode).map(|(status, _)| status)
 }
 
 impl Reader {
@@ -117,7 +122,7 @@ impl Parser for WatchParser {
             EventType::Change(event) => event(reader.object(end).await?),
             EventType::Bookmark => metadata::bookmark(&reader.take_to(end).await?)?,
             EventType::Error => {
-                let status = de::decode(table::status(), None, &reader.take_to(end).await?);
+                let status = decode_status(&reader.take_to(end).await?);
                 return Err(status.map_or_else(Cause::Undecodable, Cause::in_stream));
             }
         };

@@ -2,24 +2,33 @@
 
 use super::fields::{Corrupt, Fields, Wire, push_varint, text_of};
 use crate::{
-    WatchEvent,
+    MAX_DECODED_BYTES, WatchEvent,
     error::Cause,
     object::{Meta, Owner},
     watch::INITIAL_EVENTS_END,
 };
+use kubeloop_core::Details;
 use std::{borrow::Cow, ops::Range};
 
 const NAME: u32 = 1;
 const NAMESPACE: u32 = 3;
 const UID: u32 = 5;
 const RESOURCE_VERSION: u32 = 6;
+const GENERATION: u32 = 7;
+const DELETION_TIMESTAMP: u32 = 9;
 const LABELS: u32 = 11;
 const ANNOTATIONS: u32 = 12;
 const OWNER_REFERENCES: u32 = 13;
+const FINALIZERS: u32 = 14;
 const MANAGED_FIELDS: u32 = 17;
+
+/// An empty label takes two bytes on the wire, and up to 256 on its way into a summary.
+const MAX_LABELS: usize = MAX_DECODED_BYTES / 256;
 
 pub(super) struct Metadata<'a> {
     pub(super) meta: Meta<'a>,
+    /// If so, `meta` has none.
+    pub(super) has_too_many_labels: bool,
     bytes: &'a [u8],
     /// The part of `bytes` to leave out.
     dropped: Range<usize>,
@@ -36,6 +45,7 @@ impl<'a> Metadata<'a> {
                 NAMESPACE => meta.namespace = value.text()?,
                 UID => meta.uid = value.text()?,
                 RESOURCE_VERSION => meta.resource_version = value.text()?,
+                LABELS if meta.labels.len() > MAX_LABELS => {}
                 LABELS => meta.labels.push(entry(value)?),
                 OWNER_REFERENCES => {
                     let [_, _, _, uid, _, controller] = Fields(value.bytes()?).first()?;
@@ -51,7 +61,11 @@ impl<'a> Metadata<'a> {
             }
             start = end;
         }
-        Ok(Self { meta, bytes, dropped })
+        let has_too_many_labels = meta.labels.len() > MAX_LABELS;
+        if has_too_many_labels {
+            meta.labels = Vec::new();
+        }
+        Ok(Self { meta, has_too_many_labels, bytes, dropped })
     }
 
     /// The length of what is kept.
@@ -62,10 +76,44 @@ impl<'a> Metadata<'a> {
     /// Appends what is kept, as field 1 of an object.
     pub(super) fn write(&self, out: &mut Vec<u8>) {
         out.push(1 << 3 | 2);
-        push_varint(out, self.len());
+        push_varint(out, self.len() as u64);
         out.extend_from_slice(&self.bytes[..self.dropped.start]);
         out.extend_from_slice(&self.bytes[self.dropped.end..]);
     }
+}
+
+/// What [`Details::of`] would give for a regular object once it was decoded, if that is certain.
+pub(crate) fn details(object: &[u8]) -> Option<Details> {
+    let mut fields = Fields(Fields(object).next().ok()??.1.bytes().ok()?);
+    let (mut details, mut last_key) = (Details::builder(), None);
+    while let Some((number, value)) = fields.next().ok()? {
+        match number {
+            GENERATION if !value.is_zero() => details.generation(value.integer().ok()?),
+            DELETION_TIMESTAMP if !value.is_zero() => details.deleting(),
+            ANNOTATIONS => {
+                let (key, value) = entry(value).ok()?;
+                // The server sorts them. Otherwise a key might come twice.
+                if last_key.is_some_and(|last| last >= key) {
+                    return None;
+                }
+                details.annotation(&key, &value);
+                last_key = Some(key);
+            }
+            OWNER_REFERENCES => {
+                let [kind, _, name, _, api_version, controller] =
+                    Fields(value.bytes().ok()?).first().ok()?;
+                details.owner(kubeloop_core::Owner {
+                    api_version: &text_of(api_version).ok()?,
+                    kind: &text_of(kind).ok()?,
+                    name: &text_of(name).ok()?,
+                    is_controller: controller.is_some_and(|flag| !flag.is_zero()),
+                });
+            }
+            FINALIZERS => details.finalizer(&value.text().ok()?),
+            _ => {}
+        }
+    }
+    Some(details.build())
 }
 
 /// Reads the object of a bookmark, which is empty but for these two facts.

@@ -1,13 +1,13 @@
 //! Copies one object out of a protobuf response, once and in bounded memory.
 
 use super::{
-    check,
+    check::check,
     fields::{Corrupt, Fields},
     metadata::Metadata,
     table::Message,
 };
 use crate::{
-    Decoder, MAX_OBJECT_BYTES, MAX_RESPONSE_BYTES, RawObject,
+    DecodeError, Decoder, MAX_DECODED_BYTES, MAX_OBJECT_BYTES, MAX_RESPONSE_BYTES, RawObject,
     error::Cause,
     input::{Input, MAX_RESERVE},
 };
@@ -148,9 +148,13 @@ impl Reader {
             self.input.read_exact(rest, |part| bytes.extend_from_slice(part)).await?;
             self.position = end;
         }
-        match check::first_unknown(self.message, &bytes) {
-            Some((message, number)) => Err(Cause::UnknownField { message, number }),
-            None => RawObject::new(&metadata.meta, bytes, self.decoder.clone()),
+        let regular_size = check(self.message, &bytes)?.filter(|_| !bytes.is_empty());
+        if metadata.has_too_many_labels {
+            // Its summary has no labels, so it must not decode even as a type that ignores them.
+            let fault = DecodeError::over_budget(MAX_DECODED_BYTES, None);
+            let decoder = self.decoder.failing(fault.in_field("labels").in_field("metadata"));
+            return RawObject::new(&metadata.meta, bytes, decoder, None);
         }
+        RawObject::new(&metadata.meta, bytes, self.decoder.clone(), regular_size)
     }
 }

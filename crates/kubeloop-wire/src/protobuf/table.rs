@@ -7,6 +7,10 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
     Table::parse(include_str!("table.txt")).expect("the generated table is well-formed")
 });
 
+/// The fields, all times, that k8s-openapi refuses to do without. It has a default for any other.
+const REQUIRED: [(&str, &str); 2] =
+    [("meta.v1.Condition", "lastTransitionTime"), ("events.v1.EventSeries", "lastObservedTime")];
+
 struct Table {
     messages: Vec<Message>,
     status: MessageId,
@@ -44,6 +48,8 @@ pub(crate) struct Message {
     pub(crate) fields: Box<[Option<Field>]>,
     /// The set of field numbers that are `null` in JSON when the wire lacks them.
     pub(crate) null_if_absent: u64,
+    /// The set of field numbers that are [`REQUIRED`].
+    pub(super) required: u64,
 }
 
 /// What a message is in JSON.
@@ -108,6 +114,13 @@ impl Message {
     }
 }
 
+impl Field {
+    /// As the one choice of a `Quantity` is.
+    pub(super) fn is_one_string(&self) -> bool {
+        self.shape == Shape::One && matches!(self.kind, Type::String)
+    }
+}
+
 impl fmt::Debug for Message {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name)
@@ -160,12 +173,14 @@ fn parse_message(line: &'static str, ids: &Ids) -> Option<Message> {
     let form = parse_form(words.next()?)?;
     let name = words.next()?;
     let package = name.rsplit_once('.')?.0;
-    let (mut fields, mut null_if_absent) = (Vec::new(), 0);
+    let is_required = |field| REQUIRED.contains(&(name, field));
+    let (mut fields, mut null_if_absent, mut required) = (Vec::new(), 0, 0);
     for word in words {
         let mut parts = word.split(':');
         let (number, name, kind) = (parts.next()?, parts.next()?, parts.next()?);
         let number = number.parse().ok().filter(|number| (fields.len()..64).contains(number))?;
         null_if_absent |= u64::from(kind.ends_with('!')) << number;
+        required |= u64::from(is_required(name)) << number;
         let shape = match kind.get(..2) {
             Some("[]") => Shape::List,
             Some("{}") => Shape::Map,
@@ -184,5 +199,5 @@ fn parse_message(line: &'static str, ids: &Ids) -> Option<Message> {
         fields.resize(number, None);
         fields.push(Some(Field { name, shape, kind, omit_zero }));
     }
-    Some(Message { name, form, object_type: None, fields: fields.into(), null_if_absent })
+    Some(Message { name, form, object_type: None, fields: fields.into(), null_if_absent, required })
 }

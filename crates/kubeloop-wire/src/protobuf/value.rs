@@ -126,7 +126,7 @@ fn open_message<'a>(message: &'static Message, bytes: &'a [u8]) -> Result<Value<
                 _ => Err(Corrupt.into()),
             }
         }
-        Form::Json => json::decode::<Json>(embedded_json(bytes)?).map(Value::from).map_err(Error),
+        Form::Json => json::parse::<Json>(embedded_json(bytes)?).map(Value::from).map_err(Error),
         Form::Choice => {
             let (mut fields, mut chosen) = (Fields(bytes), Lazy::Absent);
             loop {

@@ -1,7 +1,7 @@
 //! Compares the protobuf table with k8s-openapi, which is generated from different sources.
 
 use crate::protobuf::table::{self, Form, Message, Shape, Type};
-use k8s_openapi::{Resource, api::*, apiextensions_apiserver::pkg::apis::apiextensions};
+use k8s_openapi::Resource;
 use kube_core::GroupVersionKind;
 use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Map, Value};
@@ -121,40 +121,52 @@ impl Comparison {
     }
 }
 
+fn compare<T: Resource + JsonSchema>(comparison: &mut Comparison) {
+    comparison.kind::<T>();
+}
+
+/// Calls a generic function with the type of each kind in the table, as the test below confirms.
+macro_rules! for_every_kind {
+    ($function:ident $arguments:tt) => {
+        for_every_kind! { $function $arguments
+            admissionregistration v1: MutatingAdmissionPolicy MutatingAdmissionPolicyBinding
+                MutatingWebhookConfiguration ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding
+                ValidatingWebhookConfiguration;
+            apiextensions v1: CustomResourceDefinition;
+            apps v1: ControllerRevision DaemonSet Deployment ReplicaSet StatefulSet;
+            autoscaling v1: HorizontalPodAutoscaler;
+            autoscaling v2: HorizontalPodAutoscaler;
+            batch v1: CronJob Job;
+            certificates v1: CertificateSigningRequest;
+            coordination v1: Lease;
+            core v1: ComponentStatus ConfigMap Endpoints Event LimitRange Namespace Node
+                PersistentVolume PersistentVolumeClaim Pod PodTemplate ReplicationController
+                ResourceQuota Secret Service ServiceAccount;
+            discovery v1: EndpointSlice;
+            events v1: Event;
+            flowcontrol v1: FlowSchema PriorityLevelConfiguration;
+            networking v1: IPAddress Ingress IngressClass NetworkPolicy ServiceCIDR;
+            node v1: RuntimeClass;
+            policy v1: PodDisruptionBudget;
+            rbac v1: ClusterRole ClusterRoleBinding Role RoleBinding;
+            resource v1: DeviceClass ResourceClaim ResourceClaimTemplate ResourceSlice;
+            scheduling v1: PriorityClass;
+            storage v1: CSIDriver CSINode CSIStorageCapacity StorageClass VolumeAttachment
+                VolumeAttributesClass;
+        }
+    };
+    ($function:ident $arguments:tt $($group:ident $version:ident: $($kind:ident)*;)+) => {{
+        use k8s_openapi::{api::*, apiextensions_apiserver::pkg::apis::apiextensions};
+        $($($function::<$group::$version::$kind> $arguments;)*)+
+    }};
+}
+
+pub(super) use for_every_kind;
+
 #[test]
 fn the_table_has_the_fields_of_k8s_openapi() {
     let mut comparison = Comparison::default();
-    macro_rules! compare {
-        ($($group:ident $version:ident: $($kind:ident)*;)*) => {
-            $($(comparison.kind::<$group::$version::$kind>();)*)*
-        };
-    }
-    compare! {
-        admissionregistration v1: MutatingAdmissionPolicy MutatingAdmissionPolicyBinding
-            MutatingWebhookConfiguration ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding
-            ValidatingWebhookConfiguration;
-        apiextensions v1: CustomResourceDefinition;
-        apps v1: ControllerRevision DaemonSet Deployment ReplicaSet StatefulSet;
-        autoscaling v1: HorizontalPodAutoscaler;
-        autoscaling v2: HorizontalPodAutoscaler;
-        batch v1: CronJob Job;
-        certificates v1: CertificateSigningRequest;
-        coordination v1: Lease;
-        core v1: ComponentStatus ConfigMap Endpoints Event LimitRange Namespace Node
-            PersistentVolume PersistentVolumeClaim Pod PodTemplate ReplicationController
-            ResourceQuota Secret Service ServiceAccount;
-        discovery v1: EndpointSlice;
-        events v1: Event;
-        flowcontrol v1: FlowSchema PriorityLevelConfiguration;
-        networking v1: IPAddress Ingress IngressClass NetworkPolicy ServiceCIDR;
-        node v1: RuntimeClass;
-        policy v1: PodDisruptionBudget;
-        rbac v1: ClusterRole ClusterRoleBinding Role RoleBinding;
-        resource v1: DeviceClass ResourceClaim ResourceClaimTemplate ResourceSlice;
-        scheduling v1: PriorityClass;
-        storage v1: CSIDriver CSINode CSIStorageCapacity StorageClass VolumeAttachment
-            VolumeAttributesClass;
-    }
+    for_every_kind!(compare(&mut comparison));
     let unchecked: Vec<_> = table::kinds().filter(|k| !comparison.kinds.contains(k)).collect();
     assert_eq!(unchecked, [("apidiscovery.k8s.io/v2", "APIGroupDiscovery")], "not a resource");
     let found = [comparison.missing, comparison.extra].map(Vec::from_iter);

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 use std::collections::BTreeMap;
 
-const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
+pub(super) const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 
 fn varint(mut value: u64) -> Vec<u8> {
     let mut bytes = Vec::new();
@@ -16,20 +16,20 @@ fn varint(mut value: u64) -> Vec<u8> {
     bytes
 }
 
-fn int(number: u64, value: i64) -> Vec<u8> {
+pub(super) fn int(number: u64, value: i64) -> Vec<u8> {
     [varint(number << 3), varint(value.cast_unsigned())].concat()
 }
 
-fn text(number: u64, value: impl AsRef<[u8]>) -> Vec<u8> {
+pub(super) fn text(number: u64, value: impl AsRef<[u8]>) -> Vec<u8> {
     let value = value.as_ref();
     [&varint(number << 3 | 2), &varint(value.len() as u64), value].concat()
 }
 
-fn message<const N: usize>(number: u64, fields: [Vec<u8>; N]) -> Vec<u8> {
+pub(super) fn message<const N: usize>(number: u64, fields: [Vec<u8>; N]) -> Vec<u8> {
     text(number, fields.concat())
 }
 
-fn envelope(kind: &str, payload: &[u8]) -> Vec<u8> {
+pub(super) fn envelope(kind: &str, payload: &[u8]) -> Vec<u8> {
     let object_type = message(1, [text(1, "v1"), text(2, kind)]);
     [b"k8s\0".to_vec(), object_type, text(2, payload), text(3, ""), text(4, "")].concat()
 }
@@ -40,13 +40,13 @@ fn list_body(kind: &str, items: &[Vec<u8>]) -> Vec<u8> {
     envelope(&format!("{kind}List"), &payload)
 }
 
-fn frame(event_type: &str, kind: &str, object: &[u8]) -> Vec<u8> {
+pub(super) fn frame(event_type: &str, kind: &str, object: &[u8]) -> Vec<u8> {
     let event = [text(1, event_type), message(2, [text(1, envelope(kind, object))])].concat();
     [&(event.len() as u32).to_be_bytes()[..], &event].concat()
 }
 
 /// An object named `a`, with `fields` after its metadata.
-fn named<const N: usize>(fields: [Vec<u8>; N]) -> Vec<u8> {
+pub(super) fn named<const N: usize>(fields: [Vec<u8>; N]) -> Vec<u8> {
     [message(1, [text(1, "a")]), fields.concat()].concat()
 }
 
@@ -54,7 +54,11 @@ fn query(group: &str, kind: &str) -> Query {
     Query::new(ResourceInfo::cluster(GroupVersionKind::gvk(group, "v1", kind), "things"))
 }
 
-async fn cut(group: &str, kind: &str, items: &[Vec<u8>]) -> Result<Vec<RawObject>, Error> {
+pub(super) async fn cut(
+    group: &str,
+    kind: &str,
+    items: &[Vec<u8>],
+) -> Result<Vec<RawObject>, Error> {
     list_with(&query(group, kind), chunked(PROTOBUF, &list_body(kind, items), 1 << 16)).await
 }
 

@@ -8,12 +8,10 @@ mod watch;
 
 use std::{error::Error as StdError, fmt, sync::Arc};
 
-use kube_client::ResourceExt;
 use kubeloop_cache::Cache;
 use kubeloop_controller::{Action, Context, Controller, Error};
 use kubeloop_core::{GroupVersionKind, KindOf, Object, ObjectKey, TypedObject};
 use kubeloop_source::{Change, Enqueue, IfMissing, Kind, Metadata, Predicate};
-use kubeloop_store::Event;
 use kubeloop_workqueue::Source;
 
 pub use self::watch::WatchBuilder;
@@ -239,10 +237,7 @@ impl Common {
 /// that, while a test of the object itself still applies.
 fn passing_new_finalizers<P: Object>(predicate: Predicate<P>) -> Predicate<P> {
     predicate.clone().or(Predicate::new(move |change: &Change<P>| {
-        change.after().zip(change.before()).is_some_and(|(new, old)| {
-            new.finalizers().iter().any(|finalizer| !old.finalizers().contains(finalizer))
-                && predicate.passes(&Event::add(new.clone()).into())
-        })
+        change.as_add_if_finalizer_added().is_some_and(|add| predicate.passes(&add))
     }))
 }
 

@@ -73,6 +73,11 @@ fn metadata_differs<T: Resource + 'static>(old: &Entry<T>, new: &Entry<T>) -> bo
     if old.ptr_eq(new) {
         return false;
     }
+    if let Some((old, new)) = old.summary::<Summary>().zip(new.summary::<Summary>())
+        && let Some((before, after)) = old.details().zip(new.details())
+    {
+        return old.labels() != new.labels() || !before.has_same_annotations(after);
+    }
     let (old, new) = (old.value(), new.value());
     let (old, new) = (old.meta(), new.meta());
     // An absent map and an empty one are the same.

@@ -8,7 +8,7 @@ use std::{
 };
 
 use kube_core::DynamicObject;
-use kubeloop_core::{ObjectKey, Summary};
+use kubeloop_core::{Details, ObjectKey, Summary};
 use kubeloop_store::{Access, Changes, Ended, Entry, Event, Record, Store, Subscription, Writer};
 use serde_json::{Value, json};
 
@@ -45,6 +45,11 @@ impl Kind {
     fn put(&self, object: Value) {
         let object: DynamicObject = serde_json::from_value(object).unwrap();
         let (key, summary) = (ObjectKey::of(&object), Summary::of(&object));
+        // Some with details and some without, so that both ways of comparing them are tested.
+        let summary = match key.name() {
+            "x" | "a" => summary.with_details(Details::of(&object.metadata)),
+            _ => summary,
+        };
         let mut changes = Changes::new();
         let record = Packed(object, summary, self.decodes.clone());
         changes.insert(key, Entry::from_record(Arc::new(record)));
@@ -219,6 +224,18 @@ async fn scheduled_pods_and_childless_parents_are_not_decoded() {
     pods.writer.remove(ObjectKey::namespaced("a", "2"));
     settle().await;
     assert_eq!((pods.take_decodes(), nodes.take_decodes()), (0, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_parent_is_compared_by_its_summary() {
+    let kinds = cluster();
+    let (mut log, [.., nodes]) = (Log::of_all(&kinds).await, &kinds);
+    nodes.take_decodes();
+    nodes.label("x", "old");
+    assert_eq!(log.take().await, "");
+    let metadata = json!({ "name": "x", "labels": { "team": "old" }, "annotations": { "k": "" } });
+    nodes.put(json!({ "metadata": metadata }));
+    assert_eq!((&*log.take().await, nodes.take_decodes()), ("~a/1@1 ~b/1@1", 0));
 }
 
 #[tokio::test(start_paused = true)]

@@ -6,8 +6,9 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+use foldhash::HashSet;
 use kube_core::{DynamicObject, PartialObjectMeta, Resource};
-use kubeloop_core::{ObjectKey, Summary};
+use kubeloop_core::{Details, ObjectKey, Summary};
 use kubeloop_store::{Access, Entry, Event, Record};
 
 /// The metadata of an object of any kind; see [`Predicate::for_kind`](crate::Predicate::for_kind).
@@ -136,8 +137,13 @@ impl<T: 'static> Change<T> {
 
     /// Every distinct value, the older first.
     pub(crate) fn values(&self) -> impl Iterator<Item = &Arc<T>> {
+        self.sides().map(Side::value)
+    }
+
+    /// Every distinct side, the older first.
+    pub(crate) fn sides(&self) -> impl Iterator<Item = &Side<T>> {
         let replaced = self.replaced.iter().filter(|old| !old.entry.ptr_eq(&self.latest.entry));
-        replaced.chain([&self.latest]).map(|side| side.value())
+        replaced.chain([&self.latest]).map(|side| &**side)
     }
 
     /// The object's key for a log, if the store knows it.
@@ -150,6 +156,23 @@ impl<T: Resource + Send + Sync + 'static> Change<T> {
     /// The object's namespace and name. An informer's objects are not decoded for this.
     pub fn key(&self) -> ObjectKey {
         self.summary().key().clone()
+    }
+
+    /// The same object as an add, if this is an update that gives it a new finalizer. An informer's
+    /// objects are not decoded for this.
+    // Hidden: for the manager, whose controllers run for that whatever else has changed.
+    #[doc(hidden)]
+    pub fn as_add_if_finalizer_added(&self) -> Option<Self> {
+        let (old, new) = self.updated()?;
+        let (old, new) = (old.details(), new.details());
+        // An object may have thousands, and they rarely change.
+        if old.finalizers().eq(new.finalizers()) {
+            return None;
+        }
+        let old = HashSet::from_iter(old.finalizers());
+        let is_added = new.finalizers().any(|name| !old.contains(name));
+        let cause = Cause::Add { initial: false };
+        is_added.then(|| Self { cause, replaced: None, latest: self.latest.clone() })
     }
 
     pub(crate) fn summary(&self) -> Cow<'_, Summary> {
@@ -182,11 +205,33 @@ impl<T: 'static> Side<T> {
         let known = self.entry.summary().map(Cow::Borrowed);
         known.unwrap_or_else(|| Cow::Owned(Summary::of(&**self.value())))
     }
+
+    pub(crate) fn details(&self) -> Cow<'_, Details>
+    where
+        T: Resource,
+    {
+        let known = self.entry.summary().and_then(Summary::details).map(Cow::Borrowed);
+        known.unwrap_or_else(|| Cow::Owned(Details::of(self.value().meta())))
+    }
+
+    pub(crate) fn namespace(&self) -> Option<&str>
+    where
+        T: Resource,
+    {
+        match self.entry.summary::<Summary>().filter(|summary| summary.details().is_some()) {
+            Some(summary) => summary.key().namespace(),
+            None => self.value().meta().namespace.as_deref(),
+        }
+    }
 }
 
 impl<T: Resource + Send + Sync + 'static> Record<Metadata> for Side<T> {
     fn read(self: Arc<Self>, _: Access) -> Arc<Metadata> {
-        let metadata = self.value().meta().clone();
+        let from_informer = self.entry.summary().and_then(Summary::details).is_some();
+        let metadata = match self.value.get() {
+            None if from_informer => kubeloop_informer::metadata_of(&self.entry),
+            _ => self.value().meta().clone(),
+        };
         Arc::new(Metadata { types: None, metadata, _phantom: PhantomData })
     }
 

@@ -1,4 +1,4 @@
-use std::{collections::BTreeMap, fmt, ops::Not, sync::Arc};
+use std::{fmt, ops::Not, sync::Arc};
 
 use kube_core::Resource;
 use kubeloop_core::LabelFilter;
@@ -108,12 +108,12 @@ impl<T: Resource + Send + Sync + 'static> Predicate<T> {
         })
     }
 
-    /// Passes an update if the generations differ.
+    /// Passes an update if the generations differ. It decodes nothing.
     ///
     /// That hides changes to the status and to most metadata, and every update of a kind that keeps
     /// no generation, such as ConfigMap.
     pub fn generation_changed() -> Self {
-        Self::changed(|object| object.meta().generation)
+        Self::differs(|old, new| old.details().generation() != new.details().generation())
     }
 
     /// Passes an update if the labels differ. It decodes nothing.
@@ -122,11 +122,9 @@ impl<T: Resource + Send + Sync + 'static> Predicate<T> {
     }
 
     /// Passes an update if the annotations differ. None at all equals an empty map.
+    /// It decodes nothing.
     pub fn annotations_changed() -> Self {
-        fn annotations(object: &impl Resource) -> Option<&BTreeMap<String, String>> {
-            object.meta().annotations.as_ref().filter(|map| !map.is_empty())
-        }
-        Self::differs(|old, new| annotations(&**old.value()) != annotations(&**new.value()))
+        Self::differs(|old, new| !old.details().has_same_annotations(&new.details()))
     }
 
     /// Passes a change if its most recent object has these labels. It decodes nothing.

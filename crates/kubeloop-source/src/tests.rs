@@ -12,6 +12,7 @@ macro_rules! on_both_runtimes {
 }
 
 mod costs;
+mod details;
 mod enqueue;
 mod gaps;
 mod kind;

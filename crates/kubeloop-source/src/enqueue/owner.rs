@@ -1,9 +1,9 @@
 use std::{error::Error, mem, sync::Arc};
 
 use foldhash::HashSet;
-use kube_core::{ObjectMeta, Resource};
+use kube_core::Resource;
 use kubeloop_cache::Cache;
-use kubeloop_core::{GroupVersionKind, ObjectKey, describe_kind};
+use kubeloop_core::{Details, GroupVersionKind, ObjectKey, describe_kind};
 use kubeloop_retry::poll;
 use kubeloop_workqueue::Feed;
 use parking_lot::Mutex;
@@ -62,14 +62,17 @@ pub(super) async fn begin<T: Resource + 'static>(
     });
     Rule::Now(Arc::new(move |change, keys| {
         let _owned_by_the_rule = &lookup;
-        for owner in change.values().flat_map(|child| owners(child.meta(), &gvk, which)) {
-            match &mut *scope.lock() {
-                Scope::Known { namespaced } => keys.add(scoped(owner, *namespaced)),
-                Scope::Unknown(held) if held.len() < MAX_HELD_BACK => _ = held.insert(owner),
-                Scope::Unknown(_) => {
-                    let kind = describe_kind(&gvk);
-                    tracing::warn!(kind, %owner, "skipping an owner whose kind is not served");
-                }
+        let mut add = |owner: ObjectKey| match &mut *scope.lock() {
+            Scope::Known { namespaced } => keys.add(scoped(owner, *namespaced)),
+            Scope::Unknown(held) if held.len() < MAX_HELD_BACK => _ = held.insert(owner),
+            Scope::Unknown(_) => {
+                let kind = describe_kind(&gvk);
+                tracing::warn!(kind, %owner, "skipping an owner whose kind is not served");
+            }
+        };
+        for child in change.sides() {
+            for name in owners(&child.details(), &gvk, which) {
+                add(ObjectKey::new(child.namespace(), name));
             }
         }
     }))
@@ -100,23 +103,21 @@ fn scoped(owner: ObjectKey, namespaced: bool) -> ObjectKey {
     if namespaced { owner } else { ObjectKey::cluster(owner.name()) }
 }
 
-/// The matching owners, each in the child's namespace.
-fn owners(
-    child: &ObjectMeta,
+/// The names of the matching owners.
+fn owners<'a>(
+    child: &'a Details,
     gvk: &GroupVersionKind,
     which: Owners,
-) -> impl Iterator<Item = ObjectKey> {
-    let all = child.owner_references.as_deref().unwrap_or_default();
-    let considered = match which {
-        Owners::All => all,
-        Owners::Controller => {
-            all.iter().find(|it| it.controller == Some(true)).map_or(&[][..], std::slice::from_ref)
-        }
+) -> impl Iterator<Item = &'a str> {
+    let (all, count) = match which {
+        Owners::All => (true, usize::MAX),
+        Owners::Controller => (false, 1),
     };
+    let considered = child.owners().filter(move |it| all || it.is_controller).take(count);
     // A malformed `apiVersion` gives a group with a slash in it, which matches no kind.
-    let matching = considered.iter().filter(|it| {
+    let matching = considered.filter(|it| {
         let group = it.api_version.rsplit_once('/').map_or("", |(group, _)| group);
         group == gvk.group && it.kind == gvk.kind
     });
-    matching.map(|it| ObjectKey::new(child.namespace.as_deref(), &it.name))
+    matching.map(|it| it.name)
 }

@@ -25,6 +25,7 @@ pub struct Builder {
     read_your_writes: bool,
     cache_wait: Duration,
     request_timeout: Duration,
+    max_decoded_bytes: usize,
     give_up: Option<GiveUp>,
     validation: Option<ValidationDirective>,
 }
@@ -40,6 +41,7 @@ impl Builder {
             read_your_writes: true,
             cache_wait: Duration::from_secs(1),
             request_timeout: Duration::from_secs(60),
+            max_decoded_bytes: kubeloop_wire::MAX_DECODED_BYTES,
             give_up: None,
             validation: None,
         }
@@ -79,6 +81,12 @@ impl Builder {
     /// limit, 60 s, and the most is an hour. Discovery and Events have deadlines of their own.
     pub fn request_timeout(self, request_timeout: Duration) -> Self {
         Self { request_timeout, ..self }
+    }
+
+    /// Bounds the memory that one object from the server may take once it is decoded. A larger one is
+    /// an [`Error::Decode`]. The default is 128 MiB. A cache has a setting of its own.
+    pub fn max_decoded_bytes(self, bytes: usize) -> Self {
+        Self { max_decoded_bytes: bytes, ..self }
     }
 
     /// Ends the retries after a 429 early. `until` is called when a request is first throttled, and once
@@ -133,6 +141,7 @@ impl Builder {
             namespaces: self.namespaces,
             read_your_writes: self.read_your_writes,
             cache_wait: self.cache_wait,
+            max_decoded_bytes: self.max_decoded_bytes,
             validation: self.validation,
         };
         Ok(Client { shared: Arc::new(shared), cache: self.cache, options })

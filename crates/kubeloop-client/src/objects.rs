@@ -80,7 +80,7 @@ impl<T: Object> Objects<T> {
     }
 
     fn decode_as<R: DeserializeOwned>(&self, raw: &RawObject) -> Result<R, Error> {
-        raw.decode().map_err(|source| Error::Decode {
+        raw.decode_within(self.client.shared.max_decoded_bytes).map_err(|source| Error::Decode {
             kind: self.kind.to_string(),
             key: raw.summary().key().clone(),
             source,

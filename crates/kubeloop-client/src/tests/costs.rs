@@ -76,3 +76,15 @@ async fn big_lists_and_long_runs_of_gets_yield() {
     };
     assert!(yields(gets).await >= 20);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_answer_is_decoded_within_the_limit_that_was_set() {
+    let server = Server::default();
+    let get = async |limit| {
+        server.answer(200, big("a"));
+        let client = server.client().max_decoded_bytes(limit).build().unwrap();
+        client.get::<ConfigMap>(&key("a")).await
+    };
+    assert!(matches!(get(5000).await, Err(Error::Decode { .. })));
+    assert!(get(50_000).await.unwrap().is_some());
+}

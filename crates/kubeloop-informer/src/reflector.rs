@@ -24,7 +24,7 @@ use kubeloop_store::{Changes, Pace, Writer};
 use kubeloop_wire::{Discovery, Query};
 use mirror::Mirror;
 use tokio::{
-    sync::{Notify, watch},
+    sync::{Mutex, Notify, watch},
     time::sleep,
 };
 use tokio_util::sync::CancellationToken;
@@ -42,6 +42,8 @@ const DISCOVERY_INTERVAL: Duration = Duration::from_secs(10);
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
 /// How many resumed watches in a row may break without a change before a list is tried instead.
 const MAX_BROKEN_RESUMES: u32 = 3;
+/// How many objects a resync announces in one write.
+const RESYNC_STEP: usize = 1024;
 
 pub(crate) struct Context {
     pub(crate) client: Client,
@@ -68,7 +70,7 @@ pub(crate) async fn run<T: Object>(
 ) {
     let unsynced = AtomicUsize::new(tasks.len());
     let suspicions = Vec::from_iter(tasks.iter().map(|_| Notify::new()));
-    let is_shared = tasks.len() > 1;
+    let turns = (tasks.len() > 1).then(Mutex::default);
     let reflectors = tasks.into_iter().zip(&suspicions).map(|(task, suspicion)| {
         let status = task.status.subscribe();
         let namespace = match &task.plan.part {
@@ -81,7 +83,7 @@ pub(crate) async fn run<T: Object>(
         let reflector = Reflector {
             context: &context,
             plan: task.plan.clone(),
-            mirror: Mirror::new(task, &writer, is_shared, &unsynced, suspicion),
+            mirror: Mirror::new(task, &writer, turns.as_ref(), &unsynced, suspicion),
             backoff: context.settings.backoff.clone(),
             protobuf: context.settings.protobuf,
             resource: None,
@@ -105,13 +107,16 @@ async fn resync<T: Object>(writer: &Writer<ObjectKey, T>, period: Option<Duratio
     let Some(period) = period else { return std::future::pending().await };
     loop {
         sleep((period / 10 * 9).saturating_add((period / 5).mul_f64(fastrand::f64()))).await;
-        let (mut changes, mut pace) = (Changes::new(), Pace::default());
-        for (key, _) in writer.snapshot() {
-            pace.light_step().await;
-            changes.touch(key);
+        let (mut keys, mut pace) = (writer.snapshot().map(|(key, _)| key), Pace::default());
+        loop {
+            let mut changes = Changes::new();
+            keys.by_ref().take(RESYNC_STEP).for_each(|key| changes.touch(key));
+            if changes.is_empty() {
+                break;
+            }
+            writer.apply(changes);
+            pace.step().await;
         }
-        writer.prepare(&mut changes, &mut pace).await;
-        writer.apply(changes);
     }
 }
 

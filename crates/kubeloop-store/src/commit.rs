@@ -1,8 +1,8 @@
 //! Makes a batch of changes as one step, having done beforehand all that can be.
 //!
-//! What is slow in a big batch is the index functions, and a cache miss for each key or entry that
-//! is hashed, compared, cloned or dropped. Preparing does those, and leaves the step itself to move
-//! pointers. Other writes may come in between: a hint counts only if its row has not changed.
+//! Preparing runs the index functions. For a big batch it also makes the changes on a copy of the
+//! rows, so that the step itself only swaps that in. If another write comes in between, the copy is
+//! of no use and the step makes the changes anew.
 
 use std::{mem, sync::Arc};
 
@@ -21,21 +21,34 @@ const MAX_PASSES: usize = 8;
 
 /// What has been worked out for the first changes of a batch.
 pub(crate) struct Prepared<K, V> {
-    hints: Vec<Hint<K, V>>,
+    draft: Option<Box<Draft<K, V>>>,
     columns: Vec<Box<dyn AnyColumn<V>>>,
     passes: usize,
 }
 
-struct Hint<K, V> {
-    hash: u32,
-    /// The key's slot, and the stamp that it had.
-    found: Option<(Slot, u32)>,
-    /// A clone, if the key looked new.
-    key: Option<K>,
-    /// A clone of the entry to be stored, or else of the one that was found.
-    entry: Option<Entry<V>>,
-    /// Of the entry that the change brings.
-    weight: u32,
+struct Draft<K, V> {
+    /// The [version](Rows::version) of the rows that were copied.
+    base: u32,
+    rows: Rows<K, V>,
+    /// For each change so far, the slot that it wrote to.
+    slots: Vec<Option<Slot>>,
+    effects: Effects<K, V>,
+}
+
+/// Whom a write is announced to.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Audience {
+    pub(crate) is_empty: bool,
+    pub(crate) is_synced: bool,
+}
+
+/// What comes of changing the rows.
+struct Effects<K, V> {
+    audience: Audience,
+    delivery: Delivery<K, V>,
+    /// Let go of, like `entries`, and kept to be dropped with the lock released.
+    keys: Vec<K>,
+    entries: Vec<Entry<V>>,
 }
 
 /// The changes of one write, to be announced.
@@ -49,52 +62,61 @@ pub(crate) struct Delivery<K, V> {
 
 /// What a write lets go of, to be dropped with the lock released.
 pub(crate) struct Leftovers<K, V> {
-    pub(crate) delivery: Delivery<K, V>,
-    keys: Vec<K>,
-    entries: Vec<Entry<V>>,
+    effects: Effects<K, V>,
+    changes: Changes<K, V>,
     rows: Option<Rows<K, V>>,
     tables: Vec<Box<dyn AnyTable<V>>>,
-    columns: Vec<Box<dyn AnyColumn<V>>>,
 }
 
 impl<K, V> Prepared<K, V> {
     pub(crate) fn new() -> Self {
-        Self { hints: Vec::new(), columns: Vec::new(), passes: 0 }
+        Self { draft: None, columns: Vec::new(), passes: 0 }
     }
 }
 
 impl<K: Key, V: Send + Sync + 'static> Changes<K, V> {
-    /// Prepares up to a page of changes with no lock held for long, and says whether that was all.
-    pub(crate) fn prepare_some(&mut self, shared: &Shared<K, V>) -> bool {
+    /// Makes up to a page of changes on the copy, and says whether it had them all already.
+    pub(crate) fn draft_some(&mut self, shared: &Shared<K, V>) -> bool {
+        let draft = self.prepared.draft.get_or_insert_with(|| {
+            let mut rows = shared.data.read().rows.clone();
+            rows.reserve(self.ops.len().saturating_sub(rows.len()));
+            let effects = Effects::new(shared.audience(), self.ops.len());
+            let slots = Vec::with_capacity(self.ops.len());
+            Box::new(Draft { base: rows.version(), rows, slots, effects })
+        });
+        let left = &self.ops[draft.slots.len()..];
+        for (key, op) in left.iter().take(PAGE) {
+            draft.slots.push(draft.effects.change(&mut draft.rows, key.clone(), op.clone()));
+        }
+        left.is_empty()
+    }
+
+    /// Runs the index functions for up to a page of changes, and says whether that was all.
+    pub(crate) fn index_some(&mut self, shared: &Shared<K, V>) -> bool {
         self.match_columns(&shared.data.read().tables);
-        let start = self.filled().min(self.prepared.hints.len());
+        let start = self.filled();
         self.prepared.passes += usize::from(start == 0);
         if self.prepared.passes > MAX_PASSES {
             return true;
         }
         let (mut end, mut pace) = (start, Pace::default());
-        while end < self.len().min(start + PAGE) {
+        while end < self.len().min(start + PAGE) && !pace.is_due() {
+            self.fill(end);
             end += 1;
-            if self.fill(end - 1) && pace.is_due() {
-                break;
-            }
         }
 
         let data = shared.data.read();
         self.match_columns(&data.tables);
-        let Prepared { hints, columns, .. } = &mut self.prepared;
-        hints.reserve_exact(self.ops.len() - hints.len());
-        for at in start..end {
-            if at == hints.len() {
-                hints.push(Hint::new(&data.rows, &self.ops[at].0, &self.ops[at].1));
-            }
-            let Some(slot) = hints[at].slot(&data.rows) else { continue };
-            let tables = data.tables.iter().zip(&mut *columns);
-            for (table, column) in tables.filter(|(_, column)| at < column.len()) {
-                table.compare(slot, &mut **column, at);
+        let Prepared { draft, columns, .. } = &mut self.prepared;
+        let slots = draft.as_ref().and_then(|draft| draft.slots.get(start..end));
+        for (at, slot) in (start..).zip(slots.unwrap_or_default()) {
+            for (table, column) in data.tables.iter().zip(&mut *columns) {
+                if let Some(slot) = slot.filter(|_| at < column.len()) {
+                    table.compare(slot, &mut **column, at);
+                }
             }
         }
-        self.filled().min(end) == self.len()
+        self.filled() == self.len()
     }
 
     /// Runs the index functions that have not run yet. `tables` must then stay as they are.
@@ -117,109 +139,113 @@ impl<K: Key, V: Send + Sync + 'static> Changes<K, V> {
         self.prepared.columns.iter().map(|column| column.len()).min().unwrap_or(self.len())
     }
 
-    /// Says whether any column lacked change `at`.
-    fn fill(&mut self, at: usize) -> bool {
+    /// Adds change `at` to the columns that lack it.
+    fn fill(&mut self, at: usize) {
         let indexed = match &self.ops[at].1 {
             Op::Insert { entry, .. } => Some(Indexed::new(entry)),
             Op::Remove { .. } | Op::Touch => None,
         };
         let lacking = self.prepared.columns.iter_mut().filter(|column| column.len() == at);
-        lacking.map(|column| column.push(indexed.as_ref())).count() > 0
+        lacking.for_each(|column| column.push(indexed.as_ref()));
     }
 
-    pub(crate) fn commit(self, data: &mut Data<K, V>, is_synced: bool) -> Leftovers<K, V> {
-        let (Data { rows, tables }, Prepared { hints, columns, .. }) = (data, self.prepared);
-        let rest = Vec::with_capacity(self.ops.len().min(PAGE));
-        let delivery = Delivery { runs: Vec::new(), rest, len: 0, weight: 0 };
-        let (keys, entries) = Default::default();
-        let mut out =
-            Leftovers { delivery, keys, entries, rows: None, tables: Vec::new(), columns };
-        if rows.len() == 0 {
-            rows.reserve(self.ops.len());
-        }
-        let mut hints = hints.into_iter();
-        for (at, (key, op)) in self.ops.into_iter().enumerate() {
-            let hint = hints.next().unwrap_or_else(|| Hint::bare(rows, &key, &op));
-            let hinted = hint.slot(rows);
-            let slot = hinted.or_else(|| rows.find(hint.hash, &key).map(|(slot, _)| slot));
-            let mut file = |slot| {
-                for (table, column) in tables.iter_mut().zip(&mut out.columns) {
-                    table.file(slot, &mut **column, at, hinted.is_some());
-                }
-            };
-            let mut copy = hint.entry;
-            match (op, slot) {
-                (Op::Insert { entry: new, .. }, None) => {
-                    let own_key = hint.key.unwrap_or_else(|| key.clone());
-                    let own = copy.take().unwrap_or_else(|| new.clone());
-                    file(rows.add(hint.hash, own_key, own, hint.weight));
-                    out.delivery.push(key, Delta::Add { new, initial: !is_synced }, 0);
-                }
-                (Op::Insert { entry: new, quiet }, Some(slot)) => {
-                    file(slot);
-                    let own = copy.take().unwrap_or_else(|| new.clone());
-                    let (old, weight) = rows.replace(slot, own, hint.weight);
-                    if quiet {
-                        out.keys.push(key);
-                        out.entries.extend([old, new]);
-                    } else {
-                        out.delivery.push(key, Delta::Update { old, new }, weight);
-                    }
-                }
-                (Op::Remove { last, missed }, Some(slot)) => {
-                    file(slot);
-                    let row = rows.remove(hint.hash, slot);
-                    let old = last.or_else(|| copy.take_if(|_| hinted.is_some()));
-                    let old = old.unwrap_or_else(|| row.entry.clone());
-                    let delta = Delta::Delete { old, stored: row.entry, missed };
-                    out.delivery.push(key, delta, row.weight.saturating_add(hint.weight));
-                    out.keys.push(row.key);
-                }
-                (Op::Remove { last, .. }, None) => out.entries.extend(last),
-                (Op::Touch, Some(slot)) => {
-                    let new = rows.at(slot).expect("the slot was just found").entry.clone();
-                    let old = copy.take_if(|_| hinted.is_some()).unwrap_or_else(|| new.clone());
-                    out.delivery.push(key, Delta::Update { old, new }, 0);
-                }
-                (Op::Touch, None) => {}
+    pub(crate) fn commit(mut self, data: &mut Data<K, V>, audience: Audience) -> Leftovers<K, V> {
+        let (Data { rows, tables }, Prepared { draft, columns, .. }) = (data, &mut self.prepared);
+        let mut file = |slot, at, is_as_compared| {
+            for (table, column) in tables.iter_mut().zip(&mut *columns) {
+                table.file(slot, &mut **column, at, is_as_compared);
             }
-            out.entries.extend(copy);
-        }
+        };
+        let is_valid = |draft: &mut Box<Draft<K, V>>| {
+            (draft.base, draft.slots.len()) == (rows.version(), self.ops.len())
+                && draft.effects.audience == audience
+        };
+        let mut replaced = None;
+        let effects = if let Some(draft) = draft.take_if(is_valid) {
+            let mut is_written = vec![false; draft.rows.end() as usize];
+            for (at, slot) in draft.slots.iter().enumerate() {
+                let Some(slot) = *slot else { continue };
+                file(slot, at, !mem::replace(&mut is_written[slot as usize], true));
+            }
+            replaced = Some(mem::replace(rows, draft.rows));
+            draft.effects
+        } else {
+            rows.reserve(self.ops.len().saturating_sub(rows.len()));
+            let mut effects = Effects::new(audience, self.ops.len());
+            for (at, (key, op)) in self.ops.drain(..).enumerate() {
+                if let Some(slot) = effects.change(rows, key, op) {
+                    file(slot, at, false);
+                }
+            }
+            effects
+        };
 
-        out.tables.extend(tables.extract_if(.., |table| table.is_abandoned()));
+        let abandoned = tables.extract_if(.., |table| table.is_abandoned()).collect();
         // A build goes by slots, so they stay as they are until it is done.
         if rows.is_sparse() && tables.iter().all(|table| table.is_built()) {
             let (dense, moved) = rows.compacted();
             tables.iter_mut().for_each(|table| table.renumber(&moved));
-            out.rows = Some(mem::replace(rows, dense));
+            let sparse = mem::replace(rows, dense);
+            replaced.get_or_insert(sparse);
         }
-        out
+        Leftovers { effects, changes: self, rows: replaced, tables: abandoned }
     }
 }
 
-impl<K: Key, V: 'static> Hint<K, V> {
-    fn bare(rows: &Rows<K, V>, key: &K, op: &Op<V>) -> Self {
-        let weight = match op {
-            Op::Insert { entry, .. } | Op::Remove { last: Some(entry), .. } => entry.weight(),
-            Op::Remove { .. } | Op::Touch => 0,
-        };
-        Self { hash: rows.hash(key), found: None, key: None, entry: None, weight }
+impl<K: Key, V: 'static> Effects<K, V> {
+    fn new(audience: Audience, len: usize) -> Self {
+        let rest = Vec::with_capacity(if audience.is_empty { 0 } else { len.min(PAGE) });
+        let delivery = Delivery { runs: Vec::new(), rest, len: 0, weight: 0 };
+        Self { audience, delivery, keys: Vec::new(), entries: Vec::new() }
     }
 
-    /// The slot that was found, unless it has been written to since.
-    fn slot(&self, rows: &Rows<K, V>) -> Option<Slot> {
-        let (slot, stamp) = self.found?;
-        (rows.at(slot)?.stamp == stamp).then_some(slot)
-    }
-
-    fn new(rows: &Rows<K, V>, key: &K, op: &Op<V>) -> Self {
-        let bare = Self::bare(rows, key, op);
-        let row = rows.find(bare.hash, key);
-        let (key, entry) = match op {
-            Op::Insert { entry, .. } => (row.is_none().then(|| key.clone()), Some(entry.clone())),
-            Op::Remove { .. } | Op::Touch => (None, row.map(|(_, row)| row.entry.clone())),
-        };
-        Self { found: row.map(|(slot, row)| (slot, row.stamp)), key, entry, ..bare }
+    /// Makes one change, and returns the slot that it wrote to.
+    fn change(&mut self, rows: &mut Rows<K, V>, key: K, op: Op<V>) -> Option<Slot> {
+        let hash = rows.hash(&key);
+        let slot = rows.find(hash, &key).map(|(slot, _)| slot);
+        let is_unheard = self.audience.is_empty;
+        match (op, slot) {
+            (Op::Insert { entry, .. }, None) => {
+                if !is_unheard {
+                    let add = Delta::Add { new: entry.clone(), initial: !self.audience.is_synced };
+                    self.delivery.push(key.clone(), add, 0);
+                }
+                let weight = entry.weight();
+                return Some(rows.add(hash, key, entry, weight));
+            }
+            (Op::Insert { entry: new, quiet }, Some(slot)) => {
+                let (old, weight) = rows.replace(slot, new.clone(), new.weight());
+                if quiet || is_unheard {
+                    self.entries.push(old);
+                } else {
+                    self.delivery.push(key, Delta::Update { old, new }, weight);
+                }
+            }
+            (Op::Remove { last, missed }, Some(slot)) => {
+                let row = rows.remove(hash, slot);
+                self.keys.push(row.key);
+                if is_unheard {
+                    self.entries.extend(last.into_iter().chain([row.entry]));
+                } else {
+                    let weight = row.weight.saturating_add(last.as_ref().map_or(0, Entry::weight));
+                    let old = last.unwrap_or_else(|| row.entry.clone());
+                    self.delivery.push(
+                        key,
+                        Delta::Delete { old, stored: row.entry, missed },
+                        weight,
+                    );
+                }
+            }
+            (Op::Remove { last, .. }, None) => self.entries.extend(last),
+            (Op::Touch, _) => {
+                if let Some(row) = slot.and_then(|slot| rows.at(slot)).filter(|_| !is_unheard) {
+                    let (old, new) = (row.entry.clone(), row.entry.clone());
+                    self.delivery.push(key, Delta::Update { old, new }, 0);
+                }
+                return None;
+            }
+        }
+        slot
     }
 }
 
@@ -237,8 +263,15 @@ impl<K, V> Delivery<K, V> {
 }
 
 impl<K, V> Leftovers<K, V> {
-    /// Roughly how many things dropping it frees, besides the changes.
-    pub(crate) fn abandoned(&self, stored: usize) -> usize {
-        self.tables.len() * stored
+    pub(crate) fn delivery(&self) -> &Delivery<K, V> {
+        &self.effects.delivery
+    }
+
+    /// Roughly how many things dropping it frees, if the store has `stored` entries.
+    pub(crate) fn len(&self, stored: usize) -> usize {
+        let Self { effects, changes, rows, tables } = self;
+        let rows = rows.as_ref().or(changes.prepared.draft.as_ref().map(|unused| &unused.rows));
+        let rows = rows.map_or(0, Rows::len);
+        effects.delivery.len + effects.entries.len() + changes.len() + rows + tables.len() * stored
     }
 }

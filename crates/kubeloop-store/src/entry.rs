@@ -27,7 +27,7 @@ pub trait Record<V>: Send + Sync + 'static {
     }
 
     /// Roughly how many bytes holding it keeps in memory, which bounds the backlogs that it waits in.
-    /// It is asked once, with the store locked. Zero means unknown, which counts as 1 KiB.
+    /// It may be asked with the store locked. Zero means unknown, which counts as 1 KiB.
     fn weight(&self) -> usize {
         0
     }

@@ -26,7 +26,7 @@ const LIGHT_STEPS: usize = 64;
 pub(crate) const LONG_STEP: usize = 64;
 /// How many items can be sorted, copied or filed in about one slice.
 pub(crate) const FEW: usize = 1024;
-/// From this many items on, a collection is dropped on another thread.
+/// From this many items on, a write is made on a copy first, and a collection is dropped on another thread.
 pub(crate) const MANY: usize = 4 * FEW;
 
 /// Paces one loop.

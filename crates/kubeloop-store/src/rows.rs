@@ -55,7 +55,20 @@ impl<K, V> Default for Rows<K, V> {
     }
 }
 
+/// The clone shares the pages.
+impl<K, V> Clone for Rows<K, V> {
+    fn clone(&self) -> Self {
+        let (pages, slots, free) = (self.pages.clone(), self.slots.clone(), self.free.clone());
+        Self { pages, slots, free, hasher: self.hasher.clone(), ..*self }
+    }
+}
+
 impl<K, V> Rows<K, V> {
+    /// Differs after any change.
+    pub(crate) fn version(&self) -> u32 {
+        self.writes
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.slots.len()
     }
@@ -154,6 +167,7 @@ impl<K: Key, V> Rows<K, V> {
         let found = self.slots.find_entry(widen(hash), |&(_, other)| other == slot);
         found.expect("the slot is in use").remove();
         self.free.push(slot);
+        self.stamp();
         let row = self.cell(slot).take().expect("the slot is in use");
         self.weight -= u64::from(row.weight);
         row
@@ -163,6 +177,7 @@ impl<K: Key, V> Rows<K, V> {
     pub(crate) fn compacted(&self) -> (Self, Vec<Slot>) {
         let mut dense =
             Self { hasher: self.hasher.clone(), writes: self.writes, ..Self::default() };
+        dense.stamp();
         let copy = |&(hash, slot): &(u32, Slot)| {
             dense.place(hash, self.at(slot).expect("the slot is in use").clone());
             slot

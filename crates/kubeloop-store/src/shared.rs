@@ -11,7 +11,10 @@ use std::{
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
-use crate::{Ended, Entry, Key, Snapshot, discard, index::AnyTable, mailbox::Mailbox, rows::Rows};
+use crate::{
+    Ended, Entry, Key, Snapshot, commit::Audience, discard, index::AnyTable, mailbox::Mailbox,
+    rows::Rows,
+};
 
 /// Lock order: `data`, then `mailboxes`, then a mailbox or `phase`.
 pub(crate) struct Shared<K, V> {
@@ -47,6 +50,12 @@ pub(crate) fn next_id() -> u64 {
 }
 
 impl<K, V> Shared<K, V> {
+    /// It gains nobody, and does not sync, while `data` is write-locked.
+    pub(crate) fn audience(&self) -> Audience {
+        let is_synced = self.phase.borrow().synced;
+        Audience { is_empty: self.mailboxes.lock().is_empty(), is_synced }
+    }
+
     pub(crate) fn end(&self, reason: Ended) {
         let _data = self.data.write();
         let first = self.phase.send_if_modified(|phase| {

@@ -3,7 +3,9 @@ use std::{borrow::Borrow, fmt, hash::Hash, sync::Arc};
 use parking_lot::RwLockUpgradableReadGuard;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Ended, Entry, Key, Pace, Snapshot, commit::Prepared, discard, shared::Shared};
+use crate::{
+    Ended, Entry, Key, Pace, Snapshot, commit::Prepared, discard, pace::MANY, shared::Shared,
+};
 
 /// So few changes are not worth preparing.
 const UNPREPARED: usize = 16;
@@ -40,21 +42,19 @@ impl<K: Key, V: Send + Sync + 'static> Writer<K, V> {
             return;
         }
         let data = self.shared.data.upgradable_read();
-        let phase = self.shared.phase.borrow().clone();
-        if phase.ended.is_some() {
+        if self.shared.phase.borrow().ended.is_some() {
             return;
         }
         changes.finish_preparing(&data.tables);
 
         let mut data = RwLockUpgradableReadGuard::upgrade(data);
-        let len = changes.len();
-        let leftovers = changes.commit(&mut data, phase.synced);
+        let leftovers = changes.commit(&mut data, self.shared.audience());
         let mut backlogs = Vec::new();
-        if leftovers.delivery.len > 0 {
-            let (delivery, stored) = (&leftovers.delivery, data.rows.weight());
+        if leftovers.delivery().len > 0 {
+            let (delivery, stored) = (leftovers.delivery(), data.rows.weight());
             self.shared.mailboxes.lock().retain(|it| it.deliver(delivery, stored, &mut backlogs));
         }
-        let len = len + leftovers.abandoned(data.rows.len());
+        let len = leftovers.len(data.rows.len());
         drop(data);
         discard(leftovers, len);
     }
@@ -77,6 +77,7 @@ impl<K: Key, V: Send + Sync + 'static> Writer<K, V> {
 #[doc(hidden)]
 impl<K: Key, V: Send + Sync + 'static> Writer<K, V> {
     /// Does in steps most of the work of applying `changes` to this store, which does not change yet.
+    /// Another write before they are applied wastes all but that of the index functions.
     pub async fn prepare(&self, changes: &mut Changes<K, V>, pace: &mut Pace) {
         while !self.prepare_some(changes) {
             pace.long_step().await;
@@ -85,7 +86,9 @@ impl<K: Key, V: Send + Sync + 'static> Writer<K, V> {
 
     /// Takes one short step of [`prepare`](Self::prepare), and says whether it was the last.
     pub fn prepare_some(&self, changes: &mut Changes<K, V>) -> bool {
-        changes.len() <= UNPREPARED || changes.prepare_some(&self.shared)
+        changes.len() <= UNPREPARED
+            || ((changes.len() < MANY || changes.draft_some(&self.shared))
+                && changes.index_some(&self.shared))
     }
 
     /// Every entry.
@@ -148,6 +151,16 @@ pub(crate) enum Op<V> {
     Insert { entry: Entry<V>, quiet: bool },
     Remove { last: Option<Entry<V>>, missed: bool },
     Touch,
+}
+
+impl<V> Clone for Op<V> {
+    fn clone(&self) -> Self {
+        match self {
+            Self::Insert { entry, quiet } => Self::Insert { entry: entry.clone(), quiet: *quiet },
+            Self::Remove { last, missed } => Self::Remove { last: last.clone(), missed: *missed },
+            Self::Touch => Self::Touch,
+        }
+    }
 }
 
 impl<K, V> Changes<K, V> {

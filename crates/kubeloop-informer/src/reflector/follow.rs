@@ -62,6 +62,8 @@ impl<T: Object> Reflector<'_, T> {
                 () = &mut overdue => return Ok(()),
                 event = pace.wait(watch.next()) => event,
             };
+            // The watches share one task, so the turn lasts until the next `await`.
+            drop(self.mirror.turn().await);
             let before = self.mirror.applied();
             match event {
                 Ok(Some(WatchEvent::Added(raw) | WatchEvent::Modified(raw))) => {

@@ -15,7 +15,7 @@ use kubeloop_core::{Object, ObjectKey, ResourceInfo, ResourceVersion, Summary};
 use kubeloop_store::{Access, Changes, Entry, Pace, Writer, discard};
 use kubeloop_wire::RawObject;
 use tokio::{
-    sync::{Notify, watch},
+    sync::{Mutex, MutexGuard, Notify, watch},
     time::Instant,
 };
 
@@ -32,6 +32,8 @@ use crate::{
 
 pub(super) struct Mirror<'a, T> {
     writer: &'a Writer<ObjectKey, T>,
+    /// Set if several watches share the store. A write by one would waste what another has prepared.
+    turns: Option<&'a Mutex<()>>,
     /// All the keys that it has stored, if it watches one namespace of several. Its lists then need
     /// not look through the others' objects.
     own_keys: Option<BTreeSet<ObjectKey>>,
@@ -51,14 +53,15 @@ impl<'a, T: Object> Mirror<'a, T> {
     pub(super) fn new(
         Task { plan, status, transitioned, admitter }: Task<T>,
         writer: &'a Writer<ObjectKey, T>,
-        is_shared: bool,
+        turns: Option<&'a Mutex<()>>,
         unsynced: &'a AtomicUsize,
         suspicion: &'a Notify,
     ) -> Self {
         let is_namespaced = true;
-        let own_keys = (is_shared && matches!(plan.part, Part::Only(_))).then(BTreeSet::new);
+        let own_keys = (turns.is_some() && matches!(plan.part, Part::Only(_))).then(BTreeSet::new);
         Self {
             writer,
+            turns,
             own_keys,
             unsynced,
             suspicion,
@@ -155,6 +158,7 @@ impl<'a, T: Object> Mirror<'a, T> {
                 undecodable.insert(key, problem);
             }
         }
+        let _turn = self.turn().await;
         self.writer.prepare(&mut changes, &mut pace).await;
 
         if let Some(before) = mem::replace(&mut self.own_keys, own_keys) {
@@ -176,6 +180,11 @@ impl<'a, T: Object> Mirror<'a, T> {
             status.applied = version;
             status.undecodable = Arc::new(undecodable);
         });
+    }
+
+    /// Waits until no other watch is about to store a list.
+    pub(super) async fn turn(&self) -> Option<MutexGuard<'a, ()>> {
+        Some(self.turns?.lock().await)
     }
 
     /// The keys that this watch has stored, and perhaps others.

@@ -41,8 +41,8 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
     let writes = prop::collection::vec((0..6u32, write), 0..4);
     let step = prop_oneof![
         6 => writes.clone().prop_map(Step::Apply),
-        3 => writes.prop_map(Step::Prepare),
-        3 => Just(Step::Commit),
+        6 => writes.prop_map(Step::Prepare),
+        8 => Just(Step::Commit),
         1 => Just(Step::MarkSynced),
         2 => any::<bool>().prop_map(|replay| Step::Subscribe { replay }),
         6 => (0..4usize).prop_map(Step::TakeOne),
@@ -125,7 +125,7 @@ fn check(steps: Vec<Step>, pack: bool) {
             }
             Step::Prepare(writes) => {
                 let mut changes = changes_of(&writes);
-                while !changes.prepare_some(&writer.shared) {}
+                while !(changes.draft_some(&writer.shared) && changes.index_some(&writer.shared)) {}
                 prepared = Some((writes, changes));
             }
             Step::Commit => {

@@ -1,6 +1,12 @@
 //! Work on a whole store is done a little in each poll.
 
-use std::{future::poll_fn, pin::pin, thread, time::Duration};
+use std::{
+    future::poll_fn,
+    hash::{Hash, Hasher},
+    pin::pin,
+    thread,
+    time::Duration,
+};
 
 use super::*;
 
@@ -74,6 +80,34 @@ async fn a_prepared_write_leaves_nothing_to_decode_and_shows_all_at_once() {
 }
 
 #[test]
+fn applying_a_big_prepared_write_looks_up_no_key() {
+    static HASHES: AtomicUsize = AtomicUsize::new(0);
+    #[derive(Clone, PartialEq, Eq)]
+    struct Counted(u32);
+    impl Hash for Counted {
+        fn hash<H: Hasher>(&self, state: &mut H) {
+            HASHES.fetch_add(1, Ordering::Relaxed);
+            self.0.hash(state);
+        }
+    }
+
+    let (writer, store) = Store::<Counted, u32>::new("big");
+    let mut subscription = store.subscribe();
+    for round in 0..2 {
+        let mut changes = Changes::new();
+        (0..5000).for_each(|n| changes.insert(Counted(n), round.into()));
+        while !writer.prepare_some(&mut changes) {
+            assert!(HASHES.swap(0, Ordering::Relaxed) <= 200);
+        }
+        HASHES.store(0, Ordering::Relaxed);
+        writer.apply(changes);
+        assert_eq!(HASHES.load(Ordering::Relaxed), 0);
+        assert_eq!(subscription.try_batch().unwrap().unwrap().len(), 5000);
+        assert_eq!(store.get(&Counted(4999)), Some(round.into()));
+    }
+}
+
+#[test]
 fn preparing_ends_though_new_indexes_keep_coming() {
     let (writer, store, _) = numbers(1);
     let mut changes = Changes::new();
@@ -116,14 +150,14 @@ async fn indexes_built_amid_big_writes_are_right() {
     }));
     for round in 1..6 {
         let mut changes = Changes::new();
-        for key in (0..5000).step_by(round as usize) {
-            match (key + round) % 7 {
+        for key in (0..5000).chain(0..100 * round) {
+            match (changes.len() as u32 + round) % 7 {
                 0 => changes.remove(key),
                 _ => changes.insert(key, (key * round + 1).into()),
             }
         }
         writer.prepare(&mut changes, &mut Pace::default()).await;
-        (0..100).for_each(|key| writer.insert(key * 31, key + round));
+        (0..round % 2 * 100).for_each(|key| writer.insert(key * 31, key + round));
         writer.apply(changes);
     }
     futures::future::try_join_all(builds).await.unwrap();

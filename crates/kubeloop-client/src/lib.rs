@@ -73,5 +73,4 @@ pub use observer::{Fetched, Observer, Stored};
 pub use owner::ControlledExt;
 pub use patch::Patch;
 pub use recorder::{NewEvent, Recorder};
-#[doc(hidden)]
 pub use transport::Unsent;

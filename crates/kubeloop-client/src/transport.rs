@@ -33,7 +33,6 @@ pub(crate) type GiveUp = Arc<dyn Fn() -> BoxFuture<'static, ()> + Send + Sync>;
 #[derive(Clone, Debug, Default)]
 pub struct Unsent(Arc<AtomicBool>);
 
-#[doc(hidden)]
 impl Unsent {
     pub fn set(&self, is_unsent: bool) {
         self.0.store(is_unsent, SeqCst);

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use kubeloop_cache::Selection;
 use kubeloop_core::{FieldFilter, Object, ObjectKey, ResourceInfo};
+use kubeloop_store::Pace;
 use kubeloop_wire::{List, ListOptions, Pager, Paging, Query, RawObject};
-use tokio::{task::coop::consume_budget, time::timeout};
+use tokio::time::timeout;
 
 use super::{Objects, cached_list::Listed};
 use crate::{Error, ledger::unnamed};
@@ -96,7 +97,7 @@ impl<T: Object> Objects<T> {
             let places = Vec::from_iter((0..selections.len()).filter(admits));
             (!places.is_empty()).then(|| (key.clone(), object, places))
         };
-        let mut found = match self.fetch_all(query, limit, |raw| pick(raw, false)).await {
+        let found = match self.fetch_all(query, limit, |raw| pick(raw, false)).await {
             // A cache selects by any field. A list must not start failing because the cache lags.
             Err(Error::UnsupportedSelector(_)) if !matches!(purpose, Purpose::Uncached) => {
                 let query = query.clone().fields(&name.to_string());
@@ -104,11 +105,12 @@ impl<T: Object> Objects<T> {
             }
             found => found,
         }?;
-        found.sort_by(|a, b| a.0.cmp(&b.0));
+        let mut pace = Pace::default();
+        let found = pace.sort_by(found, |a, b| a.0.cmp(&b.0)).await;
         let mut lists = vec![Listed::new(); selections.len()];
         for (key, object, places) in found {
             places.into_iter().for_each(|place| lists[place].push((key.clone(), object.clone())));
-            consume_budget().await;
+            pace.light_step().await;
         }
         Ok(lists)
     }
@@ -191,10 +193,10 @@ impl<T: Object> Objects<T> {
         pick: &impl Fn(&RawObject) -> Option<R>,
     ) -> Result<(List, Vec<R>), Error> {
         let mut page = query.list(self.client.kube(), options).await?;
-        let mut found = Vec::new();
-        while let Some(raw) = page.next().await? {
+        let (mut found, mut pace) = (Vec::new(), Pace::default());
+        while let Some(raw) = pace.wait(page.next()).await? {
             found.extend(pick(&raw));
-            consume_budget().await;
+            pace.step().await;
         }
         Ok((page, found))
     }

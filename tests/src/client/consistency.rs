@@ -244,6 +244,32 @@ async fn a_create_whose_answer_was_lost_is_still_listed() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_list_fetches_only_the_objects_whose_writes_were_not_answered() {
+    let rig = Rig::patient(Scope::new()).await;
+    let _informer = rig.watch::<ConfigMap>().await;
+    for name in ["a", "b", "c"] {
+        rig.client.create(&rig.map(name, "old")).await.unwrap();
+    }
+    assert_eq!(rig.names::<ConfigMap>(rig.all()).await.len(), 3);
+    let (_hold, _lost) = (rig.hold(), rig.proxy.inject(&Select::writes(), Fault::lose_response()));
+    let patch = Patch::merge(json!({ "data": { "value": "new" } }));
+    rig.client.patch::<ConfigMap>(&rig.key("b"), patch).await.unwrap_err();
+    let metadata = json!({ "generateName": "d-", "labels": { "owner": "o7" } });
+    let child = rig.object("", json!({ "metadata": metadata, "data": { "value": "child" } }));
+    rig.client.create::<ConfigMap>(&child).await.unwrap_err();
+
+    let listed = within("a list", rig.client.list::<ConfigMap>(&rig.all())).await.unwrap();
+    let values = listed.iter().map(|map| &map.data.as_ref().unwrap()["value"]);
+    assert_eq!(Vec::from_iter(values), ["old", "new", "old", "child"]);
+    let lists = rig.proxy.requests(&Select::verb(Verb::List));
+    let mut selectors = Vec::from_iter(lists.iter().map(|list| {
+        ["fieldSelector", "labelSelector"].map(|it| list.query(it).unwrap_or_default()).concat()
+    }));
+    selectors.sort();
+    assert_eq!(selectors, ["metadata.name=b", "owner=o7"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_lagging_primary_keeps_its_informers_selector_and_transform() {
     let mark = Transform::metadata(|it| it.generation = Some(7));
     let scope = Scope::new().labels("app=web".parse().unwrap()).transform(mark);

@@ -12,6 +12,8 @@ use kubeloop_core::{ObjectKey, ResourceVersion};
 
 use super::{Expectation, Expectations, Tick};
 
+const MAX_PASSED_OVER: usize = 256;
+
 #[derive(Default)]
 pub(super) struct Table {
     by_key: HashMap<ObjectKey, Arc<Expectation>>,
@@ -51,8 +53,10 @@ impl Table {
         Some(expected)
     }
 
+    /// It passes over a few of unknown outcome: without its key, one of those concerns every read.
     pub(super) fn remove_oldest(&mut self) -> Option<(ObjectKey, Arc<Expectation>)> {
-        let key = self.by_tick.first_key_value()?.1.clone();
+        let known = self.oldest_first().take(MAX_PASSED_OVER).find(|it| !it.1.outcome_unknown());
+        let key = known.or_else(|| self.oldest_first().next())?.0.clone();
         self.remove(&key).map(|expected| (key, expected))
     }
 

@@ -140,6 +140,22 @@ async fn a_list_waits_for_a_deletion_only_if_it_finds_the_object() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_unknown_outcome_keeps_its_key_while_other_writes_fill_the_ledger() {
+    let server = Server::default();
+    let (client, informer) = holding(&server, 2).await;
+    fail_to_touch(&server, &client, "n0001").await;
+    for number in 0..crate::ledger::CAPACITY + 10 {
+        let write =
+            client.shared.ledger.begin(informer.gvk(), Some(&key(&number.to_string())), vec![]);
+        write.end(crate::ledger::Effect::Reached("10".into()));
+    }
+    assert!(client.get::<ConfigMap>(&key("n0000")).await.unwrap().is_some());
+    server.answer_list(11, &[object("n0001", 11)]);
+    assert_eq!(list(&client, Selection::new()).await, ["n0000@10", "n0001@11"]);
+    assert_eq!(asked(&server), ["n0001"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn many_uncertain_keys_make_one_list() {
     let server = Server::default();
     let (client, _informer) = holding(&server, 20).await;
@@ -268,6 +284,28 @@ async fn an_informer_that_is_an_event_behind_is_waited_for_and_a_stalled_one_onc
         assert_eq!(list(&client, named("a")).await, ["a@12"]);
     }
     assert_eq!(start.elapsed(), SECOND);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_of_everything_is_waited_for_when_a_narrower_one_is_ahead() {
+    use kubeloop_cache::{Intent, Request, Variant};
+    let server = Server::default();
+    let (client, _informer) = server.watched(server.client()).await;
+    server.answer_list(10, &[object("a", 10)]);
+    let scope = Scope::new().labels("!retired".parse().unwrap());
+    let variant = Arc::new(Variant { name: "narrow".into(), scope });
+    let request = Request::new(&KindOf::<ConfigMap>::new(), Intent::Watch).with_variant(variant);
+    let _narrow = client.cache.clone().unwrap().acquire(request).await.unwrap();
+    sleep(SECOND).await;
+    server.take();
+    server.emit_to(1, "MODIFIED", object("a", 11));
+    sleep(HALF).await;
+    let event = async {
+        sleep(HALF).await;
+        server.emit_to(0, "MODIFIED", object("a", 11));
+    };
+    assert_eq!(tokio::join!(list(&client, named("a")), event).0, ["a@11"]);
+    assert!(server.take().is_empty());
 }
 
 #[tokio::test(start_paused = true)]

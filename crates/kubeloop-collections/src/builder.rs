@@ -59,7 +59,7 @@ impl Builder {
     }
 
     /// Like [`backlog_limit`](Self::backlog_limit), in [bytes](SubscribeOptions::backlog_bytes) of
-    /// replaced values: 32 MiB by default.
+    /// replaced values. The default is 32 MiB, or no limit if a `backlog_limit` is given.
     pub fn backlog_bytes(self, bytes: usize) -> Self {
         Self { options: self.options.backlog_bytes(bytes), ..self }
     }

@@ -53,11 +53,23 @@ struct Effects<K, V> {
 
 /// The changes of one write, to be announced.
 pub(crate) struct Delivery<K, V> {
-    /// Full runs, each with its weight, which the mailboxes share.
-    pub(crate) runs: Vec<(Arc<Written<K, V>>, u64)>,
+    pub(crate) runs: Vec<FullRun<K, V>>,
     pub(crate) rest: Written<K, V>,
+    /// As [`FullRun::kept`], for `rest`.
+    kept: u64,
     pub(crate) len: usize,
+    /// How many of the changes are touches.
+    pub(crate) touches: usize,
     pub(crate) weight: u64,
+}
+
+/// A page of changes, which the mailboxes share.
+pub(crate) struct FullRun<K, V> {
+    pub(crate) changes: Arc<Written<K, V>>,
+    /// Of the entries that they took out of the store.
+    pub(crate) weight: u64,
+    /// The weight of those that they added or touched.
+    pub(crate) kept: u64,
 }
 
 /// What a write lets go of, to be dropped with the lock released.
@@ -195,7 +207,7 @@ impl<K: Key, V: Send + Sync + 'static> Changes<K, V> {
 impl<K: Key, V: 'static> Effects<K, V> {
     fn new(audience: Audience, len: usize) -> Self {
         let rest = Vec::with_capacity(if audience.is_empty { 0 } else { len.min(PAGE) });
-        let delivery = Delivery { runs: Vec::new(), rest, len: 0, weight: 0 };
+        let delivery = Delivery { runs: Vec::new(), rest, kept: 0, len: 0, touches: 0, weight: 0 };
         Self { audience, delivery, keys: Vec::new(), entries: Vec::new() }
     }
 
@@ -206,11 +218,12 @@ impl<K: Key, V: 'static> Effects<K, V> {
         let is_unheard = self.audience.is_empty;
         match (op, slot) {
             (Op::Insert { entry, .. }, None) => {
+                let weight = entry.weight();
                 if !is_unheard {
+                    self.delivery.kept += u64::from(weight);
                     let add = Delta::Add { new: entry.clone(), initial: !self.audience.is_synced };
                     self.delivery.push(key.clone(), add, 0);
                 }
-                let weight = entry.weight();
                 return Some(rows.add(hash, key, entry, weight));
             }
             (Op::Insert { entry: new, quiet }, Some(slot)) => {
@@ -240,6 +253,8 @@ impl<K: Key, V: 'static> Effects<K, V> {
             (Op::Touch, _) => {
                 if let Some(row) = slot.and_then(|slot| rows.at(slot)).filter(|_| !is_unheard) {
                     let (old, new) = (row.entry.clone(), row.entry.clone());
+                    self.delivery.kept += u64::from(row.weight);
+                    self.delivery.touches += 1;
                     self.delivery.push(key, Delta::Update { old, new }, 0);
                 }
                 return None;
@@ -257,7 +272,8 @@ impl<K, V> Delivery<K, V> {
         if self.rest.len() == PAGE {
             let run = mem::replace(&mut self.rest, Vec::with_capacity(PAGE));
             let weight = run.iter().map(|(.., weight)| u64::from(*weight)).sum();
-            self.runs.push((Arc::new(run), weight));
+            let kept = mem::take(&mut self.kept);
+            self.runs.push(FullRun { changes: Arc::new(run), weight, kept });
         }
     }
 }

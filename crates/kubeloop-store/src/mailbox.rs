@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 
 use crate::{
     Batch, Ended, Key, SubscribeOptions, backlog::Backlog, commit::Delivery, notice::Delta,
+    rows::Rows,
 };
 
 /// An empty backlog gives back its buffer if that has room for more than this many changes.
@@ -26,8 +27,8 @@ struct State<K, V> {
     /// Delivered after everything else. Once set, nothing is accepted.
     ended: Option<Ended>,
     limit: usize,
-    /// The largest single delivery so far. It is allowed on top of `limit`, so that neither a
-    /// replay nor a relist of a huge store ends a healthy subscriber.
+    /// The largest single delivery so far. It is allowed on top of `limit`, so that no
+    /// replay, relist or resync of a huge store ends a healthy subscriber.
     allowance: usize,
     byte_limit: u64,
     /// The same for `byte_limit`, or the most that the store has weighed: it costs that to start over.
@@ -65,12 +66,12 @@ impl<K: Key, V: Send + marker::Sync + 'static> Mailbox<K, V> {
         }))
     }
 
-    /// Returns whether the mailbox is still open. `stored` is the store's weight. A backlog past a
-    /// limit moves to `discarded`, for the caller to drop once it holds no lock.
+    /// Returns whether the mailbox is still open. A backlog past a limit
+    /// moves to `discarded`, for the caller to drop once it holds no lock.
     pub(crate) fn deliver(
         &self,
         delivery: &Delivery<K, V>,
-        stored: u64,
+        stored: &Rows<K, V>,
         discarded: &mut Vec<Backlog<K, V>>,
     ) -> bool {
         self.update(|state| {
@@ -79,8 +80,10 @@ impl<K: Key, V: Send + marker::Sync + 'static> Mailbox<K, V> {
             }
             let before = state.changes.len();
             state.accept(delivery);
-            state.allowance = state.allowance.max(delivery.len);
-            state.byte_allowance = state.byte_allowance.max(delivery.weight).max(stored);
+            // A resync comes in steps, which count as one write to the whole store.
+            let resync = if delivery.touches == delivery.len { stored.len() } else { 0 };
+            state.allowance = state.allowance.max(delivery.len).max(resync);
+            state.byte_allowance = state.byte_allowance.max(delivery.weight).max(stored.weight());
             let limit = if state.changes.len() > state.limit.saturating_add(state.allowance) {
                 state.limit
             } else if state.changes.weight() > state.byte_limit.saturating_add(state.byte_allowance)
@@ -102,7 +105,11 @@ impl<K: Key, V: Send + marker::Sync + 'static> Mailbox<K, V> {
 
 impl<K: Key, V: Send + marker::Sync + 'static> State<K, V> {
     fn accept(&mut self, delivery: &Delivery<K, V>) {
-        delivery.runs.iter().for_each(|(run, weight)| self.changes.push_run(run, *weight));
+        for run in &delivery.runs {
+            // An entry is weighed by the change that replaces it, unless that leaves only a key.
+            let kept = if self.keys.is_some() { run.kept } else { 0 };
+            self.changes.push_run(&run.changes, run.weight + kept);
+        }
         for (key, delta, weight) in &delivery.rest {
             let Some(waiting) = &mut self.keys else {
                 self.changes.push(key.clone(), delta.clone(), *weight);

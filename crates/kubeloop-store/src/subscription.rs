@@ -17,8 +17,8 @@ use crate::{
     mailbox::{Mailbox, Taken},
 };
 
-/// How many changes may wait for one subscriber, on top of the largest single replay or write that
-/// it has been sent.
+/// How many changes may wait for one subscriber, on top of the largest single replay, write or
+/// resync that it has been sent.
 pub const DEFAULT_BACKLOG_LIMIT: usize = 1_000_000;
 
 const DEFAULT_BACKLOG_BYTES: usize = 1 << 30;
@@ -30,6 +30,8 @@ pub struct SubscribeOptions {
     replay: bool,
     backlog_limit: Option<usize>,
     backlog_bytes: Option<usize>,
+    /// Applies only if neither limit is given.
+    default_bytes: usize,
     pub(crate) keys_only: bool,
     batch_limit: NonZeroUsize,
 }
@@ -57,7 +59,7 @@ impl SubscribeOptions {
     // Hidden: so that sources and collections share one default.
     #[doc(hidden)]
     pub fn recovering() -> Self {
-        Self::default().backlog_bytes(32 << 20)
+        Self { default_bytes: 32 << 20, ..Self::default() }
     }
 
     /// Keeps no entry for a small write, and a waiting key only once. Read with [`Batch::next_key`].
@@ -69,7 +71,7 @@ impl SubscribeOptions {
 
     /// In changes, and in bytes.
     pub(crate) fn limits(&self) -> (usize, u64) {
-        let default = if self.backlog_limit.is_some() { usize::MAX } else { DEFAULT_BACKLOG_BYTES };
+        let default = if self.backlog_limit.is_some() { usize::MAX } else { self.default_bytes };
         let bytes = self.backlog_bytes.unwrap_or(default);
         (self.backlog_limit.unwrap_or(DEFAULT_BACKLOG_LIMIT), bytes as u64)
     }
@@ -87,6 +89,7 @@ impl Default for SubscribeOptions {
             replay: true,
             backlog_limit: None,
             backlog_bytes: None,
+            default_bytes: DEFAULT_BACKLOG_BYTES,
             keys_only: false,
             batch_limit: NonZeroUsize::MAX,
         }

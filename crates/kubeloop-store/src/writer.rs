@@ -51,7 +51,7 @@ impl<K: Key, V: Send + Sync + 'static> Writer<K, V> {
         let leftovers = changes.commit(&mut data, self.shared.audience());
         let mut backlogs = Vec::new();
         if leftovers.delivery().len > 0 {
-            let (delivery, stored) = (leftovers.delivery(), data.rows.weight());
+            let (delivery, stored) = (leftovers.delivery(), &data.rows);
             self.shared.mailboxes.lock().retain(|it| it.deliver(delivery, stored, &mut backlogs));
         }
         let len = leftovers.len(data.rows.len());

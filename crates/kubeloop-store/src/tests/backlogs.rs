@@ -63,3 +63,60 @@ fn a_backlog_of_keys_holds_no_value_and_each_key_once() {
         expected.clear();
     }
 }
+
+#[test]
+fn a_limit_in_changes_lifts_the_default_in_bytes() {
+    for options in [SubscribeOptions::default(), SubscribeOptions::recovering()] {
+        let (writer, store) = Store::new("big");
+        let options = options.backlog_limit(usize::MAX);
+        let lossless = store.subscribe_with(options.clone());
+        let mut bounded = store.subscribe_with(options.backlog_bytes(1 << 20));
+        churn(&writer, 12_000);
+        assert_eq!(lossless.backlog(), 12_000);
+        assert!(matches!(bounded.try_batch(), Some(Err(Ended::Lagged { .. }))));
+    }
+}
+
+fn touch<V: Send + Sync + 'static>(writer: &Writer<u32, V>, keys: impl Iterator<Item = u32>) {
+    let mut changes = Changes::new();
+    keys.for_each(|key| changes.touch(key));
+    writer.apply(changes);
+}
+
+#[test]
+fn a_resync_in_steps_ends_no_subscriber() {
+    let (writer, store) = Store::new("many");
+    (0..1000).for_each(|key| writer.insert(key, ()));
+    let options = SubscribeOptions::default().replay(false).backlog_limit(10);
+    let mut subscription = store.subscribe_with(options);
+    let resync = || (0..10).for_each(|step| touch(&writer, step * 100..(step + 1) * 100));
+    resync();
+    assert_eq!(subscription.try_batch().unwrap().unwrap().len(), 1000);
+    resync();
+    resync();
+    assert_eq!(subscription.try_batch().unwrap().unwrap_err(), Ended::Lagged { limit: 10 });
+}
+
+#[test]
+fn a_backlog_of_keys_counts_the_values_that_big_writes_leave_in_it() {
+    for is_resync in [true, false] {
+        let ((writer, store), live) = (Store::new("big"), Arc::new(()));
+        let _stuck = store.subscribe_with(SubscribeOptions::recovering().keys_only());
+        let insert = |keys: std::ops::Range<u32>| {
+            let mut changes = Changes::new();
+            keys.for_each(|key| changes.insert(key, Entry::with_weight(live.clone(), 100_000)));
+            writer.apply(changes);
+        };
+        for _ in 0..10 {
+            if is_resync {
+                (0..256).for_each(|key| insert(key..key + 1));
+                touch(&writer, 0..256);
+            } else {
+                insert(0..256);
+                (0..256).for_each(|key| writer.remove(key));
+            }
+            // The store, as much again, and 32 MiB.
+            assert!(Arc::strong_count(&live) <= 2 * 256 + 336, "{is_resync}");
+        }
+    }
+}

@@ -68,7 +68,9 @@ pub use client::Client;
 pub use conditions::{ConditionsExt, NewCondition};
 pub use error::Error;
 pub use kube_core::params::{DeleteParams, ValidationDirective};
-pub use objects::{Cleanup, Deleted, Edited, Evicted, Lifecycle, Objects, Subresource, Written};
+pub use objects::{
+    Cleanup, Deleted, Edited, Evicted, Lifecycle, Objects, Subresource, Written, is_built_in,
+};
 pub use observer::{Fetched, Observer, Stored};
 pub use owner::ControlledExt;
 pub use patch::Patch;

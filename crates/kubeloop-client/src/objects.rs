@@ -20,7 +20,7 @@ use std::{fmt, sync::Arc};
 
 pub(crate) use behind::Stalls;
 pub use delete::Deleted;
-pub use edit::Edited;
+pub use edit::{Edited, is_built_in};
 pub use evict::Evicted;
 pub use finalizer::{Cleanup, Lifecycle};
 pub(crate) use hidden::HiddenChildren;

@@ -39,13 +39,8 @@ pub trait Observer: Any + fmt::Debug + Send + Sync {
     /// `selection` is the `Selection<T>` that has these conditions.
     fn will_list(&self, gvk: &GroupVersionKind, conditions: &Conditions<'_>, selection: &dyn Any);
 
-    fn will_delete(&self, gvk: &GroupVersionKind, key: &ObjectKey);
-
     /// A write has left this version of an object.
     fn wrote(&self, gvk: &GroupVersionKind, write: &Stored<'_>);
-
-    /// A write has ended, and may or may not have been made.
-    fn lost_write(&self);
 }
 
 /// A write that has succeeded.
@@ -99,6 +94,12 @@ impl Client {
     #[doc(hidden)]
     pub fn field_manager(&self) -> &str {
         &self.options.field_manager
+    }
+
+    // Hidden: children are pruned in whichever version their kind is served.
+    #[doc(hidden)]
+    pub fn discovery(&self) -> &kubeloop_wire::Discovery {
+        &self.shared.discovery
     }
 
     pub(crate) fn read_observer(&self) -> Option<&dyn Observer> {

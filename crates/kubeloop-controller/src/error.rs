@@ -99,7 +99,10 @@ impl Error {
         })
     }
 
-    pub(crate) fn is_ignored(&self) -> bool {
+    /// Whether it is [ignored](Self::ignored).
+    // Hidden: for reconciles that track their reads, and so must know which count as good.
+    #[doc(hidden)]
+    pub fn is_ignored(&self) -> bool {
         self.has(Kind::Ignored)
     }
 

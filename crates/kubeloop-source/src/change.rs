@@ -130,6 +130,13 @@ impl<T: 'static> Change<T> {
         self.cause == Cause::Delete { missed: true }
     }
 
+    /// The entry that an update replaced, and the most recent one.
+    // Hidden: for tracked reads, which compare versions and decode nothing.
+    #[doc(hidden)]
+    pub fn entries(&self) -> (Option<&Entry<T>>, &Entry<T>) {
+        (self.replaced.as_ref().map(|old| &old.entry), &self.latest.entry)
+    }
+
     /// The old and the new side of an update.
     pub(crate) fn updated(&self) -> Option<(&Side<T>, &Side<T>)> {
         Some((self.replaced.as_deref()?, &self.latest))

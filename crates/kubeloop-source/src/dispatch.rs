@@ -15,7 +15,11 @@ pub(crate) struct Pipeline<T, K> {
     pub(crate) predicates: Vec<Predicate<T>>,
     pub(crate) enqueue: Enqueue<T, K>,
     pub(crate) replays: bool,
+    /// Hears of this source's gaps in place of the queue.
+    pub(crate) on_gap: Option<Box<OnGap>>,
 }
+
+type OnGap = dyn Fn(Option<&str>) + Send + Sync;
 
 /// A [`Pipeline`] during one run of its source.
 pub(crate) struct Dispatch<'a, T, K> {
@@ -30,7 +34,14 @@ pub(crate) struct Dispatch<'a, T, K> {
 
 impl<T: Send + Sync + 'static, K: Key> Pipeline<T, K> {
     pub(crate) fn new(enqueue: Enqueue<T, K>) -> Self {
-        Self { predicates: Vec::new(), enqueue, replays: true }
+        Self { predicates: Vec::new(), enqueue, replays: true, on_gap: None }
+    }
+
+    pub(crate) fn report_gap(&self, feed: &Feed<K>, namespace: Option<&str>) {
+        match &self.on_gap {
+            Some(handle) => handle(namespace),
+            None => feed.report_gap(namespace.filter(|_| self.enqueue.keeps_namespace)),
+        }
     }
 
     pub(crate) async fn begin<'a>(&'a self, feed: &'a Feed<K>) -> Dispatch<'a, T, K> {
@@ -42,7 +53,7 @@ impl<T: Send + Sync + 'static, K: Key> Pipeline<T, K> {
 impl<T: Send + Sync + 'static, K: Key> Dispatch<'_, T, K> {
     /// Reports the time before a new view as a gap. Returns the later gaps, if they are to be replayed.
     pub(crate) fn start_view(&self) -> Option<Gaps> {
-        self.feed.report_gap(None);
+        self.pipeline.report_gap(self.feed, None);
         self.pipeline.replays.then(|| self.feed.gaps())
     }
 

@@ -89,6 +89,14 @@ impl<T: Object, K: Key> Kind<T, K> {
         self
     }
 
+    /// Gives its gaps to `handle`, with their namespace if they have one, and not to the queue.
+    // Hidden: tracked reads can tell which keys a gap concerns.
+    #[doc(hidden)]
+    pub fn handle_gaps(mut self, handle: impl Fn(Option<&str>) + Send + Sync + 'static) -> Self {
+        self.pipeline.on_gap = Some(Box::new(handle));
+        self
+    }
+
     /// Sets how long to wait before asking the cache again: 10 s by default, and at least 1 ms.
     pub fn poll_interval(self, poll_interval: Duration) -> Self {
         Self { poll_interval, ..self }
@@ -179,7 +187,7 @@ impl<T: Object, K: Key> Kind<T, K> {
     ) -> Infallible {
         while let Some(namespace) = relists.next().await {
             tracing::info!(kind = %self.kind(), namespace, "the watch had a gap; reconciling again");
-            feed.report_gap(namespace.as_deref().filter(|_| self.pipeline.enqueue.keeps_namespace));
+            self.pipeline.report_gap(feed, namespace.as_deref());
         }
         // Every watch has stopped, which the store's end reports.
         std::future::pending().await

@@ -46,6 +46,11 @@ impl<T: Object> Selection<T> {
     /// Those of an informer's watches that have a part in the answer, or `None` unless they hold
     /// every selected object, unchanged.
     pub fn answering_watches<'a>(&self, all: &'a [WatchHandle]) -> Option<Vec<&'a WatchHandle>> {
+        self.seeing_watches(all).filter(|watches| !watches.iter().any(|it| it.is_transformed()))
+    }
+
+    /// Like [`answering_watches`](Self::answering_watches), but they may transform what they hold.
+    pub fn seeing_watches<'a>(&self, all: &'a [WatchHandle]) -> Option<Vec<&'a WatchHandle>> {
         let (namespace, labels, fields) = (self.namespace.as_deref(), &self.labels, &self.fields);
         let needed = |watch: &&WatchHandle| namespace.is_none_or(|it| watch.covers_namespace(it));
         let watches: Vec<_> = all.iter().filter(needed).collect();
@@ -53,7 +58,6 @@ impl<T: Object> Selection<T> {
         let holds_all = |watch: &&WatchHandle| {
             let (its_labels, its_fields) = (watch.labels(), watch.fields());
             !watch.is_filtered()
-                && !watch.is_transformed()
                 && its_labels.requirements().iter().all(|it| labels.requirements().contains(it))
                 && its_labels.comparisons().all(|it| labels.comparisons().any(|own| own == it))
                 && its_fields.equalities().all(|it| fields.equalities().any(|own| own == it))

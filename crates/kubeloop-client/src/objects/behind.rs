@@ -3,6 +3,7 @@
 
 use std::{any::TypeId, collections::HashMap};
 
+use kube_core::Expression::Equal;
 use kubeloop_core::{GroupVersionKind, Object, ResourceVersion};
 use kubeloop_informer::{Status, WatchHandle};
 use parking_lot::Mutex;
@@ -22,6 +23,8 @@ type WatchName = (GroupVersionKind, TypeId, Option<String>);
 pub(super) struct Lead<'a> {
     pub(super) watch: &'a WatchHandle,
     pub(super) version: ResourceVersion,
+    /// Whether it is that of an object which the lagging watch is known to select.
+    pub(super) is_selected: bool,
 }
 
 impl<T: Object> Objects<T> {
@@ -43,7 +46,8 @@ impl<T: Object> Objects<T> {
         let name = (self.kind.gvk().clone(), TypeId::of::<T>(), watch.namespace().map(Into::into));
         let applied = || watch.with_status(|status| status.applied_version().cloned());
         let (stalls, before) = (&self.shared().stalls.0, applied());
-        if !gets_every_event_of(watch, lead.watch) || stalls.lock().get(&name) == Some(&before) {
+        let is_coming = lead.is_selected || gets_every_event_of(watch, lead.watch);
+        if !is_coming || stalls.lock().get(&name) == Some(&before) {
             return Err(Reason::Behind);
         }
         match timeout_at(deadline, watch.wait_for(is_level)).await {
@@ -62,4 +66,13 @@ fn gets_every_event_of(watch: &WatchHandle, other: &WatchHandle) -> bool {
     (watch.namespace().is_none() || watch.namespace() == other.namespace())
         && (watch.labels().is_empty() || watch.labels() == other.labels())
         && (watch.fields().is_empty() || watch.fields() == other.fields())
+}
+
+/// Whether no object can be in both, as with the children of two controllers. Then neither is ever
+/// ahead of the other.
+pub(super) fn are_disjoint(watch: &WatchHandle, other: &WatchHandle) -> bool {
+    watch.labels().requirements().iter().any(|own| {
+        let mut theirs = other.labels().requirements().iter();
+        theirs.any(|its| matches!((own, its), (Equal(a, x), Equal(b, y)) if a == b && x != y))
+    })
 }

@@ -10,7 +10,10 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::{Objects, behind::Lead};
+use super::{
+    Objects,
+    behind::{Lead, are_disjoint},
+};
 use crate::{
     fallback::Reason,
     ledger::{Expectation, Progress, Span, is_older},
@@ -69,8 +72,12 @@ impl<T: Object> Objects<T> {
 
         for other in self.informers().iter().filter(|other| !other.is_of(informer)) {
             let theirs = other.watches();
-            let Some(theirs) = theirs.iter().find(|it| it.covers(key)) else { continue };
-            let version = match other.summary(key) {
+            let theirs = theirs.iter().find(|it| it.covers(key));
+            let Some(theirs) = theirs.filter(|it| !are_disjoint(watch, it)) else { continue };
+            let object = other.summary(key);
+            let is_selected = watch.fields().is_empty()
+                && object.as_ref().is_some_and(|it| watch.labels().matches(it.labels()));
+            let version = match object {
                 Some(_) if watch.with_status(Status::is_void) => return Err(Reason::Behind),
                 Some(object) => Some(object.resource_version().clone()),
                 None if store.entry(key).is_none() => None,
@@ -83,7 +90,7 @@ impl<T: Object> Objects<T> {
                     .entry(key)
                     .is_some_and(|it| !is_older(summary(&it).resource_version(), version))
             };
-            let lead = Lead { watch: theirs, version };
+            let lead = Lead { watch: theirs, version, is_selected };
             Box::pin(self.catch_up_with(watch, lead, has, deadline)).await?;
         }
 

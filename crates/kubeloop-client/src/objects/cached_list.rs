@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::{
     Objects,
-    behind::Lead,
+    behind::{Lead, are_disjoint},
     cached::{has_passed, summary, wait_for_sync},
 };
 use crate::{
@@ -97,9 +97,10 @@ impl<T: Object> Objects<T> {
         for other in self.informers().iter().filter(|other| !other.is_of(informer)) {
             for theirs in other.watches().iter() {
                 if let Some(watch) = watches.iter().find(|it| it.namespace() == theirs.namespace())
+                    && !are_disjoint(watch, theirs)
                     && let Some(version) = theirs.with_status(|it| it.latest_change().cloned())
                 {
-                    let lead = Lead { watch: theirs, version };
+                    let lead = Lead { watch: theirs, version, is_selected: false };
                     self.catch_up_with(watch, lead, |_| false, deadline).await?;
                 }
             }

@@ -39,6 +39,13 @@ const BUILT_IN_GROUPS: &[&str] = &[
     "storage.k8s.io",
 ];
 
+/// Whether the kinds of an API group are Kubernetes' own, rather than custom resources.
+// Hidden: a rule of thumb that the readiness of children shares.
+#[doc(hidden)]
+pub fn is_built_in(group: &str) -> bool {
+    !group.contains('.') || BUILT_IN_GROUPS.contains(&group)
+}
+
 /// What an editing closure returns: `()`, or `Result<(), Error>` if it can fail. A `bool` is
 /// ignored, so that it can end in `set_condition(…)`.
 #[diagnostic::on_unimplemented(
@@ -237,8 +244,7 @@ impl<T: Object> Objects<T> {
         let version = base.object.meta().resource_version.as_deref();
         let (summary, sent_nulls) = (Summary::of(&*base.object), &self.shared().sent_nulls);
         // In a built-in kind, unset has a meaning of its own, and a null becomes a zero.
-        let is_built_in =
-            self.resolve().await?.is_fixed() || BUILT_IN_GROUPS.contains(&&*self.kind.gvk().group);
+        let is_built_in = is_built_in(&self.kind.gvk().group);
         if is_built_in && changes.has_null() {
             changes.remove_nulls();
         }

@@ -1,8 +1,10 @@
 //! The way of every write to one object: to the server, and into the ledger.
 
 use http::{Method, StatusCode};
+use kube_core::ObjectMeta;
 use kubeloop_core::{GroupVersionKind, Object, ObjectKey, ResourceInfo, ResourceVersion};
 use kubeloop_wire::{RawObject, Response, path};
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Objects, effect, written::Outcome};
@@ -106,9 +108,6 @@ impl<T: Object> Objects<T> {
         earlier.extend(expected.and_then(|expected| expected.version().cloned()));
 
         let observer = self.client.observer();
-        if let Some(observer) = observer.filter(|_| is_delete) {
-            observer.will_delete(gvk, key);
-        }
         let unnamed = call.unnamed.as_ref().map(|unnamed| key.sibling(unnamed.name()));
         let write = shared.ledger.begin(gvk, unnamed.as_ref().or(Some(key)), informers);
         let response = match shared.transport.send(write.follow(request)).await {
@@ -126,9 +125,6 @@ impl<T: Object> Objects<T> {
                 } else {
                     effect::of_failure(&error)
                 };
-                if let (Some(observer), Effect::Unknown) = (observer, &effect) {
-                    observer.lost_write();
-                }
                 write.end(effect);
                 return Err(error);
             }
@@ -168,6 +164,22 @@ impl<T: Object> Objects<T> {
             effect => effect,
         });
         Ok(Answer { response, raw, outcome })
+    }
+
+    /// An object's metadata from the server, with its `managedFields` whatever the cache keeps.
+    // Hidden: for children, which take over the fields that an earlier operator set.
+    #[doc(hidden)]
+    pub async fn stored_metadata(&self, key: &ObjectKey) -> Result<Option<ObjectMeta>, Error> {
+        #[derive(Deserialize)]
+        struct Head {
+            metadata: ObjectMeta,
+        }
+
+        let resource = self.resolve().await?;
+        let key = self.locate(&resource, key)?;
+        let Some(response) = self.look(&resource, &key).await? else { return Ok(None) };
+        let failed = |source| Error::Decode { kind: self.kind.to_string(), key, source };
+        Ok(Some(response.decode::<Head>().map_err(failed)?.metadata))
     }
 
     /// The object's metadata, from the server.

@@ -100,6 +100,13 @@ impl<T: Object> Objects<T> {
         self.object_in(&self.send(call).await?)
     }
 
+    /// Like [`patch`](Self::patch), saying what it came to.
+    // Hidden: for children, whose bodies are JSON and whose result is a `Written`.
+    #[doc(hidden)]
+    pub async fn patch_written(&self, key: &ObjectKey, patch: Patch) -> Result<Written<T>, Error> {
+        self.send_patch(key, None, patch).await
+    }
+
     pub(super) async fn send_patch(
         &self,
         key: &ObjectKey,

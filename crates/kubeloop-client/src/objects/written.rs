@@ -23,6 +23,12 @@ pub(super) enum Outcome {
 }
 
 impl<T> Written<T> {
+    // Hidden: for children, which often need no write.
+    #[doc(hidden)]
+    pub fn skipped(object: Arc<T>) -> Self {
+        Self { object, outcome: Outcome::Skipped }
+    }
+
     /// Whether the write created the object.
     pub fn was_created(&self) -> bool {
         matches!(self.outcome, Outcome::Created | Outcome::Rehearsed { created: true })

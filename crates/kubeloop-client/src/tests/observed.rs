@@ -47,16 +47,8 @@ impl Observer for Log {
         self.note("will list");
     }
 
-    fn will_delete(&self, _: &GroupVersionKind, _: &ObjectKey) {
-        self.note("will delete");
-    }
-
     fn wrote(&self, _: &GroupVersionKind, write: &Stored<'_>) {
         self.note(format!("wrote {}", write.object.resource_version()));
-    }
-
-    fn lost_write(&self) {
-        self.note("lost");
     }
 }
 
@@ -78,7 +70,7 @@ async fn it_hears_of_a_read_first_and_of_its_result_last_by_either_route() {
     touch(&client, "a").await.unwrap();
     server.refuse(500, "InternalError");
     client.delete::<ConfigMap>(&key).await.unwrap_err();
-    assert_eq!(log.take(), "PATCH, wrote 11, will delete, DELETE, lost, end");
+    assert_eq!(log.take(), "PATCH, wrote 11, DELETE, end");
 
     server.answer(200, object("a", 11));
     (0..2).for_each(|_| server.answer_list(11, &[object("a", 11)]));

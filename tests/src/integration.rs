@@ -12,6 +12,7 @@ mod manager;
 mod pod_updater;
 mod protobuf;
 mod readme;
+mod reconcile;
 mod selectors;
 mod source;
 mod support;

@@ -35,8 +35,9 @@ const LAYERS: &[(&str, u8, Never)] = &[
     ("kubeloop-routed-cache", 5, Never::Crate("kubeloop-controller")),
     ("kubeloop-client", 5, Never::Crate("kubeloop-workqueue")),
     ("kubeloop-source", 5, Never::Crate("kubeloop-controller")),
-    ("kubeloop-manager", 6, Never::Higher),
-    ("kubeloop", 7, Never::Higher),
+    ("kubeloop-reconcile", 6, Never::Higher),
+    ("kubeloop-manager", 7, Never::Higher),
+    ("kubeloop", 8, Never::Higher),
 ];
 
 pub(crate) fn run() -> Result<()> {

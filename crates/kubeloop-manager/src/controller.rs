@@ -4,25 +4,29 @@ mod absent;
 mod companion;
 mod coverage;
 mod primary;
+mod tracked;
 mod watch;
 
-use std::{error::Error as StdError, fmt, sync::Arc};
+use std::{fmt, sync::Arc};
 
 use kubeloop_cache::Cache;
 use kubeloop_controller::{Action, Context, Controller, Error};
 use kubeloop_core::{GroupVersionKind, KindOf, Object, ObjectKey, TypedObject};
+use kubeloop_reconcile::is_conflict;
 use kubeloop_source::{Change, Enqueue, IfMissing, Kind, Metadata, Predicate};
 use kubeloop_workqueue::Source;
 
 pub use self::watch::WatchBuilder;
-use self::{absent::AbsentKeys, companion::WithCompanion, primary::Primary};
+use self::{absent::AbsentKeys, companion::WithCompanion, primary::Primary, tracked::Tracked};
 use crate::{declaration::Declaration, manager::Manager, private_cache::Reservation};
 
 /// Builds a controller for the objects of one kind, the *primary*, decoded as `P`.
 ///
-/// Say what else it watches, then finish with [`reconcile`](Self::reconcile). The [`Controller`] that
-/// this returns has the settings for workers, retries and timeouts.
-#[must_use = "finish with `reconcile`, and add the controller to the manager"]
+/// Declare the kinds that it [`reads`](Self::reads) and [`manages`](Self::manages), then finish with
+/// [`reconcile_with`](Self::reconcile_with). Or say yourself which objects a change concerns, with
+/// [`owns`](Self::owns) and the like, and finish with [`reconcile`](Self::reconcile). The [`Controller`]
+/// that either returns has the settings for workers, retries and timeouts.
+#[must_use = "finish with `reconcile_with` or `reconcile`, and add the controller to the manager"]
 pub struct ControllerBuilder<P> {
     manager: Manager,
     kind: KindOf<P>,
@@ -34,6 +38,7 @@ pub struct ControllerBuilder<P> {
     kinds: Vec<GroupVersionKind>,
     /// Keep those kinds in the private cache, if there is one.
     reservations: Vec<Reservation>,
+    tracked: Tracked<P>,
 }
 
 /// What applies to every watch, whether it was set before or after that watch was added.
@@ -55,6 +60,22 @@ impl Manager {
     pub fn controller_for<P: Object>(&self, kind: KindOf<P>) -> ControllerBuilder<P> {
         ControllerBuilder::new(self.clone(), kind)
     }
+
+    /// What every built controller gets.
+    fn configure(
+        &self,
+        controller: Controller<ObjectKey>,
+        primary: &GroupVersionKind,
+        declarations: Vec<Declaration>,
+        sources: Vec<Box<dyn Source<ObjectKey>>>,
+    ) -> Controller<ObjectKey> {
+        let (settings, controller) = (&self.core.settings, controller.conflicts(is_conflict));
+        let controller = controller.sync_timeout(settings.sync_timeout);
+        let controller =
+            settings.workers_for(primary).into_iter().fold(controller, Controller::workers);
+        let controller = declarations.into_iter().fold(controller, Controller::attach);
+        sources.into_iter().fold(controller, Controller::source)
+    }
 }
 
 impl<P: Object> ControllerBuilder<P> {
@@ -69,6 +90,7 @@ impl<P: Object> ControllerBuilder<P> {
             predicates: Vec::new(),
             common: Common::default(),
             sources: Vec::new(),
+            tracked: Tracked::new(),
         }
     }
 
@@ -192,37 +214,37 @@ impl<P: Object> ControllerBuilder<P> {
         F: Fn(ObjectKey, Context) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<Action, Error>> + Send,
     {
-        let Self { manager, kind, name, predicates, common, sources, kinds, reservations } = self;
-        let workers = manager.core.settings.workers_for(kind.gvk());
+        let Self { manager, kind, name, predicates, common, sources, kinds, reservations, .. } =
+            self.with_fallbacks();
+        let gvk = kind.gvk().clone();
         let source = Kind::new(manager.cache(), kind, Enqueue::object());
         let predicates = common.predicates(predicates).map(passing_new_finalizers);
         let source = predicates.fold(source.if_missing(common.if_missing), Kind::predicate);
-        let declarations = Vec::from_iter(kinds.iter().map(|gvk| watching(&*manager.cache(), gvk)));
+        let declarations = declarations(&*manager.cache(), &kinds);
         let absent = AbsentKeys::new(&name, manager.cache(), kinds);
         let mut primary = Primary::new(&name, source.held(), absent);
         let sources = Vec::from_iter(sources.into_iter().map(|plan| plan(&common, &mut primary)));
         let absent = primary.absent.clone();
         let reconcile = reconciler(primary);
 
-        let mut controller = Controller::from_fn(&name, move |key, cx| {
+        let controller = Controller::from_fn(&name, move |key, cx| {
             // They last as long as anything can reconcile.
             let _ = &reservations;
             reconcile(key, cx)
         })
-        .sync_timeout(manager.core.settings.sync_timeout)
-        .conflicts(is_conflict)
         .source(WithCompanion(source, move |feed| absent.clone().replay_after_gaps(feed)));
-        if let Some(workers) = workers {
-            controller = controller.workers(workers);
-        }
-        let controller = declarations.into_iter().fold(controller, Controller::attach);
-        sources.into_iter().fold(controller, Controller::source)
+        manager.configure(controller, &gvk, declarations, sources)
     }
 }
 
-/// It includes `get`, since the client sometimes asks the server although the kind is cached.
-fn watching(cache: &dyn Cache, gvk: &GroupVersionKind) -> Declaration {
-    let all = Declaration::new(gvk.clone(), &["get", "list", "watch"]);
+/// They include `get`, since the client sometimes asks the server although the kind is cached.
+fn declarations(cache: &dyn Cache, watched: &[GroupVersionKind]) -> Vec<Declaration> {
+    let distinct = watched.iter().enumerate().filter(|(at, gvk)| !watched[..*at].contains(gvk));
+    distinct.map(|(_, gvk)| declared(cache, gvk, &["get", "list", "watch"])).collect()
+}
+
+fn declared(cache: &dyn Cache, gvk: &GroupVersionKind, verbs: &[&str]) -> Declaration {
+    let all = Declaration::new(gvk.clone(), verbs);
     cache.namespaces(gvk).iter().flatten().fold(all, |it, namespace| it.namespace(namespace))
 }
 
@@ -239,17 +261,6 @@ fn passing_new_finalizers<P: Object>(predicate: Predicate<P>) -> Predicate<P> {
     predicate.clone().or(Predicate::new(move |change: &Change<P>| {
         change.as_add_if_finalizer_added().is_some_and(|add| predicate.passes(&add))
     }))
-}
-
-/// Whether the error is a lost race. A field that another manager owns is a 409 too, but it stays so.
-pub(crate) fn is_conflict(error: &(dyn StdError + 'static)) -> bool {
-    let status = match (error.downcast_ref::<kubeloop_client::Error>(), error.downcast_ref()) {
-        (Some(error), _) if error.is_conflict() => error.status(),
-        (_, Some(kube_client::Error::Api(status))) if status.is_conflict() => Some(&**status),
-        _ => return false,
-    };
-    let mut causes = status.iter().flat_map(|it| &it.details).flat_map(|details| &details.causes);
-    !causes.any(|cause| cause.reason == "FieldManagerConflict")
 }
 
 impl<P> fmt::Debug for ControllerBuilder<P> {

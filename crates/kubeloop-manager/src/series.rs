@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use kubeloop_exporter::MetricsRegistry;
+use kubeloop_reconcile::{SPARED_METRIC, UNWATCHED_METRIC};
 use parking_lot::Mutex;
-
-pub(crate) const UNWATCHED: &str = "kubeloop_unwatched_dependencies_total";
 
 /// How many controllers of each name are running. The managers in a process share one registry, so
 /// their controllers of one name share series.
@@ -30,7 +29,7 @@ impl Drop for Series {
         };
         // Under the lock, so that a successor's series are not taken too.
         MetricsRegistry::global().remove_if(|key| {
-            ["controller_runtime_", "workqueue_", UNWATCHED]
+            ["controller_runtime_", "workqueue_", SPARED_METRIC, UNWATCHED_METRIC]
                 .iter()
                 .any(|it| key.name().starts_with(it))
                 && key.labels().any(|label| label.key() == "controller" && label.value() == self.0)

@@ -1,7 +1,7 @@
 //! A Kubernetes controller runtime, built on `kube-client`.
 //!
 //! This crate holds no logic. Each module is a crate of its own that can be used alone, and its page
-//! states its guarantees. To write an operator, start with [`manager`] and [`client`].
+//! states its guarantees. To write an operator, start with [`manager`], [`client`] and [`reconcile`].
 //!
 //! ```toml
 //! [dependencies]
@@ -67,6 +67,7 @@ modules! {
     leader: kubeloop_leader,
     manager: kubeloop_manager,
     pod_updater: kubeloop_pod_updater,
+    reconcile: kubeloop_reconcile,
     retry: kubeloop_retry,
     routed_cache: kubeloop_routed_cache,
     serve: kubeloop_serve,
@@ -89,6 +90,7 @@ pub mod prelude {
     pub use crate::handler::Event;
     pub use crate::informer::Informer;
     pub use crate::manager::{Manager, Task};
+    pub use crate::reconcile::ReconcileExt as _;
     pub use crate::source::{Enqueue, IfMissing, Owners, Predicate};
     pub use crate::store::{Index, Notice, Store};
 }

@@ -24,5 +24,6 @@ pages! {
     testing: "docs/testing.md",
     coming_from: "docs/coming-from.md",
     operators: "docs/operators.md",
+    reconciles: "docs/reconciles.md",
     readme: "README.md",
 }

@@ -1,48 +1,14 @@
 //! Trouble that must show in the log.
 
-use std::{io, sync::Arc};
-
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret, Service, ServiceAccount};
 use kubeloop::{
     cache::Config,
     informer::{Scope, Transform},
     prelude::*,
 };
-use parking_lot::Mutex;
 
 use super::{Rig, Running, Seen, any_port, get};
-use crate::support::{Env, Widget, WidgetKind, config_map, eventually};
-
-/// What this thread logs at warning level and above. So these tests run on one thread.
-#[derive(Clone, Default)]
-struct Log(Arc<Mutex<Vec<u8>>>);
-
-impl Log {
-    fn capture() -> (Self, impl Sized) {
-        let log = Self::default();
-        let writer = log.clone();
-        let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::WARN);
-        let subscriber = subscriber.with_writer(move || writer.clone()).finish();
-        // With a single dispatcher, tracing lets a test on another thread cache a call site as disabled.
-        let second = tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new());
-        (log, (second, tracing::subscriber::set_default(subscriber)))
-    }
-
-    fn lines_with(&self, parts: &[&str]) -> usize {
-        let text = String::from_utf8_lossy(&self.0.lock()).into_owned();
-        text.lines().filter(|line| parts.iter().all(|part| line.contains(part))).count()
-    }
-}
-
-impl io::Write for Log {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.lock().write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
+use crate::support::{Env, Log, Widget, WidgetKind, config_map, eventually};
 
 #[tokio::test]
 async fn a_field_that_another_manager_owns_is_an_error_at_once_from_either_client() {

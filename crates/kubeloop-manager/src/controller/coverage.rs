@@ -13,12 +13,10 @@ use kubeloop_cache::Selection;
 use kubeloop_client::Client;
 use kubeloop_core::{FieldFilter, KindOf, Object, ObjectKey, Summary};
 use kubeloop_informer::{Informer, WatchHandle};
+use kubeloop_reconcile::count_unwatched;
 use kubeloop_source::{Held, Metadata};
 use kubeloop_workqueue::Queue;
-use metrics::{counter, describe_counter};
 use parking_lot::Mutex;
-
-use crate::series::UNWATCHED;
 
 /// The pause after each request that looks for an object which a selector may be hiding.
 const LOOKUP_PAUSE: Duration = Duration::from_millis(100);
@@ -59,12 +57,7 @@ impl Warnings {
             Reason::Key => ("key", "give the key a namespace only if its kind is namespaced"),
         };
         let controller = &self.controller;
-        describe_counter!(
-            UNWATCHED,
-            "Times a controller needed an object that its watch cannot see"
-        );
-        counter!(UNWATCHED, "controller" => controller.clone(), "kind" => kind.clone(), "reason" => label)
-            .increment(1);
+        count_unwatched(controller, &kind, label);
         if self.given.lock().insert((kind.clone(), reason)) {
             tracing::warn!(
                 controller, kind, scope = scope(), %key,

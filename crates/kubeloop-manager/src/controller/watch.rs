@@ -22,12 +22,12 @@ use super::{ControllerBuilder, companion::WithCompanion, coverage::Coverage, pri
 ///     .owned(Owners::All);
 /// # }
 /// ```
-#[must_use = "finish with `owned`, `referenced`, `mapped` or `enqueue`"]
+#[must_use = "finish with `read`, `managed`, `owned`, `referenced`, `mapped` or `enqueue`"]
 pub struct WatchBuilder<P, T> {
-    controller: ControllerBuilder<P>,
-    kind: KindOf<T>,
-    predicates: Vec<Predicate<T>>,
-    if_missing: Option<IfMissing>,
+    pub(super) controller: ControllerBuilder<P>,
+    pub(super) kind: KindOf<T>,
+    pub(super) predicates: Vec<Predicate<T>>,
+    pub(super) if_missing: Option<IfMissing>,
 }
 
 impl<P: Object> ControllerBuilder<P> {
@@ -129,6 +129,7 @@ impl<P: Object, T: Object> WatchBuilder<P, T> {
     ) -> ControllerBuilder<P> {
         let Self { mut controller, kind, predicates, if_missing } = self;
         let (cache, client) = (controller.manager.cache(), controller.manager.client());
+        controller.tracked.imply(kind.clone(), if_missing);
         controller.sources.push(Box::new(move |common, primary| {
             // After a gap the primary's source adds the keys, and decodes none of this kind for that.
             let source = Kind::new(cache, kind, enqueue(&primary.held)).replay_after_gaps(false);

@@ -1,5 +1,7 @@
 use super::*;
-use crate::{controller::is_conflict, requests::RequestLayer};
+use kubeloop_reconcile::is_conflict;
+
+use crate::requests::RequestLayer;
 
 #[tokio::test]
 async fn conflicts_are_recognised_from_either_client() {

@@ -1,0 +1,96 @@
+//! What a controller's watches and its reconciles share.
+
+use std::sync::{OnceLock, Weak};
+
+use foldhash::HashMap;
+use kubeloop_core::ObjectKey;
+use kubeloop_workqueue::{AddOptions, BoxError, Feed, Source, async_trait};
+use metrics::{counter, describe_counter};
+use parking_lot::Mutex;
+
+use crate::{
+    children::{Deletions, Marks, Memos},
+    tracker::{Outcome, Tracker, shrink},
+    watch::AnyWatch,
+};
+
+// Hidden: the manager removes its series when a controller stops.
+#[doc(hidden)]
+pub const SPARED_METRIC: &str = "kubeloop_spared_wakeups_total";
+
+pub(crate) struct Hub {
+    pub(crate) controller: String,
+    pub(crate) marks: Marks,
+    pub(crate) tracker: Mutex<Tracker>,
+    pub(crate) memos: Mutex<HashMap<ObjectKey, Memos>>,
+    pub(crate) deletions: Deletions,
+    /// Weak, since each has the hub.
+    pub(crate) watches: OnceLock<Vec<Weak<dyn AnyWatch>>>,
+    /// Set while the controller runs.
+    feed: Mutex<Option<Feed<ObjectKey>>>,
+}
+
+impl Hub {
+    pub(crate) fn new(controller: &str, marks: Marks) -> Self {
+        Self {
+            controller: controller.into(),
+            marks,
+            tracker: Mutex::default(),
+            memos: Mutex::default(),
+            deletions: Deletions::default(),
+            watches: OnceLock::new(),
+            feed: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn enqueue(&self, key: ObjectKey, options: AddOptions) {
+        let feed = self.feed.lock().clone();
+        feed.inspect(|feed| feed.add_with(key, options));
+    }
+
+    /// Counts the keys that were spared, and returns those to wake.
+    pub(crate) fn keys_to_wake(&self, outcome: Outcome) -> Vec<ObjectKey> {
+        if outcome.spared > 0 {
+            counter!(SPARED_METRIC, "controller" => self.controller.clone())
+                .increment(outcome.spared);
+        }
+        outcome.wake
+    }
+
+    pub(crate) fn forget(&self, key: &ObjectKey) {
+        self.tracker.lock().forget(key);
+        let mut memos = self.memos.lock();
+        memos.remove(key);
+        shrink(&mut memos);
+    }
+}
+
+/// It lends the hub the queue, and empties the hub when the controller stops.
+#[async_trait]
+impl Source<ObjectKey> for Hub {
+    async fn run(&self, feed: Feed<ObjectKey>) -> Result<(), BoxError> {
+        struct Stop<'a>(&'a Hub);
+
+        impl Drop for Stop<'_> {
+            fn drop(&mut self) {
+                *self.0.feed.lock() = None;
+                self.0.tracker.lock().clear();
+                *self.0.memos.lock() = HashMap::default();
+                self.0.deletions.clear();
+            }
+        }
+
+        describe_counter!(
+            SPARED_METRIC,
+            "Events that were a reconcile's own writes, and ran nothing"
+        );
+        let _stop = Stop(self);
+        *self.feed.lock() = Some(feed.clone());
+        feed.mark_synced();
+        std::future::pending().await
+    }
+
+    fn name(&self) -> String {
+        "tracked reads".into()
+    }
+}

@@ -1,0 +1,216 @@
+//! What happens around each call of the user's function.
+
+use std::{sync::Arc, time::Duration};
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use kubeloop_cache::Cache;
+use kubeloop_client::{Client, NewEvent};
+use kubeloop_controller::{Action, Context, Error, Reconciler};
+use kubeloop_core::{GroupVersionKind, Object, ObjectKey};
+use kubeloop_informer::{Undecodable, WatchHandle};
+use kubeloop_workqueue::{AddOptions, LOW_PRIORITY};
+
+use crate::{
+    Children, children,
+    group_kind::GroupKind,
+    hub::Hub,
+    run::{Primary, Run},
+    unwatched::Warnings,
+    watch::{AnyWatch, OnDemand, Watch},
+};
+
+/// From this many failures in a row, a passing fault no longer explains them.
+const RECURRING_FAILURES: u32 = 10;
+/// In milliseconds, and spread so that keys which started together do not stay together.
+const POLL_DELAY: std::ops::Range<u64> = 45_000..60_000;
+
+/// What the reconciles of one controller share.
+pub(crate) struct Shared {
+    pub(crate) hub: Arc<Hub>,
+    /// It belongs to no reconcile.
+    pub(crate) client: Client,
+    pub(crate) cache: Arc<dyn Cache>,
+    pub(crate) primary: GroupVersionKind,
+    /// The primary first.
+    pub(crate) kinds: Vec<GroupKind>,
+    pub(crate) watches: Vec<Arc<dyn AnyWatch>>,
+    pub(crate) on_demand: Vec<OnDemand>,
+    pub(crate) versions: children::Versions,
+    pub(crate) warnings: Warnings,
+    pub(crate) wakes_on_own_writes: bool,
+    pub(crate) records_failures: bool,
+}
+
+impl Shared {
+    pub(crate) fn kind_number(&self, gvk: &GroupVersionKind) -> Option<usize> {
+        self.kinds.iter().position(|kind| kind.is(gvk))
+    }
+
+    pub(crate) fn watches_of(&self, kind: usize) -> impl Iterator<Item = &dyn AnyWatch> {
+        self.watches.iter().map(|watch| &**watch).filter(move |watch| watch.kind() == kind)
+    }
+
+    pub(crate) fn child_watches(&self) -> impl Iterator<Item = &dyn AnyWatch> {
+        self.watches.iter().map(|watch| &**watch).filter(|watch| watch.has_children())
+    }
+
+    pub(crate) fn warn(&self, key: &ObjectKey, uid: &str, reason: &str, note: &str) {
+        let regarding = ObjectReference {
+            api_version: Some(self.primary.api_version()),
+            kind: Some(self.primary.kind.clone()),
+            namespace: key.namespace().map(Into::into),
+            name: Some(key.name().into()),
+            uid: Some(uid.into()),
+            ..ObjectReference::default()
+        };
+        if self.records_failures {
+            let event = NewEvent::warning(regarding, reason).action("Reconcile").note(note);
+            self.client.recorder().record(event);
+        }
+    }
+}
+
+pub(crate) struct Tracked<P, F> {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) primary: Arc<Watch<P>>,
+    pub(crate) reconcile: F,
+}
+
+impl<P, F, Fut> Reconciler<ObjectKey> for Tracked<P, F>
+where
+    P: Object,
+    F: Fn(Arc<P>, Client) -> Fut + Send + Sync + 'static,
+    Fut: Future<Output = Result<Action, Error>> + Send,
+{
+    async fn reconcile(&self, key: ObjectKey, cx: Context) -> Result<Action, Error> {
+        let run = Arc::new(Run::begin(self.shared.clone(), &key, cx));
+        let mut ending = Ending { run: &run, outcome: Outcome::Dropped };
+        let result = self.run(&run).await;
+        ending.outcome = match &result {
+            Ok(None) => Outcome::Postponed,
+            Ok(Some(_)) => Outcome::Good,
+            Err(reason) if reason.is_ignored() => Outcome::Good,
+            Err(error) => Outcome::Failed(error.to_string(), error.is_terminal()),
+        };
+        result.map(|action| action.unwrap_or(Action::requeue()))
+    }
+}
+
+impl<P, F, Fut> Tracked<P, F>
+where
+    P: Object,
+    F: Fn(Arc<P>, Client) -> Fut,
+    Fut: Future<Output = Result<Action, Error>>,
+{
+    /// `None` if the controller may not run it after all.
+    async fn run(&self, run: &Arc<Run>) -> Result<Option<Action>, Error> {
+        let (key, client) = (&run.id.key, self.shared.client.observed_by(run.clone()));
+        let gone = || {
+            self.shared.hub.forget(key);
+            Ok(Some(Action::done()))
+        };
+        // The kind may be optional and missing, or the key outside the cache's namespaces.
+        let Some(informer) = self.primary.informer() else { return gone() };
+        let watches = informer.watches();
+        let Some(watch) = watches.iter().find(|watch| watch.covers(key)) else { return gone() };
+        refuse_undecodable(run, watch)?;
+        let object = tokio::select! {
+            biased;
+            object = client.get_from(&informer, key) => object,
+            () = run.cx.cancelled() => return Ok(None),
+        };
+        drop(informer);
+        refuse_undecodable(run, watch)?;
+        let Some(object) = object? else { return gone() };
+        // The permit was valid before the read, which may have waited.
+        if !run.cx.is_permitted() {
+            return Ok(None);
+        }
+
+        let meta = object.meta();
+        let primary = run.primary.get_or_init(|| Primary {
+            uid: meta.uid.clone().unwrap_or_default(),
+            generation: meta.generation,
+            is_transformed: watch.is_transformed(),
+        });
+        if self.shared.child_watches().next().is_some() {
+            self.shared.hub.tracker.lock().own(&run.id, &primary.uid);
+        }
+        let mut finalized = Ok(false);
+        if meta.deletion_timestamp.is_some() {
+            // First, so that a reconcile which fails on such an object cannot hold it up.
+            let children = Children::new(&client, Some(run.clone()), meta);
+            finalized = Box::pin(children.finalize()).await;
+        }
+        if matches!(finalized, Ok(true)) {
+            return Ok(Some(Action::done()));
+        }
+        let result = (self.reconcile)(object, client).await;
+        finalized?;
+        result.map(Some)
+    }
+}
+
+/// The store has its last good version, which may have been paused or deleted since.
+fn refuse_undecodable(run: &Run, watch: &WatchHandle) -> Result<(), Error> {
+    let found = watch.with_status(|status| status.undecodable().get(&run.id.key).cloned());
+    let Some(problem): Option<Undecodable> = found else { return Ok(()) };
+    let uid = problem.summary().uid().into();
+    run.primary.get_or_init(|| Primary { uid, generation: None, is_transformed: false });
+    Err(Error::terminal(problem).context("the object does not fit the operator's type"))
+}
+
+enum Outcome {
+    Good,
+    Postponed,
+    /// With the message, and whether it is terminal.
+    Failed(String, bool),
+    Dropped,
+}
+
+/// Ends a reconcile in the tracker, also after a panic or a timeout.
+struct Ending<'a> {
+    run: &'a Run,
+    outcome: Outcome,
+}
+
+impl Drop for Ending<'_> {
+    fn drop(&mut self) {
+        let (run, is_good) = (self.run, matches!(self.outcome, Outcome::Good));
+        let (shared, hub, key) = (&run.shared, &run.shared.hub, &run.id.key);
+        let (is_current, unanswered, (outcome, failures)) = {
+            let mut tracker = hub.tracker.lock();
+            (
+                tracker.is_running(&run.id),
+                tracker.unanswered(&run.id),
+                tracker.end(&run.id, is_good),
+            )
+        };
+        if !is_current {
+            // The object went meanwhile, and what the reconcile remembered since must go too.
+            return hub.forget(key);
+        }
+        if is_good {
+            run.children.forget_others(hub, key);
+        }
+        for key in hub.keys_to_wake(outcome) {
+            hub.enqueue(key, AddOptions::new());
+        }
+        // A failed read that the reconcile passed over. A kind that is not served has a watch for that.
+        let is_served = |&kind: &usize| shared.watches_of(kind).any(|it| it.resource().is_some());
+        if run.needs_polling() || (is_good && unanswered.iter().any(is_served)) {
+            let delay = Duration::from_millis(fastrand::u64(POLL_DELAY));
+            hub.enqueue(key.clone(), AddOptions::new().after(delay).priority(LOW_PRIORITY));
+        }
+
+        let is_recurring = failures >= RECURRING_FAILURES;
+        let note = match &self.outcome {
+            Outcome::Failed(message, is_terminal) if *is_terminal || is_recurring => message,
+            Outcome::Dropped if is_recurring => "the reconcile panicked or timed out",
+            _ => return,
+        };
+        if let Some(primary) = run.primary.get() {
+            shared.warn(key, &primary.uid, "ReconcileFailed", note);
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! The changes that come without an event: those in a gap of the watch, and undecodable versions.
+
+use std::{
+    convert::Infallible,
+    future::pending,
+    mem,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use foldhash::{HashMap, HashSet};
+use futures::{StreamExt, stream::FuturesUnordered};
+use kubeloop_core::{Object, ObjectKey};
+use kubeloop_informer::{Status, WatchHandle};
+use kubeloop_source::Kind;
+use kubeloop_store::Pace;
+use kubeloop_workqueue::{AddOptions, BoxError, Feed, LOW_PRIORITY, Source, async_trait};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::{AnyWatch, Role, Watch, lists::selection, summary};
+use crate::tracker::{News, Version};
+
+/// Each test goes through all that is tracked, so gaps that come in a burst wait to share one.
+const PAUSE: Duration = Duration::from_millis(100);
+
+/// The gaps that have yet to be made good.
+pub(super) struct Gaps {
+    /// `None` stands for all of them.
+    namespaces: Mutex<HashSet<Option<String>>>,
+    reported: Notify,
+}
+
+impl Gaps {
+    pub(super) fn new() -> Self {
+        Self { namespaces: Mutex::default(), reported: Notify::new() }
+    }
+
+    /// The store must be up to date.
+    pub(super) fn report(&self, namespace: Option<&str>) {
+        self.namespaces.lock().insert(namespace.map(Into::into));
+        self.reported.notify_one();
+    }
+}
+
+pub(super) struct WithGaps<T> {
+    pub(super) watch: Arc<Watch<T>>,
+    pub(super) source: Kind<T>,
+}
+
+#[async_trait]
+impl<T: Object> Source<ObjectKey> for WithGaps<T> {
+    async fn run(&self, feed: Feed<ObjectKey>) -> Result<(), BoxError> {
+        tokio::select! {
+            biased;
+            result = self.source.run(feed.clone()) => result,
+            never = self.watch.follow_gaps(&feed) => match never {},
+        }
+    }
+
+    fn name(&self) -> String {
+        self.source.name()
+    }
+
+    fn waits_without_limit(&self) -> bool {
+        self.source.waits_without_limit()
+    }
+}
+
+impl<T: Object> Watch<T> {
+    async fn follow_gaps(&self, feed: &Feed<ObjectKey>) -> Infallible {
+        let mut undecodable = HashMap::default();
+        loop {
+            // A new informer begins with a gap, so this is never left waiting for an old one.
+            let watches = self.informer().map(|it| it.watches()).unwrap_or_default();
+            let statuses = Vec::from_iter(watches.iter().map(WatchHandle::status));
+            self.announce_undecodable(&statuses, &mut undecodable, feed).await;
+            tokio::select! {
+                biased;
+                () = self.gaps.reported.notified() => {
+                    let namespaces = mem::take(&mut *self.gaps.namespaces.lock());
+                    self.wake_outdated(&namespaces, feed).await;
+                }
+                () = undecodable_changed(&watches, &statuses) => {}
+            }
+        }
+    }
+
+    /// An object that came and went in the gap has no event, though a reconcile may have seen or made it.
+    async fn wake_outdated(&self, namespaces: &HashSet<Option<String>>, feed: &Feed<ObjectKey>) {
+        let is_everywhere = namespaces.contains(&None);
+        let concerns = |namespace: Option<&str>| {
+            is_everywhere || namespace.is_none() || namespaces.contains(&namespace.map(Into::into))
+        };
+        let options = AddOptions::new().priority(LOW_PRIORITY).unless_retrying();
+        let (tracker, store) = (&self.hub.tracker, self.informer().map(|it| it.store()));
+        let mut pace = Pace::default();
+        let (keys, terms) = {
+            let tracker = tracker.lock();
+            (tracker.targets(self.kind), tracker.terms(self.id))
+        };
+        for key in &keys {
+            pace.light_step().await;
+            let entry = store.as_ref().and_then(|store| store.entry(key));
+            if concerns(key.namespace()) && (entry.is_some() || !self.leaves_to_others(key)) {
+                let stored = entry.map(|entry| Version::of(&summary(&entry)));
+                let outdated = tracker.lock().outdated(&self.target(key), stored.as_ref());
+                outdated.into_iter().for_each(|key| feed.add_with(key, options.clone()));
+            }
+        }
+        for term in &terms {
+            let lists = tracker.lock().lists_under(self.id, &[*term]);
+            for (key, list) in lists {
+                pace.light_step().await;
+                if concerns(selection::<T>(&list).conditions().namespace) {
+                    feed.add_with(key, options.clone());
+                }
+            }
+        }
+        if !keys.is_empty() || !terms.is_empty() {
+            tokio::time::sleep(PAUSE).await;
+        }
+    }
+
+    /// Whether its lack of an object says nothing, and another watch knows.
+    fn leaves_to_others(&self, key: &ObjectKey) -> bool {
+        let mut all = self.hub.watches.get().into_iter().flatten().filter_map(Weak::upgrade);
+        self.sees(key, None).is_err()
+            && all.any(|other| other.kind() == self.kind && other.sees(key, None).is_ok())
+    }
+
+    /// `known` are the versions that were undecodable last time.
+    async fn announce_undecodable(
+        &self,
+        statuses: &[Status],
+        known: &mut HashMap<ObjectKey, Version>,
+        feed: &Feed<ObjectKey>,
+    ) {
+        let all = statuses.iter().flat_map(Status::undecodable);
+        let now = HashMap::from_iter(all.map(|(key, it)| (key.clone(), Version::of(it.summary()))));
+        let before = mem::replace(known, now);
+        let store = self.informer().map(|it| it.store());
+        let is_stored = |key| store.as_ref().is_some_and(|store| store.entry(key).is_some());
+        let broken = known.iter().filter(|(key, now)| before.get(key) != Some(now)).map(|it| it.0);
+        // One that is in the store has an event of its own.
+        let gone = before.keys().filter(|key| !known.contains_key(key) && !is_stored(key));
+        let mut pace = Pace::default();
+        for key in Vec::from_iter(broken.chain(gone)) {
+            pace.light_step().await;
+            let outcome = self.hub.tracker.lock().announce(&self.target(key), &News::Changed, &[]);
+            let own = matches!(self.role, Role::Primary(_)).then(|| key.clone());
+            self.hub.keys_to_wake(outcome).into_iter().chain(own).for_each(|key| feed.add(key));
+        }
+    }
+}
+
+async fn undecodable_changed(watches: &[WatchHandle], statuses: &[Status]) {
+    let mut changes = FuturesUnordered::new();
+    for (watch, before) in watches.iter().zip(statuses) {
+        // While `before` shares the map, any change to it is made to a copy.
+        changes.push(watch.wait_for(|now| !std::ptr::eq(now.undecodable(), before.undecodable())));
+    }
+    while let Some(status) = changes.next().await {
+        if status.is_some() {
+            return;
+        }
+    }
+    pending().await
+}

@@ -1,0 +1,63 @@
+//! A kind of which only the metadata is watched. Whole objects are fetched when they are read.
+
+use std::{
+    any::{Any, TypeId},
+    sync::Arc,
+};
+
+use kubeloop_cache::Variant;
+use kubeloop_client::{Client, Error, Fetched};
+use kubeloop_core::{GroupVersionKind, KindOf, Object, ObjectKey};
+use kubeloop_informer::{Scope, Transform};
+use kubeloop_source::Metadata;
+
+use super::{AnyWatch, Watch};
+use crate::tracker::Version;
+
+type Found = Result<Option<Arc<dyn Any + Send + Sync>>, Error>;
+
+pub(crate) struct OnDemand {
+    watch: Arc<Watch<Metadata>>,
+    object_type: TypeId,
+    fetch: fn(Client, GroupVersionKind, ObjectKey) -> Fetched<'static>,
+}
+
+impl OnDemand {
+    pub(crate) fn new<T: Object>(watch: Arc<Watch<Metadata>>) -> Self {
+        Self { watch, object_type: TypeId::of::<T>(), fetch: fetch::<T> }
+    }
+
+    /// `kubectl apply` keeps a whole Secret in an annotation.
+    pub(crate) fn variant() -> Variant {
+        let transform = Transform::metadata(|metadata| metadata.annotations = None);
+        Variant { name: "on demand".into(), scope: Scope::new().transform(transform) }
+    }
+
+    pub(crate) fn holds(&self, gvk: &GroupVersionKind, object_type: TypeId) -> bool {
+        self.object_type == object_type && self.watch.gvk() == gvk
+    }
+
+    /// `client` must track no reads.
+    pub(crate) async fn get(&self, client: &Client, key: &ObjectKey) -> Found {
+        let fetch = || (self.fetch)(client.live(), self.watch.gvk().clone(), key.clone());
+        let is_located = |is_namespaced| is_namespaced == key.namespace().is_some();
+        let informer = self.watch.informer().filter(|informer| {
+            self.watch.resource().is_some_and(|it| is_located(it.is_namespaced()))
+                && informer.watches().iter().any(|watch| watch.covers(key))
+        });
+        let Some(informer) = informer else { return fetch().await };
+        let Some(metadata) = client.get_from(&informer, key).await? else {
+            return if self.watch.sees(key, None).is_ok() { Ok(None) } else { fetch().await };
+        };
+        let version = Version::of_meta(&metadata.metadata);
+        let body = self.watch.hub.tracker.lock().body(&self.watch.target(key), version);
+        body.get_or_try_init(fetch).await.cloned()
+    }
+}
+
+fn fetch<T: Object>(client: Client, gvk: GroupVersionKind, key: ObjectKey) -> Fetched<'static> {
+    Box::pin(async move {
+        let found = client.of(&KindOf::<T>::dynamic(gvk)).get(&key).await?;
+        Ok(found.map(|object| object as _))
+    })
+}

@@ -1,0 +1,227 @@
+//! Pruning, and children that the garbage collector cannot reach.
+
+use k8s_openapi::api::{core::v1::Secret, rbac::v1::ClusterRole};
+use kube_client::{Api, api::DeleteParams};
+use kubeloop::{cache::Config, reconcile::Child};
+
+use super::*;
+
+/// Keeps as many ConfigMaps as the Widget's size.
+pub(super) async fn many_maps(widget: Arc<Widget>, client: Client) -> Result<(), Error> {
+    let children = client.children(&widget);
+    for n in 0..widget.spec.size {
+        children.apply(config_map(&format!("map-{n}"), "x")).await?;
+    }
+    if let Some(name) = &widget.spec.reference {
+        children.keep::<ConfigMap>(&ObjectKey::of(&widget).sibling(name));
+    }
+    children.prune().await?;
+    Ok(())
+}
+
+impl Operator {
+    pub(super) async fn maps(&self) -> Vec<String> {
+        let maps = self.rig.env.api::<ConfigMap>().list(&Default::default()).await.unwrap();
+        maps.iter().map(ResourceExt::name_any).collect()
+    }
+
+    async fn record(&self, name: &str) -> Value {
+        let text = self.widget(name).await.unwrap().annotations().get(RECORD).cloned();
+        text.map_or(Value::Null, |text| {
+            serde_json::from_str::<Value>(&text).unwrap()["kinds"].clone()
+        })
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn only_proven_children_that_are_not_wanted_are_deleted() {
+    let operator = Operator::new().await;
+    let running = operator.start(|it| it.manages::<ConfigMap>(), many_maps);
+    operator.put("a", 5).await;
+    operator.ran("a").await;
+    let mut copy = operator.map("map-4").await.unwrap();
+    copy.metadata.name = Some("copy".into());
+    (copy.metadata.uid, copy.metadata.resource_version) = (None, None);
+    operator.rig.env.api().create(&Default::default(), &copy).await.unwrap();
+    operator
+        .edit_map("map-2", json!({"metadata": {"annotations": {"kubeloop/prune": "false"}}}))
+        .await;
+
+    operator.edit_widget("a", json!({"spec": {"size": 1, "reference": "map-3"}})).await;
+    eventually_eq("the children", ["copy", "map-0", "map-2", "map-3"], async || {
+        operator.maps().await
+    })
+    .await;
+    running.stop().await;
+    assert_eq!(operator.maps().await.len(), 4);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn nothing_is_deleted_for_an_owner_that_has_changed_on_the_server() {
+    let operator = Operator::new().await;
+    let (gate, (started, mut has_started)) =
+        (Arc::new(tokio::sync::Semaphore::new(0)), tokio::sync::mpsc::unbounded_channel());
+    let waiting = gate.clone();
+    let running = operator.start(
+        |it| it.manages::<ConfigMap>(),
+        move |widget, client| {
+            let (gate, started) = (waiting.clone(), started.clone());
+            async move {
+                if widget.spec.size == 0 {
+                    started.send(())?;
+                    drop(gate.acquire().await?);
+                }
+                many_maps(widget, client).await
+            }
+        },
+    );
+    operator.put("a", 1).await;
+    operator.ran("a").await;
+    let child = operator.map("map-0").await;
+    operator.put("a", 0).await;
+    within("the reconcile", has_started.recv()).await;
+    operator.put("a", 2).await;
+    gate.add_permits(1);
+    operator.failed("a", "the owner has changed").await;
+    operator.expect_map("map-1", Some("x")).await;
+    assert_eq!(operator.map("map-0").await, child);
+    running.stop().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn kinds_that_an_upgrade_retires_are_pruned_and_forgotten() {
+    let (operator, custom) = (Operator::new().await, WidgetKind::fresh());
+    custom.install(shared_plane()).await;
+    let kind = KindOf::<Widget>::dynamic(custom.gvk());
+    let running = operator.start(
+        |it| it.manages::<ConfigMap>(),
+        move |widget, client| {
+            // An undeclared kind works too.
+            let dynamic = KindOf::<kube_core::DynamicObject>::dynamic(kind.gvk().clone());
+            let child = Child::of(
+                &dynamic,
+                object(json!({"metadata": {"name": "a"}, "spec": {"size": 1}})),
+            );
+            async move {
+                client.children(&widget).apply(child).await?;
+                one_map(widget, client).await
+            }
+        },
+    );
+    operator.put("a", 1).await;
+    operator.ran("a").await;
+    running.stop().await;
+    assert_eq!(
+        operator.record("a").await,
+        json!({"ConfigMap": ["."], format!("Widget.{}", custom.group): ["."]})
+    );
+    custom.uninstall(shared_plane()).await;
+
+    let running = operator.start(
+        |it| it.manages::<Secret>(),
+        async |widget, client| {
+            let children = client.children(&widget);
+            children.apply(object::<Secret>(json!({"metadata": {"name": "a"}}))).await?;
+            children.prune().await?;
+            Ok(())
+        },
+    );
+    eventually_eq("the record", json!({"Secret": ["."]}), async || operator.record("a").await)
+        .await;
+    assert_eq!(operator.map("a").await, None);
+    running.stop().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn children_elsewhere_go_under_a_finalizer_unless_they_are_orphaned() {
+    let (operator, elsewhere) = (Operator::new().await, Env::new().await);
+    let (here, there) = (operator.rig.env.namespace.clone(), elsewhere.namespace.clone());
+    let everywhere = Config::new().namespace(&here).namespace(&there);
+    let manager =
+        operator.rig.builder().cache(|it| it.kind::<ConfigMap>(everywhere)).build().unwrap();
+    let declare =
+        |it: ControllerBuilder<Widget>| it.manages::<ConfigMap>().manages::<ClusterRole>();
+    let namespace = there.clone();
+    let running = operator.start_with(manager, declare, move |widget, client| {
+        let mut map = config_map(&widget.name_any(), "x");
+        map.metadata.namespace = Some(namespace.clone());
+        let role = json!({"metadata": {"name": format!("{namespace}-{}", widget.name_any())}});
+        async move {
+            let children = client.children(&widget);
+            if widget.spec.size > 0 {
+                children.apply(map).await?;
+                children.apply(object::<ClusterRole>(role)).await?;
+            }
+            children.prune().await?;
+            Ok(())
+        }
+    });
+    let (roles, widgets) =
+        (Api::<ClusterRole>::all(elsewhere.client.clone()), operator.rig.env.api::<Widget>());
+    let count = async |name: &str| {
+        let map = elsewhere.api::<ConfigMap>().get_opt(name).await.unwrap();
+        let role = roles.get_opt(&format!("{there}-{name}")).await.unwrap();
+        map.iter().count() + role.iter().count()
+    };
+    let finalizers =
+        async |name: &str| operator.widget(name).await.map(|it| it.finalizers().to_vec());
+    for name in ["pruned", "deleted", "held", "orphaned"] {
+        operator.put(name, 1).await;
+        eventually_eq("the children", 2, async || count(name).await).await;
+        assert_eq!(finalizers(name).await.unwrap(), [RECORD]);
+    }
+
+    operator.put("pruned", 0).await;
+    eventually_eq("the finalizers", Some(vec![]), async || finalizers("pruned").await).await;
+    assert_eq!(
+        (count("pruned").await, operator.record("pruned").await),
+        (0, json!({"ConfigMap": ["."]}))
+    );
+
+    operator
+        .edit_widget("held", json!({"metadata": {"finalizers": [RECORD, "example.com/hold"]}}))
+        .await;
+    for name in ["held", "deleted"] {
+        widgets.delete(name, &DeleteParams::background()).await.unwrap();
+    }
+    eventually_eq("the Widget", None, async || finalizers("deleted").await).await;
+    assert_eq!((count("deleted").await, count("held").await), (0, 2));
+    operator.edit_widget("held", json!({"metadata": {"finalizers": [RECORD]}})).await;
+    eventually_eq("the Widget", None, async || finalizers("held").await).await;
+    assert_eq!(count("held").await, 0);
+
+    // The garbage collector's part is over before the operator hears of any of it.
+    let held = operator.rig.proxy.hold_events(&Select::watches().resource("widgets"));
+    widgets.delete("orphaned", &DeleteParams::orphan()).await.unwrap();
+    operator.edit_widget("orphaned", json!({"metadata": {"finalizers": [RECORD]}})).await;
+    drop(held);
+    eventually_eq("the Widget", None, async || finalizers("orphaned").await).await;
+    running.stop().await;
+    assert_eq!(count("orphaned").await, 2);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_own_writes_of_an_owner_that_waits_for_the_finalizer_trigger_nothing() {
+    let operator = Operator::new().await;
+    operator.put("a", 1).await;
+    operator
+        .edit_widget("a", json!({"metadata": {"finalizers": [RECORD, "example.com/hold"]}}))
+        .await;
+    operator.rig.env.api::<Widget>().delete("a", &Default::default()).await.unwrap();
+    let running = operator.start(
+        |it| it.manages::<ConfigMap>(),
+        async |widget, client| {
+            let note = Some(client.context().unwrap().id().to_string());
+            client
+                .modify_status(&widget, |it| it.status.get_or_insert_default().note = note.clone())
+                .await?;
+            Ok(())
+        },
+    );
+    operator.ran("a").await;
+    for name in ["b", "c"] {
+        operator.put(name, 1).await;
+        assert_eq!(operator.ran(name).await, [name]);
+    }
+    running.stop().await;
+}

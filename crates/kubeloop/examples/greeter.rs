@@ -13,18 +13,10 @@ struct GreetingSpec {
 }
 
 async fn reconcile(greeting: Arc<Greeting>, client: Client) -> Result<Action, Error> {
-    if greeting.metadata.deletion_timestamp.is_some() {
-        return Ok(Action::done());
-    }
-    let mut new = ConfigMap::default();
-    new.metadata.name = Some(greeting.name_any());
-    new.metadata.namespace = greeting.namespace();
-    new.set_controller(&*greeting)?;
-    let edit = |config: &mut ConfigMap| {
-        config.data = Some([("text".into(), format!("Hello, {}", greeting.spec.to))].into());
-        config.check_controller(&greeting) // Fails if it is someone else's, or has been orphaned.
-    };
-    client.create_or_update(new, edit).await?;
+    let mut config = ConfigMap::default();
+    config.metadata.name = Some(greeting.name_any());
+    config.data = Some([("text".into(), format!("Hello, {}", greeting.spec.to))].into());
+    client.children(&greeting).apply(config).await?; // No request unless something differs.
     Ok(Action::done())
 }
 
@@ -33,12 +25,7 @@ async fn main() -> anyhow::Result<()> {
     tracing_subscriber::fmt::init();
     let kube = kube::Client::try_default().await?;
     let manager = Manager::builder("greeter", kube).leader_election("greeter").build()?;
-    let client = manager.client();
-    manager.add(
-        manager
-            .controller::<Greeting>()
-            .owns::<ConfigMap>()
-            .reconcile(move |greeting, _cx| reconcile(greeting, client.clone())),
-    )?;
+    manager
+        .add(manager.controller::<Greeting>().manages::<ConfigMap>().reconcile_with(reconcile))?;
     Ok(manager.run().await?)
 }

@@ -1,4 +1,5 @@
-//! An operator that keeps a Deployment for each `WebApp`, and rolls it when its Secret changes.
+//! An operator that keeps a Deployment and a Service for each `WebApp`, and rolls the Deployment when
+//! its Secret changes.
 //!
 //! ```sh
 //! cargo run --example webapp -- --print-crd | kubectl apply --server-side -f -
@@ -12,25 +13,17 @@ use std::{net::SocketAddr, sync::Arc};
 
 use clap::Parser;
 use k8s_openapi::{
-    api::{apps::v1::Deployment, core::v1::Secret},
+    api::{
+        apps::v1::Deployment,
+        core::v1::{Secret, Service},
+    },
     apimachinery::pkg::apis::meta::v1::Condition,
 };
-use kube::{
-    CustomResource, CustomResourceExt,
-    api::{DeleteParams, Preconditions},
-    core::PartialObjectMeta,
-};
-use kubeloop::{
-    client::Error::{AlreadyControlled, NotControlled},
-    controller::Error,
-    prelude::*,
-};
+use kube::{CustomResource, CustomResourceExt, core::PartialObjectMeta};
+use kubeloop::{controller::Error, prelude::*};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
-
-const FINALIZER: &str = "example.com/cleanup";
-const SECRET_VERSION: &str = "example.com/secret-version";
+use serde_json::{from_value, json};
 
 /// Only a Secret's version matters, so its data never reaches this process.
 type SecretMeta = PartialObjectMeta<Secret>;
@@ -43,6 +36,7 @@ struct WebAppSpec {
     image: String,
     replicas: u32,
     secret_name: Option<String>,
+    expose: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -82,75 +76,37 @@ async fn main() -> anyhow::Result<()> {
         .probe_addr(args.probe_addr)
         .metrics_addr(args.metrics_addr)
         .build()?;
-    let client = manager.client();
-    manager.add(
-        manager
-            .controller::<WebApp>()
-            .if_missing(IfMissing::Wait)
-            // Unlike `owns`, this also hears when someone else's Deployment gives up the name.
-            .references::<Deployment>(|app| vec![ObjectKey::of(app)])
-            .references::<SecretMeta>(|app| Vec::from_iter(secret_key(app)))
-            .reconcile(move |app, _cx| reconcile(app, client.clone())),
-    )?;
+    let webapps = manager.controller::<WebApp>().if_missing(IfMissing::Wait).reads::<SecretMeta>();
+    manager.add(webapps.manages::<Deployment>().manages::<Service>().reconcile_with(reconcile))?;
     Ok(manager.run().await?)
 }
 
-fn secret_key(app: &WebApp) -> Option<ObjectKey> {
-    Some(ObjectKey::of(app).sibling(app.spec.secret_name.as_deref().filter(|it| !it.is_empty())?))
-}
-
 async fn reconcile(app: Arc<WebApp>, client: Client) -> Result<Action, Error> {
-    let key = ObjectKey::of(&app);
-    let app = match client.finalizer(&app, FINALIZER).await? {
+    let app = match client.finalizer(&app, "example.com/cleanup").await? {
         Lifecycle::Live(app) => app,
         Lifecycle::Deleting(cleanup) => {
-            let orphans = cleanup.object().finalizers().iter().any(|it| it == "orphan");
-            let deployment = client.get::<Deployment>(&key).await?;
-            if let Some(ours) = deployment.filter(|it| !orphans && it.is_controlled_by(&app)) {
-                // Only as it was read: the cache may not show yet that it has been orphaned.
-                let same =
-                    Preconditions { uid: ours.uid(), resource_version: ours.resource_version() };
-                let params = DeleteParams::background().preconditions(same);
-                client.delete_with::<Deployment>(&key, &params).await?;
-            }
+            client.children(&app).prune().await?;
             cleanup.finish().await?;
             return Ok(Action::done());
         }
         Lifecycle::Released => return Ok(Action::done()),
     };
-
-    let secret = match secret_key(&app) {
+    let secret = match app.spec.secret_name.as_deref() {
+        None | Some("") => None,
         // No Secret can have such a name, and the client refuses to ask for it.
-        Some(key) if key.name().starts_with('.') || key.name().contains('/') => Some(None),
-        Some(key) => Some(client.get::<SecretMeta>(&key).await?),
-        None => None,
+        Some(name) if name.starts_with('.') || name.contains('/') => Some(None),
+        Some(name) => Some(client.get::<SecretMeta>(&ObjectKey::of(&app).sibling(name)).await?),
     };
+
+    let children = client.children(&app);
     let version = secret.iter().flatten().find_map(|secret| secret.resource_version());
-    let replicas = i32::try_from(app.spec.replicas).map_err(Error::terminal)?;
-    let mut new = new_deployment(&app)?;
-    new.set_controller(&*app)?;
-    let deployment = client.create_or_update(new, |deployment| {
-        let spec = &mut deployment.spec;
-        spec.replicas = Some(replicas);
-        let containers = &mut spec.template.spec.get_or_insert_default().containers;
-        let ours = containers.iter().position(|it| it.name == "app").unwrap_or(0);
-        if let Some(container) = containers.get_mut(ours) {
-            container.image = Some(app.spec.image.clone());
-        }
-        let annotations = &mut spec.template.metadata.get_or_insert_default().annotations;
-        match version.clone() {
-            Some(it) => annotations.get_or_insert_default().insert(SECRET_VERSION.into(), it),
-            None => annotations.as_mut().and_then(|all| all.remove(SECRET_VERSION)),
-        };
-        deployment.check_controller(&app)
-    });
-    let deployment = deployment.await.map_err(|error| {
-        let is_taken = matches!(error, AlreadyControlled { .. } | NotControlled { .. });
-        if is_taken || error.is_invalid() { Error::terminal(error) } else { error.into() }
-    })?;
-    if deployment.was_created() {
-        client.recorder().normal(&app, "Created", format!("Created the Deployment {key}"));
+    if children.apply(deployment(&app, version).map_err(Error::terminal)?).await?.was_created() {
+        client.recorder().normal(&app, "Created", "Created the Deployment");
     }
+    if app.spec.expose == Some(true) {
+        children.apply(service(&app)?).await?;
+    }
+    children.prune().await?;
 
     let generation = app.meta().generation;
     let reconciled = match secret {
@@ -166,14 +122,26 @@ async fn reconcile(app: Arc<WebApp>, client: Client) -> Result<Action, Error> {
     Ok(Action::done())
 }
 
-/// The parts that are set only once. The selector uses the UID, since a name can be too long for a label.
-fn new_deployment(app: &WebApp) -> serde_json::Result<Deployment> {
+/// The selector uses the UID, since a name can be too long for a label.
+fn deployment(app: &WebApp, secret_version: Option<String>) -> serde_json::Result<Deployment> {
     let labels = json!({"example.com/webapp": app.uid()});
-    serde_json::from_value(json!({
-        "metadata": {"namespace": app.namespace(), "name": app.name_any()},
+    let annotations = secret_version.map(|it| json!({"example.com/secret-version": it}));
+    from_value(json!({
+        "metadata": {"name": app.name_any()},
         "spec": {
+            "replicas": app.spec.replicas,
             "selector": {"matchLabels": labels},
-            "template": {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "app"}]}},
+            "template": {
+                "metadata": {"labels": labels, "annotations": annotations},
+                "spec": {"containers": [{"name": "app", "image": app.spec.image}]},
+            },
         },
+    }))
+}
+
+fn service(app: &WebApp) -> serde_json::Result<Service> {
+    from_value(json!({
+        "metadata": {"name": app.name_any()},
+        "spec": {"selector": {"example.com/webapp": app.uid()}, "ports": [{"port": 80}]},
     }))
 }

@@ -12,6 +12,7 @@ rules:
   # Some clusters require this of whoever sets `blockOwnerDeletion`.
   - { apiGroups: [example.com], resources: [webapps/finalizers], verbs: [update] }
   - { apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch, delete] }
+  - { apiGroups: [""], resources: [services], verbs: [get, list, watch, create, patch, delete] }
   - { apiGroups: [""], resources: [secrets], verbs: [get, list, watch] }
   - { apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch] }
 ---

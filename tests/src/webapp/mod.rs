@@ -11,7 +11,7 @@ use k8s_openapi::{
     api::{
         apps::v1::Deployment,
         coordination::v1::Lease,
-        core::v1::{Namespace, Secret},
+        core::v1::{Namespace, Secret, Service},
         events::v1::Event,
     },
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
@@ -132,6 +132,12 @@ async fn keeps_a_deployment_through_edits_outages_and_deletion() {
     rig.apply("a", json!({"image": "two", "replicas": 1})).await;
     rig.expect("a", json!(["two", 1, null, "True"])).await;
 
+    let has_service = async || rig.env.api::<Service>().get_opt("a").await.unwrap().is_some();
+    for expose in [true, false, true] {
+        rig.apply("a", json!({"image": "two", "replicas": 1, "expose": expose})).await;
+        eventually_eq("the Service", expose, has_service).await;
+    }
+
     // The operator learns of this deletion only by comparing lists.
     let watches = Select::watches().resource("deployments");
     let held = proxy.hold_events(&watches);
@@ -141,8 +147,9 @@ async fn keeps_a_deployment_through_edits_outages_and_deletion() {
     rig.expect("a", json!(["two", 1, null, "True"])).await;
     operator.terminate().await;
 
-    // A new process reconciles `a` before it gets to `b`'s deletion, and finds nothing to write.
+    // A new process reconciles `a` before it gets to `b`'s deletion, and stores nothing.
     proxy.clear_requests();
+    let before = rig.deployment("a").await;
     let mut operator = Example::start("webapp", proxy.kubeconfig(), &[]);
     rig.apply("b", json!({"image": "one", "replicas": 1})).await;
     rig.expect("b", json!(["one", 1, null, "True"])).await;
@@ -150,7 +157,8 @@ async fn keeps_a_deployment_through_edits_outages_and_deletion() {
     eventually("the WebApp to go", async || rig.apps.get_opt("b").await.unwrap().is_none()).await;
     assert_eq!(rig.deployment("b").await, None);
     operator.terminate().await;
-    assert!(proxy.requests(&Select::writes().name("a")).is_empty());
+    assert_eq!(proxy.requests(&Select::writes().name("a")).len(), 2, "one apply for each child");
+    assert_eq!(rig.deployment("a").await, before);
 }
 
 #[tokio::test]
@@ -194,12 +202,11 @@ async fn copes_with_odd_specs_and_the_deployments_of_others() {
     let spec = json!(rig.deployment("sidecar").await.unwrap().spec);
     assert_eq!(spec["template"]["spec"]["containers"][1]["image"], "one");
 
-    // It is not retried, so only the watch can tell the operator that the name is free.
     rig.expect("taken", json!(["theirs", 1, null, null])).await;
     deployments.delete("taken", &Default::default()).await.unwrap();
     rig.expect("taken", json!(["one", 1, null, "True"])).await;
 
-    operator.logged("/unowned exists and has no controller").await;
+    operator.logged("/unowned: it exists and is not this owner's").await;
     rig.apps.delete("unowned", &Default::default()).await.unwrap();
     eventually("the WebApp to go", async || rig.apps.get_opt("unowned").await.unwrap().is_none())
         .await;
@@ -208,7 +215,28 @@ async fn copes_with_odd_specs_and_the_deployments_of_others() {
     operator.terminate().await;
     let refused = Select::writes().when(|it| it.status().is_some_and(|status| status == 422));
     let attempts = proxy.requests(&refused).len();
-    assert!(attempts <= 2, "{attempts} attempts, for one creation and one new finalizer");
+    assert!(attempts == 1, "{attempts} attempts, though the error is terminal");
+}
+
+#[tokio::test]
+async fn takes_over_from_its_first_release_in_place() {
+    let rig = Rig::new().await;
+    rig.install_crd().await;
+    let mut old = Example::start("webapp-0-1", rig.operator.kubeconfig(), &[]);
+    let version = rig.put_secret("value").await.resource_version();
+    rig.apply("a", json!({"image": "one", "replicas": 2, "secretName": "tls"})).await;
+    rig.expect("a", json!(["one", 2, version, "True"])).await;
+    old.terminate().await;
+    let before = rig.deployment("a").await.unwrap();
+
+    let mut new = Example::start("webapp", rig.operator.kubeconfig(), &[]);
+    let marked = async || rig.deployment("a").await.filter(|it| !it.labels().is_empty());
+    let after = eventually_some("the marks", marked).await;
+    assert_eq!((after.uid(), after.spec), (before.uid(), before.spec));
+    // The first release set this annotation without an apply.
+    rig.apply("a", json!({"image": "one", "replicas": 2})).await;
+    rig.expect("a", json!(["one", 2, null, "True"])).await;
+    new.terminate().await;
 }
 
 #[tokio::test]

@@ -11,15 +11,24 @@ pub(crate) struct Args {
     /// Prints JSON, with the figures of every round
     #[arg(long)]
     json: bool,
+    /// Also writes that JSON to this file
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
     /// How many Pods the server holds [default: 20000]
     #[arg(long, value_name = "N")]
     pods: Option<OsString>,
-    /// How often each probe runs [default: 3]
+    /// How many WebApps an operator reconciles [default: 2000]
+    #[arg(long, value_name = "N")]
+    webapps: Option<OsString>,
+    /// How often each timed probe runs [default: 7]
     #[arg(long, value_name = "N")]
     rounds: Option<OsString>,
-    /// Runs only the probes whose name contains this
+    /// Runs only the probes whose name contains this; can be repeated
     #[arg(long, value_name = "TEXT")]
-    only: Option<OsString>,
+    only: Vec<OsString>,
+    /// Leaves out the probes whose name contains this; can be repeated
+    #[arg(long, value_name = "TEXT")]
+    skip: Vec<OsString>,
 }
 
 pub(crate) fn run(args: Args) -> Result<()> {
@@ -32,13 +41,16 @@ pub(crate) fn run(args: Args) -> Result<()> {
     );
     command.env("TEST_ASSET_ETCD", etcd()?);
     command.arg("--data").arg(&folder).args(args.json.then_some("--json"));
-    for (name, value) in [
-        ("--client-go", client_go.map(Into::into)),
-        ("--pods", args.pods),
-        ("--rounds", args.rounds),
+    for (name, values) in [
+        ("--client-go", Vec::from_iter(client_go.map(Into::into))),
+        ("--save", Vec::from_iter(args.save.map(std::path::absolute).transpose()?.map(Into::into))),
+        ("--pods", Vec::from_iter(args.pods)),
+        ("--webapps", Vec::from_iter(args.webapps)),
+        ("--rounds", Vec::from_iter(args.rounds)),
         ("--only", args.only),
+        ("--skip", args.skip),
     ] {
-        if let Some(value) = value {
+        for value in values {
             command.arg(name).arg(value);
         }
     }

@@ -3,24 +3,14 @@ package main
 import (
 	"context"
 	"flag"
-	"fmt"
 	"log"
 	"net/http"
-	"os"
-	"runtime/debug"
 	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/runtime/serializer"
-	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/client-go/tools/clientcmd"
 )
 
 const settle = 200 * time.Millisecond
@@ -38,13 +28,9 @@ func syncProbe(args []string) figures {
 		transport.next = next
 		return transport
 	})
-	source, example := listWatch(config, args[0])
-	informer := cache.NewSharedIndexInformer(source, example, 0, nil)
+	informer := informerFor(config, args[0])
 	if *strip {
-		check(informer.SetTransform(func(object any) (any, error) {
-			object.(metav1.Object).SetManagedFields(nil)
-			return object, nil
-		}))
+		check(informer.SetTransform(stripManagedFields))
 	}
 	var updated atomic.Int64
 	subscriber := must(informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
@@ -60,18 +46,13 @@ func syncProbe(args []string) figures {
 	out["delivered_wall"], out["delivered_cpu"] = elapsed()
 	time.Sleep(settle)
 	out["objects"], out["peak"] = float64(len(informer.GetStore().ListKeys())), memory("VmHWM")
-	// The second collection empties the sync.Pools.
-	debug.FreeOSMemory()
-	debug.FreeOSMemory()
-	out["steady"] = memory("VmRSS")
+	out["steady"] = steadyMemory()
 	out["grown"] = out["steady"] - before
 
 	if *updates > 0 {
-		elapsed := stopwatch()
-		check(must(http.Get(fmt.Sprintf("%s/updates/%d", config.Host, *updates))).Body.Close())
-		await(func() bool { return updated.Load() >= *updates })
-		wall, cpu := elapsed()
-		out["update_rate"], out["update_cpu"] = float64(*updates)/wall, cpu/float64(*updates)
+		out["update_rate"], out["update_cpu"] = timeUpdates(config, *updates, func(pass int64) bool {
+			return updated.Load() >= pass**updates
+		})
 		out["update_peak"] = memory("VmHWM")
 	}
 	if *relist {
@@ -90,43 +71,17 @@ func syncProbe(args []string) figures {
 	return out
 }
 
-func loadConfig() *rest.Config {
-	path := os.Getenv("KUBECONFIG")
-	if path == "" {
-		log.Fatal("set KUBECONFIG")
-	}
-	config := must(clientcmd.BuildConfigFromFlags("", path))
-	// Over loopback, client-go is faster without gzip and without HTTP/2.
-	config.DisableCompression = true
-	config.NextProtos = []string{"http/1.1"}
-	return config
-}
-
-func listWatch(config *rest.Config, set string) (*cache.ListWatch, runtime.Object) {
-	scheme := runtime.NewScheme()
-	check(corev1.AddToScheme(scheme))
-	scheme.AddKnownTypes(widgetVersion, &Widget{})
-	metav1.AddToGroupVersion(scheme, widgetVersion)
-	typed := func(root string, version schema.GroupVersion, contentType string) *cache.ListWatch {
-		config.APIPath, config.GroupVersion, config.ContentType = root, &version, contentType
-		config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
-		return cache.NewListWatchFromClient(must(rest.RESTClientFor(config)), set, "", fields.Everything())
-	}
-
+func informerFor(config *rest.Config, set string) cache.SharedIndexInformer {
 	switch set {
 	case "pods":
-		return typed("/api", corev1.SchemeGroupVersion, runtime.ContentTypeProtobuf), &corev1.Pod{}
+		return typedInformer(restClient(config, corev1.SchemeGroupVersion), set, "", &corev1.Pod{})
 	case "secrets":
-		return typed("/api", corev1.SchemeGroupVersion, runtime.ContentTypeProtobuf), &corev1.Secret{}
+		return typedInformer(restClient(config, corev1.SchemeGroupVersion), set, "", &corev1.Secret{})
 	case "widgets":
-		return typed("/apis", widgetVersion, runtime.ContentTypeJSON), &Widget{}
+		return typedInformer(restClient(config, widgetVersion), set, "", &Widget{})
 	case "metadata":
-		pods := must(metadata.NewForConfig(config)).Resource(corev1.SchemeGroupVersion.WithResource("pods"))
-		list := func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			return pods.List(ctx, options)
-		}
-		return &cache.ListWatch{ListWithContextFunc: list, WatchFuncWithContext: pods.Watch}, &metav1.PartialObjectMetadata{}
+		return metadataInformer(config, "pods", "")
 	}
 	log.Fatalf("there is no data set %q", set)
-	return nil, nil
+	return nil
 }

@@ -10,6 +10,19 @@ pub fn cpu() -> Result<Duration> {
     Ok(clock_gettime(ClockId::ProcessCPUTime).try_into()?)
 }
 
+/// The CPU time of the calling thread.
+pub fn thread_cpu() -> Result<Duration> {
+    Ok(clock_gettime(ClockId::ThreadCPUTime).try_into()?)
+}
+
+/// How long the calling thread has been ready to run while others had the processors.
+pub fn thread_descheduled() -> Result<Duration> {
+    let times = fs::read_to_string("/proc/thread-self/schedstat")
+        .context("Linux reports no scheduler statistics")?;
+    let waited = times.split(' ').nth(1).context("unexpected scheduler statistics")?;
+    Ok(Duration::from_nanos(waited.parse()?))
+}
+
 /// The resident set, in bytes.
 pub fn rss() -> Result<u64> {
     status_bytes("VmRSS:")

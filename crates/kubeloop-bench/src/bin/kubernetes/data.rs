@@ -2,6 +2,7 @@
 
 mod pods;
 mod text;
+pub(crate) mod webapps;
 pub(crate) mod widgets;
 
 use std::{path::Path, time::Duration};
@@ -19,7 +20,7 @@ use serde_json::{Value, json};
 /// There are this many times fewer Widgets and Secrets than Pods.
 const OTHERS_DIVISOR: u64 = 4;
 const SECRET_BYTES: usize = 2048;
-const CONCURRENT_WRITES: usize = 8;
+pub(crate) const CONCURRENT_WRITES: usize = 8;
 
 /// One object: where to create it, and the status that is reported for it afterwards.
 struct Item {
@@ -31,7 +32,6 @@ struct Item {
 /// Starts a control plane on the data in `folder`, which the first run creates. The same number of
 /// Pods always gives the same data.
 pub(crate) async fn start(folder: &Path, pods: u64) -> Result<ControlPlane> {
-    let folder = folder.join(format!("{pods}-pods"));
     let builder = ControlPlane::builder().data_folder(folder.join("etcd"));
     let plane = builder.start_timeout(Duration::from_secs(600)).start().await?;
     let complete = folder.join("complete");
@@ -40,6 +40,12 @@ pub(crate) async fn start(folder: &Path, pods: u64) -> Result<ControlPlane> {
         load(&plane.client(), pods).await?;
         std::fs::write(complete, "")?;
     }
+    // These are few, and a folder may have been filled without them.
+    let cluster = pods::Cluster::new(&text::namespaces(), pods);
+    create(&plane.client(), "ReplicaSets", cluster.replica_sets(), |n, rng| {
+        cluster.replica_set(n, rng)
+    })
+    .await?;
     Ok(plane)
 }
 
@@ -82,8 +88,8 @@ async fn create(
 ) -> Result<()> {
     let make = &make;
     let writes = stream::iter(0..count).map(|n| async move {
-        if n % 2000 == 0 {
-            eprintln!("Creating {what}: {n} of {count}");
+        if n % 2000 == 1999 {
+            eprintln!("Creating {what}: {} of {count}", n + 1);
         }
         let Item { collection, object, status } = make(n, &mut Rng::with_seed(n));
         let path = format!("{collection}?fieldManager=kube-controller-manager");

@@ -2,7 +2,9 @@
 //!
 //! `docs/performance.md` describes the method. Run it with `cargo xtask bench`.
 
+mod cases;
 mod data;
+mod driver;
 mod probe;
 mod protobuf;
 mod replay;
@@ -15,10 +17,15 @@ use clap::Parser;
 
 #[derive(Parser)]
 enum Command {
-    /// Runs every probe in turn, several times, and prints the medians
+    /// Runs every probe in turn, several times, and prints medians and quartiles
     Run(suite::Args),
-    /// Starts the servers and prints their kubeconfigs, for running a probe under a profiler
-    Serve(servers::Args),
+    /// Starts servers and prints their kubeconfigs, for running a probe under a profiler
+    Serve {
+        #[command(flatten)]
+        args: servers::Args,
+        #[arg(value_name = "SERVER", default_values = ["real", "replay", "scaled-replay"])]
+        wanted: Vec<servers::Server>,
+    },
     #[command(flatten)]
     Probe(probe::Probe),
 }
@@ -27,7 +34,7 @@ enum Command {
 async fn main() -> Result<()> {
     match Command::parse() {
         Command::Run(args) => suite::run(&args).await,
-        Command::Serve(args) => servers::serve(&args).await,
+        Command::Serve { args, wanted } => servers::serve(&args, &wanted).await,
         Command::Probe(probe) => {
             println!("{}", serde_json::to_string(&probe.run().await?)?);
             // Freeing a large cache takes seconds that nobody measures.

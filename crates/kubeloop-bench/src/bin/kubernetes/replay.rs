@@ -1,17 +1,23 @@
-//! A loopback server that sends recorded Pods faster than any client reads them.
+//! A loopback server that sends recorded objects faster than any client reads them.
 //!
-//! A watch gets the list. `GET /updates/N` then makes every open watch send N modifications. Other
-//! requests, which are for discovery, go to the real server.
+//! A watch gets the list, with versions that no earlier watch had. `GET /updates/N` then makes every
+//! open watch of Pods send N modifications, and after them a Pod of the *marker*: a ReplicaSet that
+//! has no other. Its reconcile shows that a controller has caught up.
 
 mod recording;
 
-use std::{path::Path, sync::Arc};
+use std::{
+    iter::repeat,
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
 
 use anyhow::{Context, Result};
-use http::{Request, header};
-use http_body_util::BodyExt;
 pub(crate) use recording::Recording;
-use recording::Stream;
+use recording::{Object, REPLICA_SETS, Stream};
 use serde_json::json;
 use tempfile::NamedTempFile;
 use tokio::{
@@ -21,7 +27,12 @@ use tokio::{
     task::JoinSet,
 };
 
+use crate::probe::floor::PODS;
+
 const WRITE_BYTES: usize = 256 << 10;
+const VERSIONS_PER_WATCH: usize = 10_000_000;
+/// The copy that the marker belongs to.
+const MARKER: u8 = 99;
 
 pub(crate) struct Replay {
     kubeconfig: NamedTempFile,
@@ -31,11 +42,12 @@ pub(crate) struct Replay {
 struct State {
     recording: Recording,
     copies: u8,
+    watches: AtomicUsize,
     updates: broadcast::Sender<usize>,
 }
 
 impl Replay {
-    /// Serves `copies` of each Pod, at most ten.
+    /// Serves `copies` of each object, fewer than [`MARKER`].
     pub(crate) async fn start(recording: Recording, copies: u8) -> Result<Self> {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let server = format!("http://{}", listener.local_addr()?);
@@ -48,7 +60,12 @@ impl Replay {
         });
         serde_json::to_writer(&kubeconfig, &config)?;
 
-        let state = Arc::new(State { recording, copies, updates: broadcast::Sender::new(1) });
+        let state = Arc::new(State {
+            recording,
+            copies,
+            watches: 0.into(),
+            updates: broadcast::Sender::new(1),
+        });
         let mut task = JoinSet::new();
         task.spawn(async move {
             let mut connections = JoinSet::new();
@@ -71,47 +88,71 @@ impl State {
     async fn answer(self: Arc<Self>, mut socket: TcpStream) -> Result<()> {
         socket.set_nodelay(true)?;
         let (target, accept) = read_request(&mut socket).await?;
-        if target.contains("watch=true") {
-            let Recording { protobuf, json, .. } = &self.recording;
-            let stream = if accept.contains("protobuf") { protobuf } else { json };
-            return self.watch(stream, socket).await;
+        if let Some((path, _)) = target.split_once('?').filter(|it| it.1.contains("watch=true")) {
+            let stream = self.recording.stream(path, &accept);
+            let stream = stream.with_context(|| format!("{path} was not recorded"))?;
+            return self.watch(stream, path, socket).await;
         }
         let response = if let Some(count) = target.strip_prefix("/updates/") {
             self.updates.send(count.parse()?)?;
             head("text/plain")
         } else {
-            let request = Request::get(target).header(header::ACCEPT, accept);
-            let response = self.recording.source.send(request.body(Vec::new().into())?).await?;
-            let head = head(response.headers()[header::CONTENT_TYPE].to_str()?);
-            [&head[..], &response.into_body().collect().await?.to_bytes()].concat()
+            let document = self.recording.discovery(&target);
+            let document = document.with_context(|| format!("{target} was not recorded"))?;
+            [&head("application/json")[..], document].concat()
         };
         Ok(socket.write_all(&response).await?)
     }
 
-    async fn watch(&self, stream: &Stream, mut socket: TcpStream) -> Result<()> {
+    async fn watch(&self, stream: &Stream, path: &str, mut socket: TcpStream) -> Result<()> {
         let mut updates = self.updates.subscribe();
-        let total = stream.pods.len() * usize::from(self.copies);
-        let mut out = head(&stream.content_type);
-        let mut serials = 0..total;
+        let mut serial = self.watches.fetch_add(1, Relaxed) * VERSIONS_PER_WATCH;
+        let mut write = |out: &mut Vec<u8>, object: &Object, frame: &[u8], copy| {
+            serial += 1;
+            out.extend_from_slice(frame);
+            object.vary(out, copy, serial);
+            serial
+        };
+        let copies = (0..self.copies).flat_map(|copy| stream.objects.iter().zip(repeat(copy)));
+        let marker = &stream.objects[stream.marker];
+
+        let (mut out, mut last) = (head(&stream.content_type), 0);
+        for (object, copy) in
+            copies.clone().chain((path == REPLICA_SETS).then_some((marker, MARKER)))
+        {
+            last = write(&mut out, object, &object.added, copy);
+            flush(&mut socket, &mut out, WRITE_BYTES).await?;
+        }
+        stream.write_end(&mut out, last);
+
+        let (mut copies, mut marker_frame) = (copies.cycle(), &marker.added);
         loop {
-            for serial in serials.clone() {
-                let pod = &stream.pods[serial % stream.pods.len()];
-                out.extend_from_slice(if serial < total { &pod.added } else { &pod.modified });
-                pod.vary(&mut out, (serial % total / stream.pods.len()) as u8, serial);
-                if serial + 1 == total {
-                    out.extend_from_slice(&stream.end);
-                }
-                if out.len() >= WRITE_BYTES || serial + 1 == serials.end {
-                    socket.write_all(&out).await?;
-                    out.clear();
-                }
-            }
-            serials = tokio::select! {
-                count = updates.recv() => serials.end..serials.end + count?,
+            flush(&mut socket, &mut out, 0).await?;
+            let count = tokio::select! {
+                count = updates.recv(), if path == PODS => count?,
                 _closed = socket.read_u8() => return Ok(()),
             };
+            for (object, copy) in copies.by_ref().take(count) {
+                write(&mut out, object, &object.modified, copy);
+                flush(&mut socket, &mut out, WRITE_BYTES).await?;
+            }
+            write(&mut out, marker, marker_frame, MARKER);
+            marker_frame = &marker.modified;
         }
     }
+}
+
+/// Whether this is the namespace of the marker.
+pub(crate) fn is_marker(namespace: &str) -> bool {
+    namespace.get(..2).and_then(|copy| copy.parse().ok()) == Some(MARKER)
+}
+
+async fn flush(socket: &mut TcpStream, out: &mut Vec<u8>, at_least: usize) -> Result<()> {
+    if out.len() >= at_least {
+        socket.write_all(out).await?;
+        out.clear();
+    }
+    Ok(())
 }
 
 /// The target and the `Accept` header.

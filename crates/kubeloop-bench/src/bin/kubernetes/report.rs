@@ -1,56 +1,47 @@
-//! Turns the figures of every round into medians, ratios and tables.
+//! Turns the figures of every round into JSON, and into the tables of `docs/performance.md`.
+
+mod figure;
+mod targets;
 
 use std::{collections::BTreeMap, fmt};
 
 use anyhow::Result;
+use figure::{
+    Figure, Runs,
+    Unit::{self, Bytes, Count, PerSecond, Seconds},
+};
 use serde::Serialize;
+use targets::Target;
 
-use crate::probe::{Figures, median};
+use crate::probe::Figures;
+
+/// The end of a probe's name, and what a table calls it.
+const CLIENTS: [(&str, &str); 5] = [
+    ("kubeloop", "kubeloop"),
+    ("kubeloop, unpacked", "kubeloop, `Packing::Never`"),
+    ("client-go", "client-go"),
+    ("client-go, unstripped", "client-go, keeping `managedFields`"),
+    ("kube-runtime", "kube-runtime"),
+];
 
 #[derive(Serialize)]
 pub(crate) struct Report {
     setting: String,
     has_client_go: bool,
     targets: Vec<Target>,
+    figures: BTreeMap<String, BTreeMap<String, Figure>>,
     runs: Runs,
 }
 
-/// The figures of each round, by the name of the probe.
-#[derive(Serialize)]
-struct Runs(BTreeMap<String, Vec<Figures>>);
-
-/// A figure is `None` if its probe did not run.
-#[derive(Serialize)]
-struct Target {
-    measure: &'static str,
-    unit: Unit,
-    kubeloop: Option<f64>,
-    against: &'static str,
-    reference: Option<f64>,
-    ratio: Option<f64>,
-    bound: Bound,
-    met: Option<bool>,
-}
-
-#[derive(Clone, Copy, Serialize)]
-#[serde(rename_all = "snake_case")]
-enum Unit {
-    Bytes,
-    Seconds,
-    PerSecond,
-}
-
-#[derive(Clone, Copy, Serialize)]
-#[serde(rename_all = "snake_case")]
-enum Bound {
-    Below(f64),
-    AtMost(f64),
-    AtLeast(f64),
-}
+/// A row for each client: their title, the start of the probes' names and that of the figures' names.
+type Group<'a> = (&'a str, &'a str, &'a str);
+/// A title, and the name of a figure.
+type Column<'a> = (&'a str, &'a str, Unit);
 
 impl Report {
     pub(crate) fn new(
-        server: &str,
+        server: Option<&str>,
+        pods: u64,
         has_client_go: bool,
         runs: BTreeMap<String, Vec<Figures>>,
     ) -> Result<Self> {
@@ -59,169 +50,120 @@ impl Report {
         let model = model.and_then(|line| line.split_once(": ")).map_or("unknown", |it| it.1);
         let cores = std::thread::available_parallelism()?;
         let rounds = runs.values().map(Vec::len).max().unwrap_or(0);
-        let setting = format!("Kubernetes {server}; {cores} cores, {model}; medians of {rounds}");
+        let server = server.map(|it| format!("Kubernetes {it}; ")).unwrap_or_default();
+        let setting =
+            format!("{server}{cores} cores, {model}; medians of {rounds} (and quartiles)");
         let runs = Runs(runs);
-        Ok(Self { setting, has_client_go, targets: runs.targets(), runs })
-    }
-}
-
-impl Runs {
-    /// A median. The name `steady/objects` divides one figure by another.
-    fn get(&self, probe: &str, name: &str) -> Option<f64> {
-        let figure = |figures: &Figures| match name.split_once('/') {
-            Some((total, count)) => Some(figures.get(total)? / figures.get(count)?),
-            None => figures.get(name).copied(),
-        };
-        self.0.get(probe)?.iter().map(figure).collect::<Option<_>>().map(median)
+        let (targets, figures) = (targets::all(&runs, pods), runs.summary());
+        Ok(Self { setting, has_client_go, targets, figures, runs })
     }
 
-    #[rustfmt::skip]
-    fn targets(&self) -> Vec<Target> {
-        use Bound::{AtLeast, AtMost, Below};
-        use Unit::{Bytes, PerSecond, Seconds};
-
-        let ours = |probe, name| self.get(&format!("{probe}/kubeloop"), name);
-        // Each figure comes from whichever configuration does better in it.
-        let go = |name| {
-            let figures = ["pods/client-go", "pods/client-go, unstripped"].map(|it| self.get(it, name));
-            ("client-go", figures.into_iter().flatten().reduce(f64::min))
-        };
-        let peer = |probe: &'static str, name| {
-            (probe.rsplit('/').next().unwrap_or(probe), self.get(probe, name))
-        };
-        let row = Target::new;
-        vec![
-            row("Steady memory per Pod", Bytes, ours("pods", "steady/objects"), go("steady/objects"), AtMost(0.1)),
-            row("Peak RSS during sync", Bytes, ours("pods", "peak"), go("peak"), AtMost(0.125)),
-            row("Peak RSS during a relist", Bytes, ours("pods", "relist_peak"), ("steady", ours("pods", "steady")), AtMost(1.25)),
-            row("Wall time to synced", Seconds, ours("pods", "wall"), go("wall"), Below(1.0)),
-            row("Wall time to synced", Seconds, ours("pods", "wall"), peer("pods/floor", "wall"), AtMost(1.25)),
-            row("CPU time to synced", Seconds, ours("pods", "cpu"), go("cpu"), AtMost(0.5)),
-            row("Hot get", Seconds, ours("get", "hot"), ("kube-runtime", ours("get", "kube_runtime")), AtMost(2.0)),
-            row("Cold get", Seconds, ours("get", "cold"), ("cloning the Pod", ours("get", "clone_cold")), AtMost(2.5)),
-            row("Queue, 1 worker", PerSecond, ours("queue 1", "rate"), peer("queue 1/client-go", "rate"), AtLeast(2.0)),
-            row("Queue, 8 workers", PerSecond, ours("queue 8", "rate"), peer("queue 8/client-go", "rate"), AtLeast(2.0)),
-            row("Idle trigger to reconcile", Seconds, ours("latency", "median"), peer("latency/kube-runtime", "median"), AtMost(0.05)),
-            row("10× the Pods: time each", Seconds, ours("scaled replay", "wall/objects"), ("1×", ours("replay", "wall/objects")), AtMost(1.3)),
-            row("10× the Pods: memory each", Bytes, ours("scaled replay", "grown/objects"), ("1×", ours("replay", "grown/objects")), AtMost(1.3)),
-            row("10× the keys: time each", Seconds, ours("scaled queue", "wall/objects"), ("1×", ours("full queue", "wall/objects")), AtMost(1.3)),
-            row("10× the keys: memory each", Bytes, ours("scaled queue", "grown/objects"), ("1×", ours("full queue", "grown/objects")), AtMost(1.3)),
-        ]
-    }
-
-    /// A row for each probe whose name starts with one of `groups`.
-    fn table(
+    fn clients(
         &self,
         f: &mut fmt::Formatter<'_>,
-        groups: &[&str],
-        columns: &[(&str, &str, Unit)],
+        title: &str,
+        groups: &[Group<'_>],
+        columns: &[Column<'_>],
     ) -> fmt::Result {
-        let titles = columns.iter().map(|(title, ..)| title.to_string());
-        let mut rows = vec![std::iter::once("Probe".into()).chain(titles).collect()];
-        for probe in groups.iter().flat_map(|it| self.0.keys().filter(move |k| k.starts_with(it))) {
-            let cells = columns.iter().map(|(_, name, unit)| unit.show(self.get(probe, name)));
-            rows.push(std::iter::once(probe.clone()).chain(cells).collect());
+        let mut rows = Vec::new();
+        for &(mut group, probes, prefix) in groups {
+            for (end, client) in CLIENTS {
+                let probe = format!("{probes}/{end}");
+                let Some(rounds) = self.runs.0.get(&probe).map(Vec::len) else { continue };
+                let is_short = self.runs.0.values().any(|it| it.len() > rounds);
+                let cells = columns.iter().map(|(_, name, unit)| match unit {
+                    // Such a probe ran for its memory alone.
+                    Seconds | PerSecond if is_short => String::new(),
+                    _ => unit.show(self.runs.get(&probe, &format!("{prefix}{name}"))),
+                });
+                let labels = [std::mem::take(&mut group), client].map(String::from);
+                rows.push(labels.into_iter().chain(cells).collect());
+            }
         }
-        table(f, &rows)
+        let titles = Vec::from_iter(columns.iter().map(|it| it.0));
+        let rule = format!("|---|---|{}", "--:|".repeat(columns.len()));
+        table(f, &format!("| {title} | Client | {} |\n{rule}", titles.join(" | ")), rows)
     }
-}
 
-impl Target {
-    fn new(
-        measure: &'static str,
-        unit: Unit,
-        kubeloop: Option<f64>,
-        (against, reference): (&'static str, Option<f64>),
-        bound: Bound,
-    ) -> Self {
-        let ratio = kubeloop.zip(reference).map(|(ours, theirs)| ours / theirs);
-        let met = ratio.map(|ratio| match bound {
-            Bound::Below(limit) => ratio < limit,
-            Bound::AtMost(limit) => ratio <= limit,
-            Bound::AtLeast(limit) => ratio >= limit,
+    fn stalls(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let phases = [
+            ("A sync", "sync"),
+            ("A relist", "relist"),
+            ("A first index", "index"),
+            ("A backlog of reconciles", "backlog"),
+        ];
+        let rows = phases.into_iter().filter_map(|(title, name)| {
+            let show =
+                |name: &str| Some(Seconds.show(Some(self.runs.get("stall/kubeloop", name)?)));
+            Some(vec![title.into(), show(name)?, show(&format!("{name}_cpu"))?])
         });
-        Self { measure, unit, kubeloop, against, reference, ratio, bound, met }
+        table(f, "| In | Longest stall | Its CPU time |\n|---|--:|--:|", rows.collect())
     }
-
-    fn cells(&self) -> Vec<String> {
-        vec![
-            self.measure.into(),
-            self.unit.show(self.kubeloop),
-            self.against.into(),
-            self.unit.show(self.reference),
-            self.ratio.map(three_digits).unwrap_or_default(),
-            match self.bound {
-                Bound::Below(limit) => format!("< {limit}"),
-                Bound::AtMost(limit) => format!("≤ {limit}"),
-                Bound::AtLeast(limit) => format!("≥ {limit}"),
-            },
-            self.met.map_or("not measured", |met| if met { "met" } else { "MISSED" }).into(),
-        ]
-    }
-}
-
-impl Unit {
-    fn show(self, value: Option<f64>) -> String {
-        let scales: &[_] = match self {
-            Self::Bytes => &[(1.0, " B"), (1e3, " kB"), (1e6, " MB"), (1e9, " GB")],
-            Self::Seconds => &[(1e-9, " ns"), (1e-6, " µs"), (1e-3, " ms"), (1.0, " s")],
-            Self::PerSecond => &[(1.0, "/s"), (1e3, " k/s"), (1e6, " M/s")],
-        };
-        let Some(value) = value else { return String::new() };
-        let (scale, unit) = scales.iter().rfind(|(scale, _)| value >= *scale).unwrap_or(&scales[0]);
-        three_digits(value / scale) + unit
-    }
-}
-
-fn three_digits(value: f64) -> String {
-    let decimals = (2.0 - value.log10().floor()).clamp(0.0, 4.0) as usize;
-    format!("{value:.decimals$}")
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        use Unit::{Bytes, PerSecond, Seconds};
-
         writeln!(f, "{}", self.setting)?;
         if !self.has_client_go {
             writeln!(f, "client-go was not measured: it needs Go, and its sources in GOPATH")?;
         }
-        let titles = ["Measure", "kubeloop", "Against", "Its figure", "Ratio", "Target", "Result"];
-        let mut rows = vec![titles.map(String::from).to_vec()];
-        rows.extend(self.targets.iter().map(Target::cells));
-        table(f, &rows)?;
+        let head = "| Measure | kubeloop | Against | Ratio | Target | |\n|---|--:|---|--:|--:|---|";
+        table(f, head, self.targets.iter().filter_map(Target::cells).collect())?;
 
+        let phases = [
+            ("First convergence", "operator", "first_"),
+            ("One edit", "operator", "edit_"),
+            ("Restart at rest", "operator", "restart_"),
+        ];
+        let operator = [
+            ("Reconciles", "reconciles", Count),
+            ("Requests", "requests", Count),
+            ("CPU", "cpu", Seconds),
+            ("Peak RSS", "peak/objects", Bytes),
+            ("Peak RSS in all", "peak", Bytes),
+        ];
+        self.clients(f, "For each WebApp", &phases, &operator)?;
+
+        let owns =
+            [("Queued", "wall", Seconds), ("CPU", "cpu", Seconds), ("Steady RSS", "steady", Bytes)];
+        self.clients(f, "Controller", &[("Owns the Pods", "owns", "")], &owns)?;
+
+        let readers =
+            [("A controller that owns them", "owns, updates", ""), ("A subscriber", "replay", "")];
+        let watch = [
+            ("Updates", "update_rate", PerSecond),
+            ("CPU for each", "update_cpu", Seconds),
+            ("Reconciles for each", "update_reconciles", Count),
+            ("Peak RSS", "update_peak", Bytes),
+        ];
+        self.clients(f, "Pod updates go to", &readers, &watch)?;
+
+        let data = [
+            ("Pods", "pods", ""),
+            ("Their metadata", "metadata", ""),
+            ("Custom resources", "widgets", ""),
+            ("Random Secrets", "secrets", ""),
+        ];
         let sync = [
             ("Synced", "wall", Seconds),
             ("CPU", "cpu", Seconds),
             ("Delivered", "delivered_wall", Seconds),
             ("CPU", "delivered_cpu", Seconds),
-            ("Peak", "peak", Bytes),
-            ("Steady", "steady", Bytes),
-            ("Growth each", "grown/objects", Bytes),
+            ("Steady RSS", "steady", Bytes),
             ("Relist peak", "relist_peak", Bytes),
         ];
-        self.runs.table(f, &["pods", "metadata", "widgets", "secrets"], &sync)?;
-        let watch = [
-            ("Updates", "update_rate", PerSecond),
-            ("CPU each", "update_cpu", Seconds),
-            ("Peak", "update_peak", Bytes),
-        ];
-        self.runs.table(f, &["replay"], &watch)
+        self.clients(f, "Data", &data, &sync)?;
+        self.stalls(f)
     }
 }
 
-/// Markdown, with the columns lined up.
-fn table(f: &mut fmt::Formatter<'_>, rows: &[Vec<String>]) -> fmt::Result {
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-    let widths: Vec<_> = (0..rows[0].len()).filter_map(width).collect();
-    let rule: Vec<_> = widths.iter().map(|width| "-".repeat(*width)).collect();
-    writeln!(f)?;
-    for row in [&rows[0], &rule].into_iter().chain(&rows[1..]) {
-        for (cell, width) in row.iter().zip(&widths) {
-            write!(f, "| {cell:width$} ")?;
-        }
-        writeln!(f, "|")?;
+/// Markdown, or nothing if there are no rows.
+fn table(f: &mut fmt::Formatter<'_>, head: &str, rows: Vec<Vec<String>>) -> fmt::Result {
+    if !rows.is_empty() {
+        writeln!(f, "\n{head}")?;
+    }
+    for row in rows {
+        writeln!(f, "{}", format!("| {} |", row.join(" | ")).replace("  ", " "))?;
     }
     Ok(())
 }

@@ -46,6 +46,42 @@ impl Cluster {
         Self { deployments: deployments.collect(), nodes }
     }
 
+    pub(super) fn replica_sets(&self) -> u64 {
+        self.deployments.len() as u64
+    }
+
+    /// The server gives it another UID than its Pods name. Controllers find an owner by its name.
+    pub(super) fn replica_set(&self, n: u64, rng: &mut Rng) -> Item {
+        let (_, Deployment { namespace, app, replica_set, metadata, containers, .. }) =
+            &self.deployments[n as usize];
+        let labels = &metadata["labels"];
+        let template = json!({
+            "metadata": { "labels": labels, "annotations": metadata["annotations"] },
+            "spec": {
+                "containers": [containers[0].0, containers[1].0],
+                "serviceAccountName": app,
+                "securityContext": { "runAsNonRoot": true },
+                "volumes": [{ "name": "config", "configMap": { "name": format!("{app}-config") } }],
+            },
+        });
+        let owner = json!({
+            "apiVersion": "apps/v1", "kind": "Deployment", "name": app,
+            "uid": text::uid(rng), "controller": true, "blockOwnerDeletion": true,
+        });
+        Item {
+            collection: format!("/apis/apps/v1/namespaces/{namespace}/replicasets"),
+            object: json!({
+                "metadata": { "name": replica_set, "labels": labels, "ownerReferences": [owner] },
+                "spec": {
+                    "replicas": PODS_PER_DEPLOYMENT,
+                    "selector": { "matchLabels": labels },
+                    "template": template,
+                },
+            }),
+            status: None,
+        }
+    }
+
     pub(super) fn pod(&self, rng: &mut Rng) -> Item {
         let point = rng.f64() * self.deployments.last().map_or(0.0, |(sum, _)| *sum);
         let (_, owner) = &self.deployments[self.deployments.partition_point(|it| it.0 < point)];

@@ -13,6 +13,8 @@ use serde_json::json;
 
 use super::{Item, text};
 
+pub(crate) const PATH: &str = "/apis/bench.example.com/v1/widgets";
+
 #[derive(CustomResource, Clone, Debug, Serialize, Deserialize)]
 #[kube(group = "bench.example.com", version = "v1", kind = "Widget", namespaced)]
 #[kube(status = "WidgetStatus", schema = "disabled", crates(kube_core = "::kube_core"))]

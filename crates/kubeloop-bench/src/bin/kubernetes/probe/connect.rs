@@ -3,16 +3,16 @@
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use futures::{StreamExt, stream};
-use http::{Response, header};
+use http::{Request, Response, header};
 use http_body::Frame;
 use http_body_util::{BodyStream, StreamBody};
 use kube_client::{
     Client, Config,
-    client::{ClientBuilder, DynBody},
+    client::{Body, ClientBuilder, DynBody},
     config::Kubeconfig,
 };
 use tokio_util::sync::CancellationToken;
-use tower::util::MapResponseLayer;
+use tower::util::{MapRequestLayer, MapResponseLayer};
 
 use crate::protobuf::{self, field};
 
@@ -33,6 +33,21 @@ pub(super) async fn expiring(expire: CancellationToken) -> Result<Client> {
         })
     });
     Ok(ClientBuilder::try_from(config().await?)?.with_layer(&layer).build())
+}
+
+/// A client that calls `count` for each request.
+pub(super) async fn counting(count: fn()) -> Result<Client> {
+    let layer = MapRequestLayer::new(move |request: Request<Body>| {
+        count();
+        request
+    });
+    Ok(ClientBuilder::try_from(config().await?)?.with_layer(&layer).build())
+}
+
+/// Makes a replay server send `count` modifications.
+pub(super) async fn ask_for_updates(client: &Client, count: usize) -> Result<()> {
+    client.request_text(Request::get(format!("/updates/{count}")).body(Vec::new())?).await?;
+    Ok(())
 }
 
 async fn config() -> Result<Config> {

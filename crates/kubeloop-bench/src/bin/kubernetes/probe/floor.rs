@@ -9,7 +9,8 @@ use memchr::memmem;
 use super::{Figures, Stopwatch, connect, figures};
 use crate::protobuf;
 
-const STREAMING_LIST: &str = "/api/v1/pods?watch=true&sendInitialEvents=true\
+pub(crate) const PODS: &str = "/api/v1/pods";
+const STREAMING_LIST: &str = "watch=true&sendInitialEvents=true\
     &allowWatchBookmarks=true&resourceVersionMatch=NotOlderThan";
 /// The closing bookmark is shorter than this, and is the last thing sent.
 const TAIL: usize = 1024;
@@ -18,14 +19,19 @@ pub(super) async fn run() -> Result<Figures> {
     let client = connect::client().await?;
     let mut bytes = 0;
     let stopwatch = Stopwatch::start()?;
-    read(&client, protobuf::MEDIA_TYPE, |part| bytes += part.len()).await?;
+    read(&client, PODS, protobuf::MEDIA_TYPE, |part| bytes += part.len()).await?;
     let (wall, cpu) = stopwatch.read()?;
     Ok(figures([("wall", wall), ("cpu", cpu), ("bytes", bytes as f64)]))
 }
 
-/// Passes a streaming list of Pods to `sink`, up to and including its closing bookmark.
-pub(crate) async fn read(client: &Client, accept: &str, mut sink: impl FnMut(&[u8])) -> Result<()> {
-    let request = Request::get(STREAMING_LIST).header(header::ACCEPT, accept);
+/// Passes a streaming list to `sink`, up to and including its closing bookmark.
+pub(crate) async fn read(
+    client: &Client,
+    path: &str,
+    accept: &str,
+    mut sink: impl FnMut(&[u8]),
+) -> Result<()> {
+    let request = Request::get(format!("{path}?{STREAMING_LIST}")).header(header::ACCEPT, accept);
     let mut response = client.send(request.body(Vec::new().into())?).await?;
     ensure!(response.status().is_success(), "a streaming list got {}", response.status());
     let marker = memmem::Finder::new("k8s.io/initial-events-end");

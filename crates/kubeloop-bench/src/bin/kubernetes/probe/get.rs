@@ -1,6 +1,6 @@
-//! Reads by key, from kubeloop's store and from kube-runtime's with the same Pods.
+//! Reads by key: from kubeloop's store and its client, and from kube-runtime's store.
 
-use std::{hint::black_box, time::Duration};
+use std::hint::black_box;
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Pod;
@@ -8,20 +8,23 @@ use kube_runtime::{
     reflector::{self, ObjectRef},
     watcher::Event,
 };
-use kubeloop_informer::Informer;
+use kubeloop::prelude::*;
 use tokio::time::Instant;
 
-use super::{Figures, connect, figures, median};
+use super::{Figures, PROBE_TIMEOUT, connect, figures, median};
 
 const HOT_KEYS: usize = 32;
 const HOT_READS: usize = 100_000;
-/// The keys are split between this many turns.
+const HOT_CLIENT_READS: usize = 2_000;
+const COLD_READS: usize = 250;
+/// Each turn has keys of its own, and each figure is the median of the turns.
 const TURNS: usize = 20;
 
 pub(super) async fn run() -> Result<Figures> {
-    let informer = Informer::<Pod>::builder(connect::client().await?).start()?;
-    informer.wait_synced(Duration::from_secs(120)).await?;
-    let ours = informer.store();
+    let manager = Manager::builder("get", connect::client().await?).build()?;
+    let informer = manager.cache().informer(&KindOf::<Pod>::new()).await?;
+    informer.wait_synced(PROBE_TIMEOUT).await?;
+    let (ours, client) = (informer.store(), manager.client());
     let mut keys = ours.keys();
     keys.sort();
     let (theirs, mut writer) = reflector::store();
@@ -34,35 +37,55 @@ pub(super) async fn run() -> Result<Figures> {
     }
     fastrand::Rng::with_seed(1).shuffle(&mut pods);
 
-    let turns = pods.chunks(pods.len().div_ceil(TURNS)).map(|cold| {
+    let mut turns = Vec::new();
+    for turn in pods.chunks(2 * COLD_READS).take(TURNS) {
+        let (cold, for_client) = turn.split_at(turn.len() / 2);
         let hot = || cold.iter().take(HOT_KEYS).cycle();
         let cold_get = time(cold.iter(), |(key, ..)| ours.get(key));
         time(hot().take(4 * HOT_KEYS), |(key, ..)| ours.get(key));
-        [
+
+        // Only the client reads these keys, so it alone can have made them hot.
+        let keys = Vec::from_iter(for_client.iter().map(|(key, ..)| key));
+        let hot_keys = keys[..HOT_KEYS.min(keys.len())].repeat(HOT_CLIENT_READS / HOT_KEYS);
+        let client_cold = time_client(&client, &keys).await?;
+        time_client(&client, &hot_keys[..hot_keys.len().min(4 * HOT_KEYS)]).await?;
+        let client_hot = time_client(&client, &hot_keys).await?;
+
+        turns.push([
             cold_get,
             time(hot().take(HOT_READS), |(key, ..)| ours.get(key)),
             time(hot().take(HOT_READS), |(.., reference)| theirs.get(reference)),
             time(cold.iter(), |(_, pod, _)| Pod::clone(pod)),
-            time(hot().take(cold.len()), |(_, pod, _)| Pod::clone(pod)),
-        ]
-    });
-    let turns: Vec<_> = turns.collect();
+            client_cold,
+            client_hot,
+        ]);
+    }
     let column = |index: usize| median(turns.iter().map(|turn| turn[index]).collect());
     Ok(figures([
         ("cold", column(0)),
         ("hot", column(1)),
         ("kube_runtime", column(2)),
         ("clone_cold", column(3)),
-        ("clone_hot", column(4)),
+        ("client_cold", column(4)),
+        ("client_hot", column(5)),
     ]))
 }
 
 /// Seconds per item, which include dropping the result.
-fn time<I, R>(items: impl Iterator<Item = I>, work: impl Fn(I) -> R) -> f64 {
+pub(super) fn time<I, R>(items: impl Iterator<Item = I>, work: impl Fn(I) -> R) -> f64 {
     let start = Instant::now();
     let count = items.fold(0, |count, item| {
         black_box(work(item));
         count + 1
     });
     start.elapsed().as_secs_f64() / f64::from(count)
+}
+
+/// Seconds per key. A replay server has no single Pods, so a read that asks it fails.
+async fn time_client(client: &Client, keys: &[&ObjectKey]) -> Result<f64> {
+    let start = Instant::now();
+    for key in keys {
+        black_box(client.get::<Pod>(key).await?.context("the client did not use the cache")?);
+    }
+    Ok(start.elapsed().as_secs_f64() / keys.len() as f64)
 }

@@ -15,7 +15,7 @@ use tokio::{
 
 use super::{Figures, Library, figures, median, queue::key};
 
-const TRIGGERS: u64 = 500;
+const TRIGGERS: u64 = 200;
 
 type Trigger = Box<dyn Fn() + Send>;
 

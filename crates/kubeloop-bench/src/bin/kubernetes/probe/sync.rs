@@ -1,10 +1,9 @@
 //! The life of a cache: its first list, a stream of updates, a relist. `go/sync.go` does the same.
 
-use std::{fmt::Debug, hint::black_box, time::Duration};
+use std::{fmt::Debug, hint::black_box};
 
 use anyhow::{Result, ensure};
 use futures::StreamExt;
-use http::Request;
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube_client::{Api, Client};
 use kube_core::PartialObjectMeta;
@@ -16,16 +15,16 @@ use kubeloop_store::Notice;
 use tokio::{sync::watch, time::sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::{Figures, Library, Stopwatch, connect, figures};
+use super::{Figures, Library, SETTLE, Stopwatch, connect, figures};
 use crate::data::widgets::Widget;
-
-/// How long the process is left alone before its memory is read.
-const SETTLE: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     library: Library,
     set: Set,
+    /// Stops as soon as the cache has synced
+    #[arg(long)]
+    brief: bool,
     /// Then asks a replay server for this many updates
     #[arg(long, default_value_t = 0)]
     updates: usize,
@@ -83,6 +82,9 @@ async fn measure<T: Kind>(args: Args) -> Result<Figures> {
     let objects = progress.wait_for(|it| it.lists > 0).await?.objects;
     let (wall, cpu) = stopwatch.read()?;
     ensure!(objects > 0, "the cache is empty");
+    if args.brief {
+        return Ok(figures([("objects", objects as f64), ("wall", wall), ("cpu", cpu)]));
+    }
     progress.wait_for(|it| it.delivered).await?;
     let (delivered_wall, delivered_cpu) = stopwatch.read()?;
     sleep(SETTLE).await;
@@ -100,8 +102,7 @@ async fn measure<T: Kind>(args: Args) -> Result<Figures> {
 
     if args.updates > 0 {
         let stopwatch = Stopwatch::start()?;
-        let request = Request::get(format!("/updates/{}", args.updates)).body(Vec::new())?;
-        client.request_text(request).await?;
+        connect::ask_for_updates(&client, args.updates).await?;
         progress.wait_for(|it| it.updated).await?;
         let ((wall, cpu), count) = (stopwatch.read()?, args.updates as f64);
         out.extend(figures([

@@ -1,0 +1,64 @@
+//! The operator on kubeloop, wired as the `webapp` example is.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::apps::v1::Deployment;
+use kubeloop::{cache::Config, controller::Error, prelude::*};
+
+use super::{SecretMeta, count_reconcile, new_deployment, set_spec};
+use crate::data::webapps::{FINALIZER, WebApp};
+
+pub(super) fn manager(kube: kube_client::Client, namespace: &str) -> anyhow::Result<Manager> {
+    let scope = Config::new().namespace(namespace);
+    let manager = Manager::builder("webapp", kube).cache(|cache| cache.defaults(scope)).build()?;
+    let client = manager.client();
+    manager.add(
+        manager
+            .controller::<WebApp>()
+            .references::<Deployment>(|app| vec![ObjectKey::of(app)])
+            .references::<SecretMeta>(|app| Vec::from_iter(secret_key(app)))
+            .reconcile(move |app, _cx| reconcile(app, client.clone())),
+    )?;
+    Ok(manager)
+}
+
+fn secret_key(app: &WebApp) -> Option<ObjectKey> {
+    Some(ObjectKey::of(app).sibling(app.spec.secret_name.as_deref()?))
+}
+
+async fn reconcile(app: Arc<WebApp>, client: Client) -> Result<Action, Error> {
+    count_reconcile();
+    // The benchmark deletes nothing.
+    let Lifecycle::Live(app) = client.finalizer(&app, FINALIZER).await? else {
+        return Ok(Action::done());
+    };
+
+    let secret = match secret_key(&app) {
+        Some(key) => Some(client.get::<SecretMeta>(&key).await?),
+        None => None,
+    };
+    let version = secret.iter().flatten().find_map(|secret| secret.resource_version());
+    let mut new = new_deployment(&app);
+    new.set_controller(&*app)?;
+    let deployment = client.create_or_update(new, |deployment| {
+        set_spec(deployment, &app, version.clone());
+        deployment.check_controller(&app)
+    });
+    if deployment.await?.was_created() {
+        let note = format!("Created the Deployment {}", app.name_any());
+        client.recorder().normal(&app, "Created", note);
+    }
+
+    let generation = app.meta().generation;
+    let reconciled = match secret {
+        Some(None) => NewCondition::new("Reconciled", false, "SecretMissing"),
+        _ => NewCondition::new("Reconciled", true, "DeploymentUpToDate"),
+    };
+    let report = |app: &mut WebApp| {
+        let status = app.status.get_or_insert_default();
+        status.observed_generation = generation;
+        status.conditions.set_condition(reconciled.clone().observed_generation(generation));
+    };
+    client.modify_status(&app, report).await?;
+    Ok(Action::done())
+}

@@ -23,6 +23,9 @@ pub(crate) struct Args {
     /// How often each timed probe runs [default: 7]
     #[arg(long, value_name = "N")]
     rounds: Option<OsString>,
+    /// Limits the rounds of the slowest probes: the scaled replay's, and kube-runtime's on Pods
+    #[arg(long, value_name = "N")]
+    slow_rounds: Option<OsString>,
     /// Runs only the probes whose name contains this; can be repeated
     #[arg(long, value_name = "TEXT")]
     only: Vec<OsString>,
@@ -47,6 +50,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
         ("--pods", Vec::from_iter(args.pods)),
         ("--webapps", Vec::from_iter(args.webapps)),
         ("--rounds", Vec::from_iter(args.rounds)),
+        ("--slow-rounds", Vec::from_iter(args.slow_rounds)),
         ("--only", args.only),
         ("--skip", args.skip),
     ] {

@@ -2,6 +2,8 @@
 
 use crate::servers::{SCALE, Server};
 
+/// How many rounds a published time should have.
+pub(crate) const ROUNDS: u16 = 7;
 pub(crate) const QUEUE_KEYS: u64 = 1_000_000;
 
 pub(crate) struct Case {
@@ -82,6 +84,14 @@ impl Case {
     /// Whether it gets its work from the driver.
     pub(crate) fn is_operator(&self) -> bool {
         matches!(self.server, Some(Server::Operators))
+    }
+
+    /// Whether it is one of the few that take over half of a round.
+    pub(crate) fn is_slow(&self) -> bool {
+        match self.name.strip_suffix("/kube-runtime") {
+            Some(case) => ["pods", "replay", "owns", "owns, updates"].contains(&case),
+            None => matches!(self.server, Some(Server::ScaledReplay)),
+        }
     }
 
     pub(crate) fn is_go(&self) -> bool {

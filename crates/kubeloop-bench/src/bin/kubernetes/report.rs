@@ -70,10 +70,10 @@ impl Report {
             for (end, client) in CLIENTS {
                 let probe = format!("{probes}/{end}");
                 let Some(rounds) = self.runs.0.get(&probe).map(Vec::len) else { continue };
-                let is_short = self.runs.0.values().any(|it| it.len() > rounds);
+                let is_single = rounds == 1 && self.runs.0.values().any(|it| it.len() > 1);
                 let cells = columns.iter().map(|(_, name, unit)| match unit {
                     // Such a probe ran for its memory alone.
-                    Seconds | PerSecond if is_short => String::new(),
+                    Seconds | PerSecond if is_single => String::new(),
                     _ => unit.show(self.runs.get(&probe, &format!("{prefix}{name}"))),
                 });
                 let labels = [std::mem::take(&mut group), client].map(String::from);

@@ -27,8 +27,11 @@ pub(crate) struct Args {
     #[arg(long, value_name = "PATH")]
     client_go: Option<PathBuf>,
     /// How often each timed probe runs
-    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, default_value_t = cases::ROUNDS, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
+    /// Limits the rounds of the slowest probes: the scaled replay's, and kube-runtime's on Pods
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
+    slow_rounds: Option<u16>,
     /// Runs only the probes whose name contains this; can be repeated
     #[arg(long, value_name = "TEXT")]
     only: Vec<String>,
@@ -81,8 +84,9 @@ pub(crate) async fn run(args: &Args) -> Result<()> {
 
 impl Suite<'_> {
     async fn probes(&mut self, cases: &[Case]) -> Result<()> {
-        for round in 0..self.args.rounds.into() {
-            for case in cases {
+        for round in 0..usize::from(self.args.rounds) {
+            let with_slow = self.args.slow_rounds.is_none_or(|limit| round < usize::from(limit));
+            for case in cases.iter().filter(|it| with_slow || !it.is_slow()) {
                 let words = if round == 0 { Some(&case.first) } else { case.later.as_ref() };
                 let Some(words) = words else { continue };
                 let mut command = self.command(case, words).await?;

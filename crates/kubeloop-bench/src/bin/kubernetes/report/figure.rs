@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::probe::{Figures, quartiles};
+use crate::{
+    cases::ROUNDS,
+    probe::{Figures, quartiles},
+};
 
 /// The figures of each round, by the name of the probe.
 #[derive(Serialize)]
@@ -72,7 +75,8 @@ impl Unit {
         if rounds == 1 || matches!(self, Self::Bytes) {
             return median;
         }
-        format!("{median} ({lower}–{upper})")
+        let few = (rounds < usize::from(ROUNDS)).then(|| format!("; {rounds} rounds"));
+        format!("{median} ({lower}–{upper}{})", few.unwrap_or_default())
     }
 }
 

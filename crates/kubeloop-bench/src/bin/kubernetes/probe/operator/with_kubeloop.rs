@@ -1,4 +1,4 @@
-//! The operator on kubeloop, wired as the `webapp` example is.
+//! The operator on kubeloop, written as the `webapp` example is.
 
 use std::sync::Arc;
 
@@ -11,14 +11,8 @@ use crate::data::webapps::{FINALIZER, WebApp};
 pub(super) fn manager(kube: kube_client::Client, namespace: &str) -> anyhow::Result<Manager> {
     let scope = Config::new().namespace(namespace);
     let manager = Manager::builder("webapp", kube).cache(|cache| cache.defaults(scope)).build()?;
-    let client = manager.client();
-    manager.add(
-        manager
-            .controller::<WebApp>()
-            .references::<Deployment>(|app| vec![ObjectKey::of(app)])
-            .references::<SecretMeta>(|app| Vec::from_iter(secret_key(app)))
-            .reconcile(move |app, _cx| reconcile(app, client.clone())),
-    )?;
+    let webapps = manager.controller::<WebApp>().reads::<SecretMeta>().manages::<Deployment>();
+    manager.add(webapps.reconcile_with(reconcile))?;
     Ok(manager)
 }
 
@@ -38,16 +32,13 @@ async fn reconcile(app: Arc<WebApp>, client: Client) -> Result<Action, Error> {
         None => None,
     };
     let version = secret.iter().flatten().find_map(|secret| secret.resource_version());
-    let mut new = new_deployment(&app);
-    new.set_controller(&*app)?;
-    let deployment = client.create_or_update(new, |deployment| {
-        set_spec(deployment, &app, version.clone());
-        deployment.check_controller(&app)
-    });
-    if deployment.await?.was_created() {
+    let (children, mut deployment) = (client.children(&app), new_deployment(&app));
+    set_spec(&mut deployment, &app, version);
+    if children.apply(deployment).await?.was_created() {
         let note = format!("Created the Deployment {}", app.name_any());
         client.recorder().normal(&app, "Created", note);
     }
+    children.prune().await?;
 
     let generation = app.meta().generation;
     let reconciled = match secret {

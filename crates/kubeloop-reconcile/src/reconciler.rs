@@ -6,8 +6,9 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use kubeloop_cache::Cache;
 use kubeloop_client::{Client, NewEvent};
 use kubeloop_controller::{Action, Context, Error, Reconciler};
-use kubeloop_core::{GroupVersionKind, Object, ObjectKey};
+use kubeloop_core::{Details, GroupVersionKind, KindOf, Object, ObjectKey, Summary};
 use kubeloop_informer::{Undecodable, WatchHandle};
+use kubeloop_source::Metadata;
 use kubeloop_workqueue::{AddOptions, LOW_PRIORITY};
 
 use crate::{
@@ -113,14 +114,14 @@ where
         let Some(informer) = self.primary.informer() else { return gone() };
         let watches = informer.watches();
         let Some(watch) = watches.iter().find(|watch| watch.covers(key)) else { return gone() };
-        refuse_undecodable(run, watch)?;
+        refuse_undecodable(run, &client, watch).await?;
         let object = tokio::select! {
             biased;
             object = client.get_from(&informer, key) => object,
             () = run.cx.cancelled() => return Ok(None),
         };
         drop(informer);
-        refuse_undecodable(run, watch)?;
+        refuse_undecodable(run, &client, watch).await?;
         let Some(object) = object? else { return gone() };
         // The permit was valid before the read, which may have waited.
         if !run.cx.is_permitted() {
@@ -152,12 +153,29 @@ where
 }
 
 /// The store has its last good version, which may have been paused or deleted since.
-fn refuse_undecodable(run: &Run, watch: &WatchHandle) -> Result<(), Error> {
+async fn refuse_undecodable(
+    run: &Arc<Run>,
+    client: &Client,
+    watch: &WatchHandle,
+) -> Result<(), Error> {
     let found = watch.with_status(|status| status.undecodable().get(&run.id.key).cloned());
     let Some(problem): Option<Undecodable> = found else { return Ok(()) };
-    let uid = problem.summary().uid().into();
+    let (shared, summary) = (&run.shared, problem.summary());
+    let uid = summary.uid().into();
     run.primary.get_or_init(|| Primary { uid, generation: None, is_transformed: false });
-    Err(Error::terminal(problem).context("the object does not fit the operator's type"))
+    // Its metadata is enough to clean up after it.
+    let metadata = client.live().of(&KindOf::<Metadata>::dynamic(shared.primary.clone()));
+    let Some(live) = Box::pin(metadata.get(&run.id.key)).await? else {
+        return Err(Error::ignored("it is gone"));
+    };
+    let (meta, hub) = (&live.metadata, &shared.hub);
+    if hub.deletions.note(&hub.marks, &Summary::of(&*live), &Details::of(meta))
+        && Box::pin(Children::new(client, Some(run.clone()), meta).finalize()).await?
+    {
+        return Err(Error::ignored("it has been let go"));
+    }
+    let cause = problem.decode_error().map_or_else(|| problem.to_string(), ToString::to_string);
+    Err(Error::terminal(format!("the object does not fit the operator's type: {cause}")))
 }
 
 enum Outcome {
@@ -206,7 +224,10 @@ impl Drop for Ending<'_> {
         let is_recurring = failures >= RECURRING_FAILURES;
         let note = match &self.outcome {
             Outcome::Failed(message, is_terminal) if *is_terminal || is_recurring => message,
-            Outcome::Dropped if is_recurring => "the reconcile panicked or timed out",
+            Outcome::Dropped if is_recurring && std::thread::panicking() => {
+                "the reconcile panicked"
+            }
+            Outcome::Dropped if is_recurring => "the reconcile timed out",
             _ => return,
         };
         if let Some(primary) = run.primary.get() {

@@ -56,7 +56,7 @@ impl Warnings {
         }
         let advice = match why {
             Unwatched::Undeclared | Unwatched::NoChild => {
-                format!("add `.reads::<{name}>()` to the controller")
+                format!("add `.reads::<{name}>()` to the controller, or use `client.untracked()`")
             }
             Unwatched::Unmanaged => {
                 format!(
@@ -68,8 +68,7 @@ impl Warnings {
         };
         tracing::warn!(
             controller, kind, %key,
-            "no watch can see what this reconcile read, so it is repeated every minute; {advice}, \
-             or read through `client.untracked()`"
+            "no watch can see what this reconcile depends on, so it is repeated every minute; {advice}"
         );
     }
 }

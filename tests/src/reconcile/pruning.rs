@@ -165,7 +165,7 @@ async fn children_elsewhere_go_under_a_finalizer_unless_they_are_orphaned() {
     };
     let finalizers =
         async |name: &str| operator.widget(name).await.map(|it| it.finalizers().to_vec());
-    for name in ["pruned", "deleted", "held", "orphaned"] {
+    for name in ["pruned", "deleted", "held", "orphaned", "undecodable"] {
         operator.put(name, 1).await;
         eventually_eq("the children", 2, async || count(name).await).await;
         assert_eq!(finalizers(name).await.unwrap(), [RECORD]);
@@ -189,6 +189,12 @@ async fn children_elsewhere_go_under_a_finalizer_unless_they_are_orphaned() {
     operator.edit_widget("held", json!({"metadata": {"finalizers": [RECORD]}})).await;
     eventually_eq("the Widget", None, async || finalizers("held").await).await;
     assert_eq!(count("held").await, 0);
+
+    operator.put("undecodable", -1).await;
+    let untyped = WidgetKind::typed().api(&operator.rig.env);
+    untyped.delete("undecodable", &DeleteParams::background()).await.unwrap();
+    eventually("it to go", async || untyped.get_opt("undecodable").await.unwrap().is_none()).await;
+    assert_eq!(count("undecodable").await, 0);
 
     // The garbage collector's part is over before the operator hears of any of it.
     let held = operator.rig.proxy.hold_events(&Select::watches().resource("widgets"));

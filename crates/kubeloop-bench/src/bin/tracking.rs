@@ -121,7 +121,8 @@ impl Rig {
                 );
             }
         }
-        (primaries.mark_synced(), secrets.mark_synced());
+        primaries.mark_synced();
+        secrets.mark_synced();
         // The store's own indexes are not the tracker's cost.
         drop(
             Selection::new()

@@ -69,8 +69,10 @@ impl Scope {
         let target = run.register(gvk, &id.key);
         let informer = self.informer(&child.kind, &id.key);
         let written = apply.converge(informer).await.inspect_err(|cause| {
-            // Only its own children are watched, so nothing says when the name is free.
-            if matches!(cause, Cause::Foreign(_)) {
+            // No watch says when the name is free, or the namespace has been made.
+            if matches!(cause, Cause::Foreign(_))
+                || matches!(cause, Cause::Client(error) if error.is_missing_namespace())
+            {
                 run.poll();
             }
         })?;

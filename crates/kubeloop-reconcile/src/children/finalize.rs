@@ -1,11 +1,11 @@
 //! Does the garbage collector's work for the children that cannot refer to their owner.
 
 use foldhash::HashMap;
-use kubeloop_core::ObjectKey;
+use kubeloop_core::{Details, ObjectKey, Summary};
 use parking_lot::Mutex;
 
 use super::{
-    Cause, ChildError, Children, Owner, Scope,
+    Cause, ChildError, Children, Marks, Owner, Scope,
     marks::{PREFIX, has_opted_out},
     prune::search_failed,
     record::Record,
@@ -22,10 +22,16 @@ const FOREGROUND: &str = "foregroundDeletion";
 pub(crate) struct Deletions(Mutex<HashMap<ObjectKey, (u64, bool)>>);
 
 impl Deletions {
-    pub(crate) fn note(&self, key: &ObjectKey, uid: &str, orphans: bool) {
-        let (mut all, uid) = (self.0.lock(), uid_hash(uid));
-        let orphans = orphans || all.get(key) == Some(&(uid, true));
-        all.insert(key.clone(), (uid, orphans));
+    /// Says whether the owner waits for the finalizer.
+    pub(crate) fn note(&self, marks: &Marks, owner: &Summary, details: &Details) -> bool {
+        let has = |name: &str| details.finalizers().any(|it| it == name);
+        let is_waiting = details.is_deleting() && has(marks.finalizer());
+        if is_waiting {
+            let (mut all, uid) = (self.0.lock(), uid_hash(owner.uid()));
+            let orphans = has("orphan") || all.get(owner.key()) == Some(&(uid, true));
+            all.insert(owner.key().clone(), (uid, orphans));
+        }
+        is_waiting
     }
 
     pub(crate) fn forget(&self, key: &ObjectKey) {

@@ -181,13 +181,16 @@ impl Marks {
             () if theirs.uid == own.uid => foreign(format!(
                 "it is kept by the controller {controller:?}; if that is this one's former name, {ADOPT}"
             )),
+            () if (kind, key) == (&own.kind, &own.key) => {
+                foreign(format!("it was left by an earlier {kind} of this name; {ADOPT}"))
+            }
             () if is_free => foreign(format!("it was left by {kind} {key:?}; {ADOPT}")),
             () => foreign(format!("it belongs to {kind} {key:?}")),
         }
     }
 }
 
-const ADOPT: &str = "delete it, or apply it with `Child::adopt`";
+const ADOPT: &str = "delete it, or have the operator adopt it";
 
 /// A namespaced owner cannot be referred to from anywhere else.
 pub(super) fn can_refer(child: &ObjectKey, owner: &ObjectKey) -> bool {

@@ -60,9 +60,7 @@ impl<T: Object> Watch<T> {
             return Own::Wake;
         }
         let details = new.details().cloned().unwrap_or_else(|| Details::of(change.latest().meta()));
-        let has = |name: &str| details.finalizers().any(|it| it == name);
-        if details.is_deleting() && has(self.hub.marks.finalizer()) {
-            deletions.note(key, new.uid(), has("orphan"));
+        if deletions.note(&self.hub.marks, new, &details) {
             // The clean-up waits for finalizers, also for those that the reconcile itself removes.
             let old = change.entries().0.and_then(|it| it.summary::<Summary>()?.details());
             let is_same = old

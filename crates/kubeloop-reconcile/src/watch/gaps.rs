@@ -140,6 +140,7 @@ impl<T: Object> Watch<T> {
         let now = HashMap::from_iter(all.map(|(key, it)| (key.clone(), Version::of(it.summary()))));
         let before = mem::replace(known, now);
         let store = self.informer().map(|it| it.store());
+        let is_primary = matches!(self.role, Role::Primary(_));
         let is_stored = |key| store.as_ref().is_some_and(|store| store.entry(key).is_some());
         let broken = known.iter().filter(|(key, now)| before.get(key) != Some(now)).map(|it| it.0);
         // One that is in the store has an event of its own.
@@ -148,7 +149,10 @@ impl<T: Object> Watch<T> {
         for key in Vec::from_iter(broken.chain(gone)) {
             pace.light_step().await;
             let outcome = self.hub.tracker.lock().announce(&self.target(key), &News::Changed, &[]);
-            let own = matches!(self.role, Role::Primary(_)).then(|| key.clone());
+            let own = is_primary.then(|| key.clone());
+            if is_primary && !known.contains_key(key) {
+                self.hub.deletions.forget(key);
+            }
             self.hub.keys_to_wake(outcome).into_iter().chain(own).for_each(|key| feed.add(key));
         }
     }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use kubeloop_cache::{Conditions, Filing, Selection};
-use kubeloop_core::{Object, ObjectKey};
+use kubeloop_core::{Object, ObjectKey, ResourceInfo};
 use kubeloop_source::Change;
 use parking_lot::Mutex;
 
@@ -77,12 +77,17 @@ impl<T: Object> Watch<T> {
                 return Err(Unwatched::Selector);
             }
             let store = informer.store();
-            filed = self.resource().and_then(|it| selection.filed_under(&it, Some(&store)));
+            filed = selection.filed_under(&self.resource_or_guess(), Some(&store));
         }
         let (filing, terms) = filed.unzip();
         let query = Query { selection, _filing: self.filings.share(filing) };
         let terms = terms.unwrap_or_else(|| vec![EVERYTHING]).into();
         Ok(List { watch: self.id, terms, query: Box::new(query) })
+    }
+
+    /// A store that the user writes has none. The client gives a cluster-scoped kind's lists no namespace.
+    fn resource_or_guess(&self) -> ResourceInfo {
+        self.resource().unwrap_or_else(|| ResourceInfo::namespaced(self.gvk().clone(), ""))
     }
 
     /// The lists that select the object, before the change or after it.
@@ -105,7 +110,8 @@ impl<T: Object> Watch<T> {
         terms.dedup();
 
         let mut lists = self.hub.tracker.lock().lists_under(self.id, &terms);
-        if let Some(resource) = self.resource().filter(|_| !lists.is_empty()) {
+        if !lists.is_empty() {
+            let resource = self.resource_or_guess();
             lists.retain(|(_, list)| {
                 entries().any(|entry| selection::<T>(list).matches_entry(&resource, key, entry))
             });

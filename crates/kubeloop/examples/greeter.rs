@@ -25,7 +25,7 @@ async fn main() -> anyhow::Result<()> {
     tracing_subscriber::fmt::init();
     let kube = kube::Client::try_default().await?;
     let manager = Manager::builder("greeter", kube).leader_election("greeter").build()?;
-    manager
-        .add(manager.controller::<Greeting>().manages::<ConfigMap>().reconcile_with(reconcile))?;
+    let greetings = manager.controller::<Greeting>().manages::<ConfigMap>();
+    manager.add(greetings.reconcile_with(reconcile))?;
     Ok(manager.run().await?)
 }

@@ -3,7 +3,9 @@
 //!
 //! - Each connection carries one request, and has 10 s from being accepted to being closed.
 //! - At most 128 connections are open. One more closes the oldest, so idle ones cannot keep a probe out.
+//!   [`Listener::keep_alive`] has other limits, for clients that send many requests.
 //! - A request may have 64 KiB of headers and 1 MiB of body. The body is read only for a route that exists.
+//!   A body over 256 KiB that takes those in memory past 256 MiB gets a 429.
 //! - A handler that panics fails its own request, with a 500.
 //! - A stop closes the port, and finishes the requests on the connections that are open.
 //!
@@ -29,6 +31,8 @@
 //! }
 //! ```
 
+mod activity;
+mod body;
 mod connection;
 mod listener;
 mod routes;
@@ -44,4 +48,4 @@ pub use http;
 pub use listener::Listener;
 pub use routes::{InvalidRoute, Request, Response, Routes, text};
 #[cfg(feature = "tls")]
-pub use tls::{Certificate, InvalidCertificate};
+pub use tls::{Certificate, ClientCa, InvalidCertificate};

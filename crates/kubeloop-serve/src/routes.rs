@@ -10,7 +10,16 @@ pub type Request = http::Request<Bytes>;
 /// A response, with its whole body.
 pub type Response = http::Response<Bytes>;
 
-pub(crate) type Handler = Arc<dyn Fn(Request) -> BoxFuture<'static, Response> + Send + Sync>;
+/// A request, or the refusal of one whose body could not be read.
+type Arrival = Result<Request, Box<Response>>;
+
+pub(crate) const MAX_BODY_BYTES: usize = 1 << 20;
+
+#[derive(Clone)]
+pub(crate) struct Route {
+    pub(crate) max_body_bytes: usize,
+    pub(crate) handler: Arc<dyn Fn(Arrival) -> BoxFuture<'static, Response> + Send + Sync>,
+}
 
 /// Which function answers which request. Clones share their routes, which can be added while they
 /// are served.
@@ -21,7 +30,7 @@ pub(crate) type Handler = Arc<dyn Fn(Request) -> BoxFuture<'static, Response> + 
 #[derive(Clone, Default)]
 pub struct Routes(Arc<RwLock<BTreeMap<Pattern, Handlers>>>);
 
-type Handlers = Vec<(Method, Handler)>;
+type Handlers = Vec<(Method, Route)>;
 /// A path without its outer slashes, and whether it also matches those below it.
 type Pattern = (String, bool);
 
@@ -61,6 +70,26 @@ impl Routes {
         F: Fn(Request) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Response> + Send + 'static,
     {
+        self.add_limited(method, path, MAX_BODY_BYTES, move |arrival| match arrival {
+            Ok(request) => handler(request).left_future(),
+            Err(refusal) => std::future::ready(*refusal).right_future(),
+        })
+    }
+
+    /// Adds a route with a body limit of its own, whose handler also sees the refusals.
+    // Hidden: for webhooks, which count every answer.
+    #[doc(hidden)]
+    pub fn add_limited<F, Fut>(
+        &self,
+        method: Method,
+        path: &str,
+        max_body_bytes: usize,
+        handler: F,
+    ) -> Result<(), InvalidRoute>
+    where
+        F: Fn(Arrival) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Response> + Send + 'static,
+    {
         let refuse = |problem| InvalidRoute { method: method.clone(), path: path.into(), problem };
         let (base, is_tree) = path.strip_suffix("/*").map_or((path, false), |base| (base, true));
         let is_plain = |c: char| c.is_ascii_graphic() && !"?#*{}".contains(c);
@@ -74,7 +103,8 @@ impl Routes {
         if handlers.iter().any(|(taken, _)| *taken == method) {
             return Err(refuse("it is taken"));
         }
-        handlers.push((method, Arc::new(move |request| handler(request).boxed())));
+        let handler = Arc::new(move |arrival| handler(arrival).boxed());
+        handlers.push((method, Route { max_body_bytes, handler }));
         Ok(())
     }
 
@@ -86,8 +116,8 @@ impl Routes {
         drop(routes);
     }
 
-    /// The handler, or else the refusal.
-    pub(crate) fn find(&self, method: &Method, path: &str) -> Result<Handler, Box<Response>> {
+    /// The route, or else the refusal.
+    pub(crate) fn find(&self, method: &Method, path: &str) -> Result<Route, Box<Response>> {
         let (routes, path) = (self.0.read(), path.trim_matches('/'));
         let matches = |(base, is_tree): &Pattern| match path.strip_prefix(base.as_str()) {
             Some("") => true,
@@ -100,7 +130,7 @@ impl Routes {
             .ok_or_else(|| text(StatusCode::NOT_FOUND, "not found\n"))?;
         let handler = |wanted: &Method| handlers.iter().find(|(method, _)| method == wanted);
         let found = handler(method).or(handler(&Method::GET).filter(|_| method == Method::HEAD));
-        found.map(|(_, handler)| handler.clone()).ok_or_else(|| {
+        found.map(|(_, route)| route.clone()).ok_or_else(|| {
             let mut allowed = Vec::from_iter(handlers.iter().map(|(method, _)| method.as_str()));
             if handler(&Method::GET).is_some() && handler(&Method::HEAD).is_none() {
                 allowed.push("HEAD");

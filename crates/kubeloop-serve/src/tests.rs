@@ -1,3 +1,5 @@
+mod keep_alive;
+
 use std::{future::pending, io, net::SocketAddr, sync::Arc, time::Duration};
 
 use http::{Method, StatusCode};
@@ -9,11 +11,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::{
-    connection::MAX_BODY_BYTES,
-    listener::{CONNECTION_TIMEOUT, MAX_CONNECTIONS},
-    *,
-};
+use crate::{connection::CONNECTION_TIMEOUT, listener::MAX_CONNECTIONS, routes::MAX_BODY_BYTES, *};
 
 const GET: &[u8] = b"GET /ok HTTP/1.1\r\n\r\n";
 

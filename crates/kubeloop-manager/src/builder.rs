@@ -4,7 +4,6 @@ use kube_client::client::Body;
 use kubeloop_cache::InformerCache;
 use kubeloop_client::Client;
 use kubeloop_core::GroupVersionKind;
-use kubeloop_exporter::MetricsRegistry;
 use kubeloop_leader::{Builder as ElectorBuilder, Elector};
 use kubeloop_serve::{Listener, Routes};
 
@@ -22,7 +21,7 @@ use crate::{
 #[must_use]
 pub struct Builder {
     name: String,
-    /// For the elector, which has deadlines of its own.
+    /// For the elector and the servers' handlers, which have deadlines of their own.
     kube: kube_client::Client,
     stop_deadline: Arc<StopDeadline>,
     request_limit: Arc<RequestLimit>,
@@ -189,6 +188,9 @@ impl Builder {
         let informers = self.cache.build()?;
         let client = self.client.cache(informers.clone()).discovery(informers.discovery().clone());
         let client = client.build().map_err(|error| Error::Client(error.into()))?;
+        let server_client = Client::builder(&self.name, self.kube.clone());
+        let server_client = server_client.discovery(informers.discovery().clone()).build();
+        let server_client = server_client.map_err(|error| Error::Client(error.into()))?;
         let elector = self.lease.map(|lease| Elector::builder(&lease, self.kube));
         let elector =
             elector.map(|it| (self.elector)(it.field_manager(&self.name)).build()).transpose()?;
@@ -222,15 +224,13 @@ impl Builder {
         let probe_site = site("probe_addr", self.probe_addr, probes.routes())?;
         let metrics_site = site("metrics_addr", self.metrics_addr, Routes::new())?;
         metrics_page::set_buckets();
-        if metrics_site.is_some() && !self.is_offline {
-            MetricsRegistry::global().install().map_err(|_| Error::ForeignRecorder)?;
-        }
         let startup =
             if self.is_offline { Err(Error::Offline) } else { Ok(Startup { elector, servers }) };
         let core = Core {
             name: self.name,
             settings: self.settings,
             informers,
+            server_client,
             leadership,
             lease,
             probe_site,
@@ -244,12 +244,8 @@ impl Builder {
         };
         let manager = Manager::new(core, client);
         if let Some(routes) = manager.metrics_routes() {
-            let core = Arc::downgrade(&manager.core);
-            let page = move |_| {
-                let informers = core.upgrade().map(|core| core.informers()).unwrap_or_default();
-                std::future::ready(metrics_page::render(&informers))
-            };
-            routes.get("/metrics", page).expect("the route is new");
+            let page = manager.metrics_page()?;
+            routes.get("/metrics", move |_| std::future::ready(page())).expect("the route is new");
         }
         Ok(manager)
     }

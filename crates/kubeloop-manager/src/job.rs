@@ -1,6 +1,6 @@
 //! A task that a supervisor has taken.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
 use kubeloop_controller::Phase;
@@ -22,6 +22,7 @@ pub(crate) struct Job {
     pub(crate) name: String,
     pub(crate) placement: Placement,
     pub(crate) declarations: Vec<Declaration>,
+    pub(crate) linger: Duration,
     /// Present for a controller that counts towards readiness.
     pub(crate) observer: Option<Arc<dyn Observer>>,
     /// Whether another such job may take its name. That one then waits for this one to finish.
@@ -48,6 +49,7 @@ impl Job {
             name: task.name.clone(),
             placement: task.placement,
             declarations: task.declarations.clone(),
+            linger: task.linger,
             observer: task.observer(),
             is_replaceable: false,
             work: Mutex::new(Some(Box::new(|signals| Box::pin(run(task, signals))))),

@@ -10,15 +10,17 @@ use kubeloop_cache::{Cache, InformerCache};
 use kubeloop_client::Client;
 use kubeloop_controller as controller;
 use kubeloop_core::GroupVersionKind;
+use kubeloop_exporter::MetricsRegistry;
 use kubeloop_informer::Monitor;
 use kubeloop_leader::{Elector, Leadership};
-use kubeloop_serve::{Listener, Routes};
+use kubeloop_serve::{Listener, Response, Routes};
 use parking_lot::Mutex;
 
 use crate::{
     declaration::Declaration,
     engine_state,
     error::Error,
+    metrics_page,
     private_cache::PrivateCache,
     probes::{Probe, Probes},
     requests::StopDeadline,
@@ -42,6 +44,7 @@ pub(crate) struct Core {
     pub(crate) name: String,
     pub(crate) settings: Settings,
     pub(crate) informers: InformerCache,
+    pub(crate) server_client: Client,
     pub(crate) leadership: Option<Leadership>,
     pub(crate) lease: Option<Declaration>,
     pub(crate) probe_site: Option<Site>,
@@ -92,6 +95,15 @@ impl Manager {
     /// The client, which reads watched kinds from the cache and sees its own writes.
     pub fn client(&self) -> Client {
         self.client.clone()
+    }
+
+    /// A client for the handlers of a server, such as a webhook's. It reads from the same cache.
+    ///
+    /// Its requests never wait behind those of [`client`](Self::client), which may be writes that are
+    /// waiting for that very handler, and a stop does not cut them short. It has default settings,
+    /// and does not wait for the cache to show the other client's writes.
+    pub fn server_client(&self) -> Client {
+        self.core.server_client.with_cache(self.cache.clone())
     }
 
     /// The cache. It can be used before the manager runs, and stops when the manager does.
@@ -162,6 +174,23 @@ impl Manager {
         self.core.probes.add(Probe::Ready, name, check)
     }
 
+    /// Adds a check to `/readyz` for a server that a Service must reach, such as a webhook's.
+    ///
+    /// The controllers and the election then no longer count towards `/readyz`: a watch may need
+    /// that server in order to sync, and one that fails must not take every replica out of the
+    /// Service. They are still listed by `?verbose`, and can each be asked by name.
+    ///
+    /// # Errors
+    ///
+    /// As for [`health_check`](Self::health_check).
+    pub fn serving_check<F, Fut>(&self, name: &str, check: F) -> Result<(), Error>
+    where
+        F: Fn() -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<(), controller::Error>> + Send + 'static,
+    {
+        self.ready_check(name, check).map(|()| self.core.probes.note_serving())
+    }
+
     /// Where the probes are served, with the port that was bound.
     pub fn probe_addr(&self) -> Option<SocketAddr> {
         self.core.probe_site.as_ref().map(|site| site.addr)
@@ -182,6 +211,24 @@ impl Manager {
         self.core.metrics_site.as_ref().map(|site| site.routes.clone())
     }
 
+    /// A function that renders `/metrics`, for a server of your own. Like the builder's
+    /// `metrics_addr`, asking for it installs the process's recorder.
+    ///
+    /// # Errors
+    ///
+    /// If another recorder is installed.
+    pub fn metrics_page(
+        &self,
+    ) -> Result<impl Fn() -> Response + Clone + Send + Sync + use<>, Error> {
+        if !matches!(*self.core.startup.lock(), Err(Error::Offline)) {
+            MetricsRegistry::global().install().map_err(|_| Error::ForeignRecorder)?;
+        }
+        let core = Arc::downgrade(&self.core);
+        Ok(move || {
+            metrics_page::render(&core.upgrade().map(|it| it.informers()).unwrap_or_default())
+        })
+    }
+
     /// This replica's standing in the election, if there is one.
     pub fn leadership(&self) -> Option<Leadership> {
         self.core.leadership.clone()
@@ -190,6 +237,11 @@ impl Manager {
     /// Makes the manager stop, as a signal does. It does not wait: [`run`](Self::run) returns when all is done.
     pub fn shut_down(&self) {
         self.core.supervisor.stopping.cancel();
+    }
+
+    /// Completes once the stop has begun, for whatever reason. A task's own token can come later.
+    pub fn stopping(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.core.supervisor.stopping.clone().cancelled_owned()
     }
 
     pub(crate) fn view(&self, cache: Arc<dyn Cache>, private: Option<Arc<PrivateCache>>) -> Self {

@@ -5,7 +5,8 @@
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Placement {
-    /// On every replica, for as long as any other work runs. The cache outlives it.
+    /// On every replica, for as long as any other work runs. The cache outlives it, and the Lease's
+    /// release does not wait for it.
     Server,
     /// On every replica.
     EveryReplica,
@@ -20,6 +21,7 @@ pub enum Placement {
 impl Placement {
     pub(crate) const START_ORDER: [Self; 4] =
         [Self::Server, Self::EveryReplica, Self::Sharded, Self::Leader];
-    pub(crate) const STOP_ORDER: [Self; 4] =
-        [Self::EveryReplica, Self::Sharded, Self::Leader, Self::Server];
+    /// What stops first, in order.
+    pub(crate) const WORK: &[Self] = &[Self::EveryReplica, Self::Sharded, Self::Leader];
+    pub(crate) const SERVERS: &[Self] = &[Self::Server];
 }

@@ -1,6 +1,14 @@
 //! `/healthz` and `/readyz`.
 
-use std::{collections::BTreeMap, fmt::Write, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    fmt::Write,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use futures::{
     FutureExt,
@@ -20,6 +28,7 @@ const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 const PING: &str = "ping";
 const SHUTDOWN: &str = "shutdown";
 const ELECTION: &str = "election";
+const CONTROLLER: &str = "controller/";
 
 type Check = Arc<dyn Fn() -> BoxFuture<'static, Result<(), controller::Error>> + Send + Sync>;
 /// A check's name, and what may be said in public of its failure.
@@ -46,11 +55,17 @@ pub(crate) struct Probes {
     leadership: Option<Leadership>,
     /// Indexed by [`Probe`].
     checks: Arc<[Mutex<BTreeMap<String, Check>>; 2]>,
+    /// Whether a Service must reach this replica, whatever its watches and its election are doing.
+    is_serving: Arc<AtomicBool>,
 }
 
 impl Probes {
     pub(crate) fn new(supervisor: Arc<Supervisor>, leadership: Option<Leadership>) -> Self {
-        Self { supervisor, leadership, checks: Arc::default() }
+        Self { supervisor, leadership, checks: Arc::default(), is_serving: Arc::default() }
+    }
+
+    pub(crate) fn note_serving(&self) {
+        self.is_serving.store(true, Relaxed);
     }
 
     pub(crate) fn add<F, Fut>(&self, probe: Probe, name: &str, check: F) -> Result<(), Error>
@@ -87,7 +102,7 @@ impl Probes {
             verdicts.push((SHUTDOWN.into(), verdict));
             verdicts.extend(self.leadership.iter().map(|it| (ELECTION.into(), election(it))));
             let controllers = self.supervisor.readiness().into_iter();
-            verdicts.extend(controllers.map(|(name, it)| (format!("controller/{name}"), it)));
+            verdicts.extend(controllers.map(|(name, it)| (format!("{CONTROLLER}{name}"), it)));
         }
         verdicts.retain(|(name, _)| wanted(name));
 
@@ -145,7 +160,10 @@ impl Probes {
         if only.is_some() && verdicts.is_empty() {
             return text(StatusCode::NOT_FOUND, "not found\n");
         }
-        let passed = verdicts.iter().all(|(_, verdict)| verdict.is_ok());
+        let is_serving = only.is_none() && self.is_serving.load(Relaxed);
+        let counts =
+            |name: &str| !(is_serving && (name == ELECTION || name.starts_with(CONTROLLER)));
+        let passed = verdicts.iter().all(|(name, verdict)| verdict.is_ok() || !counts(name));
         if passed && !query.iter().any(|(key, _)| key == "verbose") {
             return text(StatusCode::OK, "ok");
         }
@@ -153,7 +171,8 @@ impl Probes {
         for (name, verdict) in verdicts {
             _ = match verdict {
                 Ok(()) => writeln!(body, "[+]{name} ok"),
-                Err(reason) => writeln!(body, "[-]{name} failed: {reason}"),
+                Err(reason) if counts(&name) => writeln!(body, "[-]{name} failed: {reason}"),
+                Err(reason) => writeln!(body, "[!]{name} failed, and does not count: {reason}"),
             };
         }
         _ = writeln!(body, "{page} check {}", if passed { "passed" } else { "failed" });

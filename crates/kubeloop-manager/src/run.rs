@@ -5,12 +5,16 @@ use std::{future::pending, panic::resume_unwind, pin::pin, time::Duration};
 use futures::{FutureExt, future::FusedFuture};
 use kubeloop_controller::Permit;
 use kubeloop_leader::{Elector, Lost};
-use tokio::{task::JoinSet, time::timeout};
+use tokio::{
+    task::JoinSet,
+    time::{Instant, timeout},
+};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
     error::Error,
     manager::{Core, Manager, Site, Startup},
+    placement::Placement,
     requests::LIMIT,
     signals::Termination,
     supervisor::Supervisor,
@@ -50,9 +54,9 @@ impl Manager {
         self.run_until(std::future::pending()).await
     }
 
-    /// Runs until `stop` completes, and then stops in order: the work, by its
-    /// [`Placement`](crate::Placement), then the probes and metrics, the cache, and the election. It
-    /// installs no signal handler.
+    /// Runs until `stop` completes, and then stops in order: the work, by its [`Placement`], then
+    /// the probes and metrics, and the cache. The Lease is released once all but the servers have
+    /// stopped. It installs no signal handler.
     ///
     /// Dropping the future aborts all work at its next `await`, and leaves the Lease to expire.
     ///
@@ -95,7 +99,7 @@ impl Manager {
             if !supervisor.term.has_begun() {
                 resign.cancel();
             }
-            stop_gracefully(supervisor).await
+            stop_gracefully(supervisor, Placement::WORK, supervisor.grace_period).await
         };
         let ending = tokio::select! {
             biased;
@@ -108,13 +112,17 @@ impl Manager {
         };
 
         if matches!(ending, Ending::Unfinished(_)) {
-            supervisor.abort();
-            if timeout(ABORT_WAIT, supervisor.stop()).await.is_err() {
-                tracing::warn!(tasks = ?still_running(supervisor), "aborted work is blocking its thread");
-            }
+            abort(supervisor, Placement::WORK).await;
         }
-        servers.shutdown().await;
-        core.informers.stop().await;
+        let serving = async {
+            let result = stop_servers(supervisor, core.stop_deadline.begin()).await;
+            servers.shutdown().await;
+            core.informers.stop().await;
+            if timeout(EVENTS_WAIT, self.client().recorder().stop()).await.is_err() {
+                tracing::warn!("some Events could not be written in time");
+            }
+            result
+        };
         let release = async {
             match ending {
                 // A request of aborted work may yet arrive, so the Lease is left to expire.
@@ -134,13 +142,9 @@ impl Manager {
                 }
             }
         };
-        let recorder = self.client().recorder();
-        let (result, flushed) = tokio::join!(release, timeout(EVENTS_WAIT, recorder.stop()));
-        if flushed.is_err() {
-            tracing::warn!("some Events could not be written in time");
-        }
+        let (served, released) = tokio::join!(serving, release);
         tracing::info!(manager = core.name, "stopped");
-        supervisor.failure().map_or(result, Err)
+        supervisor.failure().map_or(released.and(served), Err)
     }
 }
 
@@ -169,10 +173,41 @@ async fn first_failure(servers: &mut Servers) -> Error {
     }
 }
 
-async fn stop_gracefully(supervisor: &Supervisor) -> Ending {
-    match timeout(supervisor.grace_period, supervisor.stop()).await {
+async fn stop_gracefully(
+    supervisor: &Supervisor,
+    placements: &[Placement],
+    limit: Duration,
+) -> Ending {
+    match timeout(limit, supervisor.stop(placements)).await {
         Ok(()) => Ending::Clean,
         Err(_) => Ending::Unfinished(supervisor.overran(still_running(supervisor))),
+    }
+}
+
+async fn abort(supervisor: &Supervisor, placements: &[Placement]) {
+    supervisor.abort(placements);
+    if timeout(ABORT_WAIT, supervisor.stop(placements)).await.is_err() {
+        tracing::warn!(tasks = ?still_running(supervisor), "aborted work is blocking its thread");
+    }
+}
+
+/// Lets the tasks that are placed as servers linger, and then stops them, however the rest ended.
+async fn stop_servers(supervisor: &Supervisor, began: Instant) -> Result<(), Error> {
+    let left = |limit: Duration| limit.saturating_sub(began.elapsed());
+    let mut longest = Duration::ZERO;
+    for job in supervisor.jobs() {
+        if job.placement == Placement::Server && !job.linger.is_zero() {
+            longest = longest.max(job.linger);
+            _ = timeout(left(job.linger), job.finished.opened()).await;
+        }
+    }
+    let limit = left(longest.saturating_add(supervisor.grace_period));
+    match stop_gracefully(supervisor, Placement::SERVERS, limit).await {
+        Ending::Clean => Ok(()),
+        Ending::Unfinished(result) => {
+            abort(supervisor, Placement::SERVERS).await;
+            result
+        }
     }
 }
 
@@ -187,7 +222,7 @@ struct AbortOnDrop<'a>(&'a Core);
 
 impl Drop for AbortOnDrop<'_> {
     fn drop(&mut self) {
-        self.0.supervisor.abort();
+        self.0.supervisor.abort(&Placement::START_ORDER);
         self.0.probes.clear();
         // Like the checks, the routes may hold the manager.
         self.0.probe_site.iter().chain(&self.0.metrics_site).for_each(|site| site.routes.clear());

@@ -20,8 +20,6 @@ pub(crate) struct Supervisor {
     warm_standby: bool,
     /// Cancelled when the manager is to stop, for whatever reason.
     pub(crate) stopping: CancellationToken,
-    /// Drops every job at its next `await`.
-    abort: CancellationToken,
     /// Indexed by [`Placement`].
     groups: [Group; Placement::START_ORDER.len()],
     state: Mutex<State>,
@@ -30,6 +28,8 @@ pub(crate) struct Supervisor {
 #[derive(Default)]
 struct Group {
     stop: CancellationToken,
+    /// Drops its jobs at their next `await`.
+    abort: CancellationToken,
     tasks: TaskTracker,
 }
 
@@ -53,7 +53,6 @@ impl Supervisor {
             grace_period,
             warm_standby,
             stopping,
-            abort: CancellationToken::new(),
             groups: Default::default(),
             state: Mutex::default(),
         })
@@ -126,7 +125,7 @@ impl Supervisor {
             term: self.term.clone(),
             warm_standby: self.warm_standby,
             stop: job.stop.clone(),
-            abort: self.abort.clone(),
+            abort: self.groups[job.placement as usize].abort.clone(),
         };
         if let Err(error) = work(signals).await {
             self.fail(error);
@@ -151,13 +150,13 @@ impl Supervisor {
     }
 
     /// Asks each group to stop, and waits until it has before asking the next.
-    pub(crate) async fn stop(&self) {
+    pub(crate) async fn stop(&self, placements: &[Placement]) {
         self.refuse_additions();
         if !self.term.has_begun() {
             // At most they are warming up.
             self.groups[Placement::Leader as usize].stop.cancel();
         }
-        for placement in Placement::STOP_ORDER {
+        for &placement in placements {
             let group = &self.groups[placement as usize];
             group.stop.cancel();
             group.tasks.close();
@@ -165,11 +164,12 @@ impl Supervisor {
         }
     }
 
-    /// Drops every job at its next `await`. [`stop`](Self::stop) waits for that.
-    pub(crate) fn abort(&self) {
+    /// Drops the groups' jobs at their next `await`. [`stop`](Self::stop) waits for that.
+    pub(crate) fn abort(&self, placements: &[Placement]) {
         self.refuse_additions();
-        self.abort.cancel();
-        self.groups.iter().for_each(|group| group.stop.cancel());
+        let groups = placements.iter().map(|&placement| &self.groups[placement as usize]);
+        groups.clone().for_each(|group| group.abort.cancel());
+        groups.for_each(|group| group.stop.cancel());
     }
 
     fn refuse_additions(&self) {

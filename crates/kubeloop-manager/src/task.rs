@@ -1,4 +1,4 @@
-use std::{fmt, panic::AssertUnwindSafe, sync::Arc};
+use std::{fmt, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
 use kubeloop_controller::{self as controller, Controller, Handle, InvalidSetting, Phase};
@@ -21,6 +21,7 @@ pub struct Task {
     pub(crate) name: String,
     pub(crate) placement: Placement,
     pub(crate) declarations: Vec<Declaration>,
+    pub(crate) linger: Duration,
     body: Body,
 }
 
@@ -45,8 +46,12 @@ impl Task {
         F: FnOnce(CancellationToken) -> Fut + Send + 'static,
         Fut: Future<Output = Result<(), controller::Error>> + Send + 'static,
     {
-        let body = Body::Function(Box::new(|stop| run(stop).boxed()));
-        Self { name: name.into(), placement: Placement::Leader, declarations: Vec::new(), body }
+        Self::with_body(name.into(), Body::Function(Box::new(|stop| run(stop).boxed())))
+    }
+
+    fn with_body(name: String, body: Body) -> Self {
+        let (placement, linger) = (Placement::Leader, Duration::ZERO);
+        Self { name, placement, declarations: Vec::new(), linger, body }
     }
 
     /// Runs it whether or not this replica leads.
@@ -57,6 +62,13 @@ impl Task {
     /// Sets where it runs, and so when it starts and stops.
     pub fn placement(self, placement: Placement) -> Self {
         Self { placement, ..self }
+    }
+
+    /// Places it as a [`Server`](Placement::Server), and keeps the servers running for at least `delay`
+    /// after the manager's stop has begun, since a Service goes on routing to a Pod for a while.
+    /// The delay is added to their grace period, and the Lease's release does not wait for it.
+    pub fn linger(self, delay: Duration) -> Self {
+        Self { linger: delay, ..self.placement(Placement::Server) }
     }
 
     /// Says what it does with a kind, for [`Manager::declarations`](crate::Manager::declarations).
@@ -138,8 +150,7 @@ impl<K: Key> From<Controller<K>> for Task {
         let name = controller.name().to_owned();
         let declared = Vec::from_iter(controller.attached::<Declaration>().cloned());
         let body = Body::Controller(Box::new(controller));
-        let task = Self { name, placement: Placement::Leader, declarations: Vec::new(), body };
-        declared.into_iter().fold(task, Self::declare)
+        declared.into_iter().fold(Self::with_body(name, body), Self::declare)
     }
 }
 

@@ -63,6 +63,24 @@ async fn probes_name_what_fails_and_withhold_why() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_replica_that_serves_is_ready_whatever_its_watches_and_its_election_do() {
+    let server = Server::default();
+    server.0.lock().is_silent = true;
+    let manager = server.manager().leader_election("a").warm_standby(true).build().unwrap();
+    manager.add(stuck("shop")).unwrap();
+    manager.serving_check("webhooks", async || Ok(())).unwrap();
+    let _run = run_for(&manager, 100);
+    sleep(secs(1)).await;
+    let (status, verbose) = page(&manager, "/readyz?verbose").await;
+    assert!(status == 200 && verbose.contains("[!]controller/shop failed"), "{verbose}");
+    for alone in ["/readyz/controller/shop", "/readyz/election"] {
+        assert_eq!(page(&manager, alone).await.0, 500);
+    }
+    manager.shut_down();
+    assert_eq!(page(&manager, "/readyz").await.0, 500);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_standby_is_ready_only_while_it_can_see_the_lease() {
     let server = Server::default();
     let [leader, standby] =

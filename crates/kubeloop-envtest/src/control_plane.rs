@@ -1,5 +1,6 @@
 use std::{
     fmt,
+    net::SocketAddr,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -9,7 +10,7 @@ use kube_client::{Client, Config};
 use serde_json::json;
 
 use crate::{
-    Builder, Crd, Permission, Server, User,
+    Builder, Crd, Permission, Server, ServingCertificate, User, WebhookSetup,
     api::{Api, Endpoint},
     assets::{self, Search},
     builder, crd,
@@ -146,6 +147,19 @@ impl ControlPlane {
         crd::uninstall(&self.shared.api()?, name)
             .await
             .step(format_args!("uninstall the CRD {name}"))
+    }
+
+    /// A certificate for a webhook server on loopback, which [`webhooks`](Self::webhooks) makes the
+    /// API server trust.
+    pub fn serving_certificate(&self) -> Result<ServingCertificate> {
+        ServingCertificate::new(&self.shared)
+    }
+
+    /// Prepares to install webhook configurations and CRDs that lead to a server at `addr`.
+    ///
+    /// Start that server first, with port 0 and a [`serving_certificate`](Self::serving_certificate).
+    pub fn webhooks(&self, addr: SocketAddr) -> WebhookSetup {
+        WebhookSetup::new(self.shared.clone(), addr)
     }
 
     /// Makes etcd forget all history before now, as the API server does every five minutes.

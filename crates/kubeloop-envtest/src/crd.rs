@@ -1,29 +1,28 @@
 mod discovery;
-mod read;
 #[cfg(test)]
 mod tests;
 
-use std::{
-    fmt,
-    path::{Path, PathBuf},
-};
+use std::{fmt, path::Path};
 
 use http::StatusCode;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
-    api::{Api, segment},
-    error::{BoxError, Context, Result},
+    api::{Api, items, segment, text},
+    error::{BoxError, Context, Error, Result},
+    manifest::{self, Manifest, Wanted},
+};
+
+const WANTED: Wanted = Wanted {
+    group: "apiextensions.k8s.io",
+    kinds: &["CustomResourceDefinition"],
+    other_kinds: &[],
 };
 
 /// A CustomResourceDefinition to [install](crate::ControlPlane::install_crds).
 #[derive(Clone)]
-pub struct Crd {
-    /// Untyped, so that a misspelt field reaches the server and is refused instead of being dropped.
-    object: Value,
-    file: Option<PathBuf>,
-}
+pub struct Crd(pub(crate) Manifest);
 
 impl Crd {
     /// Reads the CRDs in a file, or in the `.yaml`, `.yml` and `.json` files of a folder. Subfolders
@@ -33,43 +32,20 @@ impl Crd {
     /// are unpacked and other kinds skipped. It is an error to find no CRD at all, or two different
     /// ones with the same name.
     pub fn read(path: impl AsRef<Path>) -> Result<Vec<Self>> {
-        read::path(path.as_ref())
+        let found = manifest::read(path.as_ref(), &WANTED);
+        let found = found.map_err(|(path, problem)| Error::CrdFile { path, problem })?;
+        Ok(found.into_iter().map(Self).collect())
     }
 
     /// The CRD's name, such as `widgets.example.com`.
     pub fn name(&self) -> &str {
-        text(&self.object["metadata"]["name"])
-    }
-
-    /// Drops what a server added, so that the output of `kubectl get` can be installed elsewhere.
-    fn new(mut object: Value, file: Option<PathBuf>) -> Self {
-        if let Some(fields) = object.as_object_mut() {
-            fields.remove("status");
-        }
-        if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
-            for field in [
-                "creationTimestamp",
-                "generation",
-                "managedFields",
-                "resourceVersion",
-                "selfLink",
-                "uid",
-            ] {
-                metadata.remove(field);
-            }
-        }
-        Self { object, file }
-    }
-
-    fn describe(&self) -> String {
-        let origin = self.file.as_ref().map(|file| format!(" from {}", file.display()));
-        format!("the CRD {}{}", self.name(), origin.unwrap_or_default())
+        self.0.name()
     }
 }
 
 impl From<CustomResourceDefinition> for Crd {
     fn from(crd: CustomResourceDefinition) -> Self {
-        Self::new(json!(crd), None)
+        Self(Manifest::new(json!(crd), None))
     }
 }
 
@@ -77,7 +53,7 @@ impl fmt::Debug for Crd {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Crd")
             .field("name", &self.name())
-            .field("file", &self.file)
+            .field("file", &self.0.file)
             .finish_non_exhaustive()
     }
 }
@@ -86,14 +62,14 @@ pub(crate) async fn install(api: &Api, crds: &[Crd]) -> Result<()> {
     for crd in crds {
         let applied = match crd.name() {
             "" => Err("it has no metadata.name".into()),
-            name => api.apply(&path(name), &crd.object).await,
+            name => api.apply(&path(name), &crd.0.object).await,
         };
-        applied.step(format_args!("install {}", crd.describe()))?;
+        applied.step(format_args!("install {}", crd.0.describe()))?;
     }
     for crd in crds {
         api.until(|| is_served(api, crd.name()))
             .await
-            .step(format_args!("get {} served", crd.describe()))?;
+            .step(format_args!("get {} served", crd.0.describe()))?;
     }
     Ok(())
 }
@@ -140,12 +116,4 @@ async fn is_served(api: &Api, name: &str) -> Result<bool, BoxError> {
 
 fn path(name: &str) -> String {
     format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{}", segment(name))
-}
-
-fn items(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }

@@ -38,6 +38,15 @@ impl Folder {
         self.path.join(format!("{}-{name}", uuid::Uuid::new_v4().simple()))
     }
 
+    /// A new folder inside it, with these files.
+    pub(crate) fn write_folder(&self, name: &str, files: &[(&str, &str)]) -> Result<PathBuf> {
+        let path = self.fresh(name);
+        let write = |(name, contents): &(&str, &str)| fs::write(path.join(name), contents);
+        let written = fs::create_dir(&path).and_then(|()| files.iter().try_for_each(write));
+        written.step(format_args!("write {}", path.display()))?;
+        Ok(path)
+    }
+
     pub(crate) fn write(&self, name: &str, contents: &str) -> Result<PathBuf> {
         let path = self.fresh(name);
         fs::write(&path, contents).step(format_args!("write {}", path.display()))?;

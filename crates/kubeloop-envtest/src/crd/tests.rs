@@ -1,5 +1,7 @@
 use std::fs;
 
+use serde_json::Value;
+
 use super::*;
 
 fn yaml(name: &str) -> String {
@@ -21,7 +23,7 @@ fn read(contents: impl AsRef<[u8]>) -> Result<Vec<Value>> {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("crds.yaml");
     fs::write(&file, contents).unwrap();
-    Ok(Crd::read(file)?.into_iter().map(|crd| crd.object).collect())
+    Ok(Crd::read(file)?.into_iter().map(|crd| crd.0.object).collect())
 }
 
 #[test]

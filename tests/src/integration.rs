@@ -17,4 +17,5 @@ mod selectors;
 mod source;
 mod support;
 mod webapp;
+mod webhook;
 mod wire;

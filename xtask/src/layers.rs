@@ -32,12 +32,14 @@ const LAYERS: &[(&str, u8, Never)] = &[
     ("kubeloop-pod-updater", 3, Never::Crate("kube-client")),
     ("kubeloop-leader", 3, Never::Crate("kubeloop-controller")),
     ("kubeloop-cache", 4, Never::Crate("kubeloop-workqueue")),
+    ("kubeloop-webhook", 4, Never::Crate("kubeloop-controller")),
     ("kubeloop-routed-cache", 5, Never::Crate("kubeloop-controller")),
     ("kubeloop-client", 5, Never::Crate("kubeloop-workqueue")),
     ("kubeloop-source", 5, Never::Crate("kubeloop-controller")),
     ("kubeloop-reconcile", 6, Never::Higher),
     ("kubeloop-manager", 7, Never::Higher),
-    ("kubeloop", 8, Never::Higher),
+    ("kubeloop-operator", 8, Never::Higher),
+    ("kubeloop", 9, Never::Higher),
 ];
 
 pub(crate) fn run() -> Result<()> {

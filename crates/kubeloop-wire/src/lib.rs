@@ -83,6 +83,16 @@ pub use query::Query;
 pub use request::{Response, path, send};
 pub use watch::{Watch, WatchEvent, WatchStart};
 
+/// Decodes JSON within `limit` bytes of memory, with an error that quotes none of it.
+// Hidden: for webhooks, whose objects come in requests.
+#[doc(hidden)]
+pub fn decode_json<'a, T: serde::Deserialize<'a>>(
+    bytes: &'a [u8],
+    limit: usize,
+) -> Result<T, DecodeError> {
+    json::decode_within(bytes, limit)
+}
+
 /// The largest object that can be decoded, not counting `managedFields` that were dropped.
 ///
 /// A larger one is skipped as it arrives. It still has a [summary](RawObject::summary), and only

@@ -30,7 +30,8 @@
 //!
 //! The default features are `latest`, which builds `k8s-openapi` for its newest Kubernetes version, and
 //! `rustls-tls` and `ring`, which are `kube-client`'s. Without them, choose a version with a feature of
-//! `k8s-openapi`, such as `v1_33`. The feature `serve-tls` adds HTTPS to [`serve`].
+//! `k8s-openapi`, such as `v1_33`. The feature `serve-tls` adds HTTPS to [`serve`], and `webhook` adds
+//! the modules `webhook` and `operator`.
 
 #[cfg(doctest)]
 mod manual;
@@ -42,11 +43,13 @@ pub use kube_core;
 /// Makes each crate a module. Only rustdoc gets the crate itself, for the sake of its front page: the
 /// compiler would name it in errors by a path that does not exist, such as `kubeloop::kubeloop_core`.
 macro_rules! modules {
-    ($($module:ident: $krate:ident,)*) => {$(
+    ($($(#[$condition:meta])? $module:ident: $krate:ident,)*) => {$(
+        $(#[$condition])?
         #[cfg(doc)]
         #[doc(inline)]
         pub use $krate as $module;
 
+        $(#[$condition])?
         #[cfg(not(doc))]
         #[doc = concat!("The crate `", stringify!($krate), "`.")]
         pub mod $module {
@@ -66,6 +69,8 @@ modules! {
     informer: kubeloop_informer,
     leader: kubeloop_leader,
     manager: kubeloop_manager,
+    #[cfg(feature = "webhook")]
+    operator: kubeloop_operator,
     pod_updater: kubeloop_pod_updater,
     reconcile: kubeloop_reconcile,
     retry: kubeloop_retry,
@@ -73,6 +78,8 @@ modules! {
     serve: kubeloop_serve,
     source: kubeloop_source,
     store: kubeloop_store,
+    #[cfg(feature = "webhook")]
+    webhook: kubeloop_webhook,
     wire: kubeloop_wire,
     workqueue: kubeloop_workqueue,
 }
@@ -90,6 +97,8 @@ pub mod prelude {
     pub use crate::handler::Event;
     pub use crate::informer::Informer;
     pub use crate::manager::{Manager, Task};
+    #[cfg(feature = "webhook")]
+    pub use crate::operator::ServeExt as _;
     pub use crate::reconcile::ReconcileExt as _;
     pub use crate::source::{Enqueue, IfMissing, Owners, Predicate};
     pub use crate::store::{Index, Notice, Store};

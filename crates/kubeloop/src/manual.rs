@@ -1,7 +1,8 @@
 //! Compiles the code in the README and the guides as doc tests.
 
 macro_rules! pages {
-    ($($name:ident: $path:literal,)*) => {$(
+    ($($(#[$condition:meta])? $name:ident: $path:literal,)*) => {$(
+        $(#[$condition])?
         #[doc = include_str!(concat!("../../../", $path))]
         mod $name {}
     )*};
@@ -16,6 +17,7 @@ pages! {
     informers: "docs/informers.md",
     engine: "docs/engine.md",
     manager: "docs/manager.md",
+    #[cfg(feature = "webhook")]
     metrics: "docs/metrics.md",
     performance: "docs/performance.md",
     protobuf: "docs/protobuf.md",
@@ -25,5 +27,7 @@ pages! {
     coming_from: "docs/coming-from.md",
     operators: "docs/operators.md",
     reconciles: "docs/reconciles.md",
+    #[cfg(feature = "webhook")]
+    webhooks: "docs/webhooks.md",
     readme: "README.md",
 }

@@ -110,12 +110,12 @@ impl Seen {
     }
 }
 
-fn any_port() -> SocketAddr {
+pub(crate) fn any_port() -> SocketAddr {
     ([127, 0, 0, 1], 0).into()
 }
 
 /// The status and the body.
-async fn get(addr: Option<SocketAddr>, path: &str) -> (u16, String) {
+pub(crate) async fn get(addr: Option<SocketAddr>, path: &str) -> (u16, String) {
     let (mut stream, mut answer) =
         (TcpStream::connect(addr.unwrap()).await.unwrap(), String::new());
     stream.write_all(format!("GET {path} HTTP/1.1\r\n\r\n").as_bytes()).await.unwrap();

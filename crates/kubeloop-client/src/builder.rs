@@ -83,8 +83,10 @@ impl Builder {
         Self { request_timeout, ..self }
     }
 
-    /// Bounds the memory that one object from the server may take once it is decoded. A larger one is
-    /// an [`Error::Decode`]. The default is 128 MiB. A cache has a setting of its own.
+    /// Bounds the memory that one object or subresource from the server may take once it is decoded. A
+    /// larger one is an [`Error::Decode`]. The default is 128 MiB. A cache has a setting of its own.
+    ///
+    /// Raising it also raises, in proportion, the limits on an object's labels and on an error's causes.
     pub fn max_decoded_bytes(self, bytes: usize) -> Self {
         Self { max_decoded_bytes: bytes, ..self }
     }
@@ -130,7 +132,8 @@ impl Builder {
         let shared = Shared {
             discovery: self.discovery.unwrap_or_else(|| Discovery::new(self.kube.clone())),
             recorder: Recorder::giving_up(&self.name, self.kube.clone(), self.give_up.clone()),
-            transport: Transport::new(self.kube, self.request_timeout, self.give_up),
+            transport: Transport::new(self.kube, self.request_timeout, self.give_up)
+                .decoding_within(self.max_decoded_bytes),
             ledger: Ledger::default(),
             batches: Batches::new(self.request_timeout),
             fallbacks: Default::default(),
@@ -141,7 +144,6 @@ impl Builder {
             namespaces: self.namespaces,
             read_your_writes: self.read_your_writes,
             cache_wait: self.cache_wait,
-            max_decoded_bytes: self.max_decoded_bytes,
             validation: self.validation,
         };
         Ok(Client { shared: Arc::new(shared), cache: self.cache, options })

@@ -46,7 +46,6 @@ pub(crate) struct Shared {
     pub(crate) namespaces: BTreeSet<String>,
     pub(crate) read_your_writes: bool,
     pub(crate) cache_wait: Duration,
-    pub(crate) max_decoded_bytes: usize,
     pub(crate) validation: Option<ValidationDirective>,
 }
 

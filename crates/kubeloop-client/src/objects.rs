@@ -67,12 +67,9 @@ impl<T: Object> Objects<T> {
     }
 
     fn raw_in(&self, response: &Response) -> Result<RawObject, Error> {
-        let read = if self.keeps_managed_fields() {
-            RawObject::from_json_whole
-        } else {
-            RawObject::from_json
-        };
-        Ok(read(self.kind.gvk(), response.bytes())?)
+        let (keep, limit) =
+            (self.keeps_managed_fields(), self.shared().transport.max_decoded_bytes);
+        Ok(RawObject::from_json_with(self.kind.gvk(), response.bytes(), keep, limit)?)
     }
 
     fn decode(&self, raw: &RawObject) -> Result<T, Error> {
@@ -80,7 +77,7 @@ impl<T: Object> Objects<T> {
     }
 
     fn decode_as<R: DeserializeOwned>(&self, raw: &RawObject) -> Result<R, Error> {
-        raw.decode_within(self.client.shared.max_decoded_bytes).map_err(|source| Error::Decode {
+        raw.decode().map_err(|source| Error::Decode {
             kind: self.kind.to_string(),
             key: raw.summary().key().clone(),
             source,

@@ -47,6 +47,7 @@ pub(crate) struct Transport {
     kube: kube_client::Client,
     timeout: Duration,
     give_up: Option<GiveUp>,
+    pub(crate) max_decoded_bytes: usize,
 }
 
 impl Transport {
@@ -55,7 +56,11 @@ impl Transport {
         timeout: Duration,
         give_up: Option<GiveUp>,
     ) -> Self {
-        Self { kube, timeout, give_up }
+        Self { kube, timeout, give_up, max_decoded_bytes: kubeloop_wire::MAX_DECODED_BYTES }
+    }
+
+    pub(crate) fn decoding_within(self, max_decoded_bytes: usize) -> Self {
+        Self { max_decoded_bytes, ..self }
     }
 
     pub(crate) fn kube(&self) -> &kube_client::Client {
@@ -68,7 +73,12 @@ impl Transport {
 
     pub(crate) async fn send(&self, request: Request<Vec<u8>>) -> Result<Response, Error> {
         let attempt = |left| {
-            let sent = kubeloop_wire::send(&self.kube, request.clone(), left);
+            let sent = kubeloop_wire::send_within(
+                &self.kube,
+                request.clone(),
+                left,
+                self.max_decoded_bytes,
+            );
             async { Ok(sent.await?) }
         };
         self.retrying(attempt).await

@@ -8,7 +8,7 @@ mod model;
 use bytes::Bytes;
 use kube_core::GroupVersionKind;
 use kubeloop_core::ResourceInfo;
-use kubeloop_wire::{Query, RawObject};
+use kubeloop_wire::{MAX_DECODED_BYTES, Query, RawObject};
 use serde_json::{Value, json};
 
 use self::model::{Expected, Model};
@@ -29,7 +29,7 @@ const KEEP_MANAGED_FIELDS: u8 = 4;
 pub(crate) fn check(input: &[u8]) {
     let [flags, choice, ref body @ ..] = *input else { return };
     let (form, kind) = (flags & 3, GroupVersionKind::gvk("", "v1", "Thing"));
-    if let Ok(object) = RawObject::from_json_whole(&kind, body) {
+    if let Ok(object) = RawObject::from_json_with(&kind, body, true, MAX_DECODED_BYTES) {
         vouched::check(&object, false);
     }
     if decoding::has_private_key(body) {

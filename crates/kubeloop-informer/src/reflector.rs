@@ -230,6 +230,10 @@ impl<T: Object> Reflector<'_, T> {
             .metadata_only(self.context.metadata_only)
             .keep_managed_fields(self.context.settings.keep_managed_fields)
             .idle_timeout(self.context.settings.idle_timeout)
+            // The admitter applies a lower one. What it admits may take more as a `Value`.
+            .max_decoded_bytes(
+                self.context.settings.max_decoded_bytes.max(kubeloop_wire::MAX_DECODED_BYTES),
+            )
             .protobuf(self.protobuf)
     }
 

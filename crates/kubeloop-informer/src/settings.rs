@@ -76,7 +76,8 @@ impl Settings {
     /// Bounds the memory that one object may take once it is decoded, before any transform. A larger
     /// one is [undecodable](crate::Status::undecodable). The default is 128 MiB.
     ///
-    /// The size is an estimate, made while decoding, which stops at the limit.
+    /// The size is an estimate, made while decoding, which stops at the limit. Raising it also raises,
+    /// in proportion, the limits on an object's labels and on the size and the causes of a refusal.
     pub fn max_decoded_bytes(self, bytes: usize) -> Self {
         Self { max_decoded_bytes: bytes, ..self }
     }

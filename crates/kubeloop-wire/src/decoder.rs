@@ -1,9 +1,10 @@
 //! From an object's wire bytes to a Rust value.
 
 use crate::{
-    MAX_DECODED_BYTES, MAX_DEPTH, MAX_OBJECT_BYTES, budget,
+    MAX_DEPTH, MAX_OBJECT_BYTES, budget,
     error::{Cause, Size, one_line},
     json,
+    limits::Limits,
     protobuf::{self, table::Message, tolerant},
 };
 use http::{HeaderMap, header};
@@ -56,22 +57,27 @@ struct Inner {
     object_type: TypeMeta,
     /// What the bytes are, if they are protobuf.
     message: Option<&'static Message>,
+    limits: Limits,
     /// Set in the decoder of one object that was found to be malformed as it was cut out.
     fault: Option<DecodeError>,
 }
 
 impl Decoder {
-    pub(crate) fn json(gvk: &GroupVersionKind) -> Self {
-        Self::new(gvk, None)
+    pub(crate) fn json(gvk: &GroupVersionKind, limits: Limits) -> Self {
+        Self::new(gvk, None, limits)
     }
 
-    pub(crate) fn protobuf(gvk: &GroupVersionKind, message: &'static Message) -> Self {
-        Self::new(gvk, Some(message))
+    pub(crate) fn protobuf(
+        gvk: &GroupVersionKind,
+        message: &'static Message,
+        limits: Limits,
+    ) -> Self {
+        Self::new(gvk, Some(message), limits)
     }
 
-    fn new(gvk: &GroupVersionKind, message: Option<&'static Message>) -> Self {
+    fn new(gvk: &GroupVersionKind, message: Option<&'static Message>, limits: Limits) -> Self {
         let object_type = TypeMeta { api_version: gvk.api_version(), kind: gvk.kind.clone() };
-        Self(Arc::new(Inner { gvk: gvk.clone(), object_type, message, fault: None }))
+        Self(Arc::new(Inner { gvk: gvk.clone(), object_type, message, limits, fault: None }))
     }
 
     /// A decoder like this one that only ever gives `fault`.
@@ -81,6 +87,10 @@ impl Decoder {
 
     pub(crate) fn is_failing(&self) -> bool {
         self.0.fault.is_some()
+    }
+
+    pub(crate) fn limits(&self) -> Limits {
+        self.0.limits
     }
 
     /// The format that this decoder reads.
@@ -105,9 +115,9 @@ impl Decoder {
     /// # Errors
     ///
     /// The object does not fit `T`, is corrupt, or is beyond [`MAX_OBJECT_BYTES`], [`MAX_DEPTH`] or
-    /// [`MAX_DECODED_BYTES`].
+    /// the [limit on its decoded size](crate::Query::max_decoded_bytes).
     pub fn decode<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T, DecodeError> {
-        self.decode_sized(bytes, MAX_DECODED_BYTES).map(|(value, _)| value)
+        self.decode_sized(bytes, self.0.limits.decoded_bytes).map(|(value, _)| value)
     }
 
     /// Like [`decode`](Self::decode) with another limit, and also gives the value's estimated size.
@@ -137,7 +147,7 @@ impl Decoder {
     #[doc(hidden)]
     pub fn is_tolerant<T: DeserializeOwned>(&self) -> bool {
         let Some(message) = self.0.message else { return tolerant::is_dynamic::<T>() };
-        let sound = Self::protobuf(self.gvk(), message);
+        let sound = Self::protobuf(self.gvk(), message, Limits::DEFAULT);
         tolerant::is_known::<T>()
             && tolerant::specimens(message).iter().all(|bytes| sound.decode::<T>(bytes).is_ok())
     }

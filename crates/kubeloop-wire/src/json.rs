@@ -13,4 +13,4 @@ mod tokens;
 
 pub(crate) use check::vouch;
 pub(crate) use cut::{Reader, single_object};
-pub(crate) use decode::{decode, decode_within, parse};
+pub(crate) use decode::{decode_within, parse};

@@ -60,6 +60,7 @@ mod error;
 mod headers;
 mod input;
 mod json;
+mod limits;
 mod list;
 mod object;
 mod pager;
@@ -80,7 +81,7 @@ pub use list::{List, ListOptions};
 pub use object::RawObject;
 pub use pager::{Pager, Paging};
 pub use query::Query;
-pub use request::{Response, path, send};
+pub use request::{Response, path, send, send_within};
 pub use watch::{Watch, WatchEvent, WatchStart};
 
 /// The largest object that can be decoded, not counting `managedFields` that were dropped.
@@ -97,11 +98,9 @@ pub const MAX_RESPONSE_BYTES: usize = 256 << 20;
 ///
 /// An empty element of a list takes two or three bytes on the wire and a whole struct in memory, so
 /// an object that a server accepts can take gigabytes. Decoding it fails once it has taken this
-/// much. [`RawObject::decode_within`] takes another limit.
+/// much. [`Query::max_decoded_bytes`], [`send_within`] and [`RawObject::decode_within`] take another
+/// limit.
 pub const MAX_DECODED_BYTES: usize = 128 << 20;
-
-/// The limit on a decoded `Status`, which leaves room for thousands of causes.
-const MAX_STATUS_BYTES: usize = 4 << 20;
 
 /// The deepest nesting of maps and lists that can be decoded, counting the object itself.
 ///

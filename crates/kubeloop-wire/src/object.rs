@@ -1,9 +1,11 @@
 //! One object, cut out of a response but not decoded.
 
 use crate::{
-    DecodeError, Decoder, Error, Format,
+    DecodeError, Decoder, Error, Format, MAX_DECODED_BYTES,
     error::{Action, Cause},
-    json, protobuf,
+    json,
+    limits::Limits,
+    protobuf,
 };
 use kube_core::GroupVersionKind;
 use kubeloop_core::{Details, ObjectKey, ResourceVersion, Summary};
@@ -31,22 +33,24 @@ impl RawObject {
     ///
     /// The bytes are not one JSON object with a `metadata.name`. A `Status` has none.
     pub fn from_json(gvk: &GroupVersionKind, bytes: &[u8]) -> Result<Self, Error> {
-        Self::read(gvk, bytes, false)
+        Self::from_json_with(gvk, bytes, false, MAX_DECODED_BYTES)
     }
 
-    /// Like [`from_json`](Self::from_json), and keeps the `managedFields`.
+    /// Like [`from_json`](Self::from_json), with two of the settings of a [`Query`](crate::Query).
     ///
     /// # Errors
     ///
     /// As for `from_json`.
     // Hidden: for the client, whose answers must look like its cache's.
     #[doc(hidden)]
-    pub fn from_json_whole(gvk: &GroupVersionKind, bytes: &[u8]) -> Result<Self, Error> {
-        Self::read(gvk, bytes, true)
-    }
-
-    fn read(gvk: &GroupVersionKind, bytes: &[u8], whole: bool) -> Result<Self, Error> {
-        json::single_object(Decoder::json(gvk), bytes, whole)
+    pub fn from_json_with(
+        gvk: &GroupVersionKind,
+        bytes: &[u8],
+        keep_managed_fields: bool,
+        max_decoded_bytes: usize,
+    ) -> Result<Self, Error> {
+        let limits = Limits { decoded_bytes: max_decoded_bytes };
+        json::single_object(Decoder::json(gvk, limits), bytes, keep_managed_fields)
             .map_err(|cause| Action::new(format!("read a {}", gvk.kind)).failed(cause))
     }
 
@@ -106,7 +110,7 @@ impl RawObject {
     }
 
     /// Like [`decode`](Self::decode), with `limit` in place of
-    /// [`MAX_DECODED_BYTES`](crate::MAX_DECODED_BYTES).
+    /// [that of its query](crate::Query::max_decoded_bytes).
     ///
     /// # Errors
     ///

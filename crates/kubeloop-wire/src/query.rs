@@ -5,6 +5,7 @@ use crate::{
     error::{Action, Cause},
     input::Input,
     json,
+    limits::Limits,
     protobuf::{
         self,
         table::{self, Message},
@@ -34,6 +35,7 @@ pub struct Query {
     keep_managed_fields: bool,
     protobuf: bool,
     idle_timeout: Option<Duration>,
+    limits: Limits,
 }
 
 impl Query {
@@ -48,6 +50,7 @@ impl Query {
             keep_managed_fields: false,
             protobuf: true,
             idle_timeout: None,
+            limits: Limits::DEFAULT,
         }
     }
 
@@ -95,6 +98,15 @@ impl Query {
     /// some resources, such as Events, have no bookmarks at all.
     pub fn idle_timeout(mut self, timeout: Duration) -> Self {
         self.idle_timeout = Some(timeout);
+        self
+    }
+
+    /// Replaces [`MAX_DECODED_BYTES`](crate::MAX_DECODED_BYTES) for these objects.
+    ///
+    /// A larger figure also raises, in proportion, the limits on an object's labels and on the size
+    /// and the causes of a refusal. A smaller one leaves those as they are.
+    pub fn max_decoded_bytes(mut self, bytes: usize) -> Self {
+        self.limits = Limits { decoded_bytes: bytes };
         self
     }
 
@@ -151,7 +163,7 @@ impl Query {
             request.headers_mut().insert(header::ACCEPT_ENCODING, identity);
         }
         let idle_timeout = self.idle_timeout.unwrap_or(server_timeout + GRACE);
-        let (head, input) = request::open(client, request, idle_timeout).await?;
+        let (head, input) = request::open(client, request, idle_timeout, self.limits).await?;
         self.reader(Format::of(&head.headers)?, input)
     }
 
@@ -159,13 +171,14 @@ impl Query {
         let gvk = self.resource.gvk();
         match format {
             Format::Json => {
-                let decoder = Decoder::json(gvk);
+                let decoder = Decoder::json(gvk, self.limits);
                 Ok(Reader::Json(json::Reader::new(input, decoder, self.keep_managed_fields)))
             }
             Format::Protobuf => {
                 let unasked = || Cause::ContentType(format.media_type().to_owned());
                 let message = self.message().ok_or_else(unasked)?;
-                let (decoder, keep) = (Decoder::protobuf(gvk, message), self.keep_managed_fields);
+                let decoder = Decoder::protobuf(gvk, message, self.limits);
+                let keep = self.keep_managed_fields;
                 Ok(Reader::Protobuf(protobuf::Reader::new(input, decoder, message, keep)))
             }
         }

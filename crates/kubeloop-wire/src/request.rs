@@ -4,11 +4,12 @@ mod refusal;
 mod unretried;
 
 use crate::{
-    DecodeError, Error, MAX_OBJECT_BYTES, MAX_RESPONSE_BYTES,
+    DecodeError, Error, MAX_DECODED_BYTES, MAX_OBJECT_BYTES, MAX_RESPONSE_BYTES,
     error::{Action, Cause, one_line},
     headers,
     input::Input,
     json,
+    limits::Limits,
 };
 use bytes::Bytes;
 use http::{HeaderMap, Request, StatusCode, header, response::Parts};
@@ -35,14 +36,30 @@ pub async fn send(
     request: Request<Vec<u8>>,
     deadline: Duration,
 ) -> Result<Response, Error> {
+    send_within(client, request, deadline, MAX_DECODED_BYTES).await
+}
+
+/// Like [`send`], with another limit on what the response [decodes](Response::decode) to. A larger
+/// one also keeps more `causes`, in proportion.
+///
+/// # Errors
+///
+/// As for `send`.
+pub async fn send_within(
+    client: &Client,
+    request: Request<Vec<u8>>,
+    deadline: Duration,
+    max_decoded_bytes: usize,
+) -> Result<Response, Error> {
+    let limits = Limits { decoded_bytes: max_decoded_bytes };
     let action = Action::new(format!("{} {}", request.method(), request.uri().path()));
     let exchange = async {
-        let (head, mut input) = open(client, request, deadline).await?;
+        let (head, mut input) = open(client, request, deadline, limits).await?;
         let mut body = Vec::new();
         if !input.read_to_end(&mut body, MAX_RESPONSE_BYTES).await? {
             return Err(Cause::TooLarge { what: "the response", limit: MAX_RESPONSE_BYTES });
         }
-        Ok(Response { status: head.status, headers: head.headers, bytes: body.into() })
+        Ok(Response { status: head.status, headers: head.headers, bytes: body.into(), limits })
     };
     let outcome = timeout(deadline, exchange).await.unwrap_or(Err(Cause::Timeout(deadline)));
     outcome.map_err(|cause| action.failed(cause))
@@ -54,6 +71,7 @@ pub struct Response {
     status: StatusCode,
     headers: HeaderMap,
     bytes: Bytes,
+    limits: Limits,
 }
 
 impl Response {
@@ -78,7 +96,7 @@ impl Response {
     ///
     /// It does not fit `T`. The error says where, and shows no values.
     pub fn decode<T: DeserializeOwned>(&self) -> Result<T, DecodeError> {
-        json::decode(&self.bytes)
+        json::decode_within(&self.bytes, self.limits.decoded_bytes)
     }
 }
 
@@ -169,6 +187,7 @@ pub(crate) async fn open(
     client: &Client,
     request: Request<Vec<u8>>,
     idle_timeout: Duration,
+    limits: Limits,
 ) -> Result<(Parts, Input), Cause> {
     let (mut head, body) = request.into_parts();
     headers::identify(&mut head.headers);
@@ -184,5 +203,5 @@ pub(crate) async fn open(
     // The code says enough even if the explanation never arrives in full.
     let mut body = Vec::new();
     _ = timeout(idle_timeout, input.read_to_end(&mut body, MAX_OBJECT_BYTES)).await;
-    Err(refusal(&head, &body))
+    Err(refusal(&head, &body, limits))
 }

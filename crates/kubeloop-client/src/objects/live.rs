@@ -141,6 +141,7 @@ impl<T: Object> Objects<T> {
             .fields(&conditions.fields.to_string())
             .metadata_only(self.kind.is_metadata_only())
             .keep_managed_fields(self.keeps_managed_fields())
+            .max_decoded_bytes(self.shared().transport.max_decoded_bytes)
             .protobuf(false)
     }
 

@@ -88,3 +88,21 @@ async fn an_answer_is_decoded_within_the_limit_that_was_set() {
     assert!(matches!(get(5000).await, Err(Error::Decode { .. })));
     assert!(get(50_000).await.unwrap().is_some());
 }
+
+#[tokio::test(start_paused = true)]
+async fn that_limit_also_holds_for_subresources_and_causes() {
+    let (server, key) = (Server::default(), key("a"));
+    let get = async |limit, code, answer| {
+        server.answer(code, answer);
+        let client = server.client().max_decoded_bytes(limit).build().unwrap();
+        client.subresource::<ConfigMap>("details").get::<Value>(&key).await
+    };
+    assert!(matches!(get(5000, 200, big("a")).await, Err(Error::Decode { .. })));
+    assert_eq!(get(50_000, 200, big("a")).await.unwrap(), Some(big("a")));
+
+    let refusal = json!({ "status": "Failure", "details": { "causes": vec![json!({}); 3000] } });
+    for (limit, kept) in [(5000, 1000), (256 << 20, 2000)] {
+        let error = get(limit, 422, refusal.clone()).await.unwrap_err();
+        assert_eq!(error.status().unwrap().details.as_ref().unwrap().causes.len(), kept);
+    }
+}

@@ -114,3 +114,18 @@ async fn an_object_counts_for_its_decoded_size_and_past_the_limit_is_undecodable
         "ns/7 was skipped: decoding it takes more memory than the limit of 30000 bytes"
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn what_the_server_sent_can_be_read_within_a_raised_limit() {
+    let server = Server::default();
+    server.put("wide", 1);
+    // `Thing` ignores them. As a `Value`, they are reckoned at more than the default limit.
+    let maps = vec![serde_json::json!({ "a": 0 }); 150_000];
+    server.state().objects.get_mut(&key("wide")).unwrap()["ignored"] = maps.into();
+    for (limit, is_read) in [(128 << 20, false), (512 << 20, true)] {
+        let settings = Settings::default().max_decoded_bytes(limit);
+        let (informer, _) = synced(builder(&server).settings(settings)).await;
+        let entry = informer.store().entry(&key("wide")).unwrap();
+        assert_eq!(served_json(&entry).is_some(), is_read);
+    }
+}

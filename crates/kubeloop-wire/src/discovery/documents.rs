@@ -3,7 +3,9 @@
 use crate::{
     Error,
     error::{Action, Cause},
-    json, request,
+    json,
+    limits::Limits,
+    request,
 };
 use kube_client::Client;
 use kube_core::{GroupVersion, GroupVersionKind};
@@ -156,7 +158,8 @@ async fn get<T: DeserializeOwned>(
     let limit = server.max_document_bytes;
     let read = async {
         let request = request::get(path, accept)?;
-        let (_, mut input) = request::open(&server.client, request, DEADLINE).await?;
+        let (_, mut input) =
+            request::open(&server.client, request, DEADLINE, Limits::DEFAULT).await?;
         let mut body = Vec::new();
         if !input.read_to_end(&mut body, limit).await? {
             return Err(Cause::TooLarge { what: "the discovery document", limit });

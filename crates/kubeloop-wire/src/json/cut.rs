@@ -8,6 +8,7 @@ use crate::{
     Decoder, MAX_OBJECT_BYTES, MAX_RESPONSE_BYTES, RawObject,
     error::Cause,
     input::{Input, recycle},
+    limits::Limits,
 };
 use bytes::Bytes;
 use futures::FutureExt;
@@ -58,6 +59,10 @@ impl Reader {
             metadata: Vec::new(),
             rest: Vec::new(),
         }
+    }
+
+    pub(super) fn limits(&self) -> Limits {
+        self.decoder.limits()
     }
 
     /// Frees what the last object used, if that was much.
@@ -140,7 +145,7 @@ impl Reader {
     }
 
     pub(super) fn raw_object(&self) -> Result<RawObject, Cause> {
-        let (meta, decoder) = match metadata::of_object(&self.metadata) {
+        let (meta, decoder) = match metadata::of_object(&self.metadata, self.limits()) {
             Ok(meta) => (meta, self.decoder.clone()),
             // Its summary has no labels, so it must not decode even as a type that ignores the fault.
             Err(error) => match metadata::identity(&self.metadata) {

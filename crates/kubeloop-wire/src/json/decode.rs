@@ -1,13 +1,9 @@
 //! Decodes JSON, and explains a failure without quoting the input.
 
 use super::metered::Metered;
-use crate::{DecodeError, MAX_DECODED_BYTES, budget};
+use crate::{DecodeError, budget};
 use serde::Deserialize;
 use serde_json::error::Category;
-
-pub(crate) fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, DecodeError> {
-    decode_within(bytes, MAX_DECODED_BYTES)
-}
 
 /// The text does not count towards `limit`, since a response can have much that `T` ignores.
 pub(crate) fn decode_within<'a, T: Deserialize<'a>>(

@@ -5,7 +5,7 @@ use super::{
     tokens::{Entries, only_once},
 };
 use crate::{
-    MAX_STATUS_BYTES, WatchEvent,
+    WatchEvent,
     error::Cause,
     list::{ListEnd, Step},
     steps::Parser,
@@ -107,8 +107,10 @@ impl Parser for WatchParser {
         match EventType::parse(name)? {
             EventType::Change(event) => reader.raw_object().map(event).map(Some),
             EventType::Bookmark => metadata::of_bookmark(&reader.metadata).map(Some),
-            EventType::Error => Err(decode_within(&reader.object_bytes(), MAX_STATUS_BYTES)
-                .map_or_else(Cause::Undecodable, Cause::in_stream)),
+            EventType::Error => {
+                let status = decode_within(&reader.object_bytes(), reader.limits().status_bytes());
+                Err(status.map_or_else(Cause::Undecodable, Cause::in_stream))
+            }
         }
     }
 }

@@ -1,9 +1,10 @@
 //! Reads the few fields that are needed from a JSON `metadata`, borrowing where it can.
 
-use super::decode;
+use super::decode_within;
 use crate::{
-    DecodeError, WatchEvent,
+    DecodeError, MAX_DECODED_BYTES, WatchEvent,
     error::Cause,
+    limits::Limits,
     list::ListEnd,
     object::{Meta, Owner},
     watch::INITIAL_EVENTS_END,
@@ -22,7 +23,7 @@ pub(super) fn identity(bytes: &[u8]) -> Option<Meta<'_>> {
         resource_version: Option<Text<'a>>,
     }
 
-    // Unlike `decode`, this passes over invalid UTF-8 in the values that it ignores.
+    // Unlike `decode_within`, this passes over invalid UTF-8 in the values that it ignores.
     let fields: Fields<'_> = serde_json::from_slice(bytes).ok()?;
     Some(Meta {
         name: text(fields.name),
@@ -33,7 +34,7 @@ pub(super) fn identity(bytes: &[u8]) -> Option<Meta<'_>> {
     })
 }
 
-pub(super) fn of_object(bytes: &[u8]) -> Result<Meta<'_>, DecodeError> {
+pub(super) fn of_object(bytes: &[u8], limits: Limits) -> Result<Meta<'_>, DecodeError> {
     #[derive(Default, Deserialize)]
     #[serde(default, rename_all = "camelCase", bound = "'de: 'a")]
     struct Fields<'a> {
@@ -52,7 +53,8 @@ pub(super) fn of_object(bytes: &[u8]) -> Result<Meta<'_>, DecodeError> {
         controller: Option<bool>,
     }
 
-    let fields: Fields<'_> = decode(bytes).map_err(|error| error.in_field("metadata"))?;
+    let fields: Fields<'_> = decode_within(bytes, limits.metadata_bytes())
+        .map_err(|error| error.in_field("metadata"))?;
     let labels = fields.labels.into_iter().flatten();
     let mut meta = Meta {
         name: text(fields.name),
@@ -103,5 +105,6 @@ fn text(text: Option<Text<'_>>) -> Cow<'_, str> {
 }
 
 fn read<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Cause> {
-    decode(bytes).map_err(|error| Cause::Undecodable(error.in_field("metadata")))
+    decode_within(bytes, MAX_DECODED_BYTES)
+        .map_err(|error| Cause::Undecodable(error.in_field("metadata")))
 }

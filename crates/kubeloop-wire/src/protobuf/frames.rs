@@ -10,8 +10,9 @@ use super::{
     metadata, table,
 };
 use crate::{
-    DecodeError, MAX_RESPONSE_BYTES, MAX_STATUS_BYTES, WatchEvent, budget,
+    DecodeError, MAX_RESPONSE_BYTES, WatchEvent, budget,
     error::Cause,
+    limits::Limits,
     list::{ListEnd, Step},
     steps::Parser,
     watch::EventType,
@@ -21,14 +22,14 @@ use kube_core::Status;
 const MAGIC: [u8; 4] = *b"k8s\0";
 
 /// Reads the body of a refusal.
-pub(crate) fn read_status(body: &[u8]) -> Option<Status> {
+pub(crate) fn read_status(body: &[u8], limits: Limits) -> Option<Status> {
     let [_, payload] = Fields(body.strip_prefix(&MAGIC)?).first().ok()?;
-    decode_status(payload?.bytes().ok()?).ok()
+    decode_status(payload?.bytes().ok()?, limits).ok()
 }
 
-fn decode_status(bytes: &[u8]) -> Result<Status, DecodeError> {
+fn decode_status(bytes: &[u8], limits: Limits) -> Result<Status, DecodeError> {
     let decode = || de::decode(table::status(), None, bytes);
-    budget::within(MAX_STATUS_BYTES, 0, decode).map(|(status, _)| status)
+    budget::within(limits.status_bytes(), 0, decode).map(|(status, _)| status)
 }
 
 impl Reader {
@@ -122,7 +123,7 @@ impl Parser for WatchParser {
             EventType::Change(event) => event(reader.object(end).await?),
             EventType::Bookmark => metadata::bookmark(&reader.take_to(end).await?)?,
             EventType::Error => {
-                let status = decode_status(&reader.take_to(end).await?);
+                let status = decode_status(&reader.take_to(end).await?, reader.limits());
                 return Err(status.map_or_else(Cause::Undecodable, Cause::in_stream));
             }
         };

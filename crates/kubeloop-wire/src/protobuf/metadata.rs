@@ -2,7 +2,7 @@
 
 use super::fields::{Corrupt, Fields, Wire, push_varint, text_of};
 use crate::{
-    MAX_DECODED_BYTES, WatchEvent,
+    WatchEvent,
     error::Cause,
     object::{Meta, Owner},
     watch::INITIAL_EVENTS_END,
@@ -22,9 +22,6 @@ const OWNER_REFERENCES: u32 = 13;
 const FINALIZERS: u32 = 14;
 const MANAGED_FIELDS: u32 = 17;
 
-/// An empty label takes two bytes on the wire, and up to 256 on its way into a summary.
-const MAX_LABELS: usize = MAX_DECODED_BYTES / 256;
-
 pub(super) struct Metadata<'a> {
     pub(super) meta: Meta<'a>,
     /// If so, `meta` has none.
@@ -35,7 +32,11 @@ pub(super) struct Metadata<'a> {
 }
 
 impl<'a> Metadata<'a> {
-    pub(super) fn read(bytes: &'a [u8], keep_managed_fields: bool) -> Result<Self, Corrupt> {
+    pub(super) fn read(
+        bytes: &'a [u8],
+        keep_managed_fields: bool,
+        max_labels: usize,
+    ) -> Result<Self, Corrupt> {
         let (mut meta, mut dropped) = (Meta::default(), 0..0);
         let (mut fields, mut start) = (Fields(bytes), 0);
         while let Some((number, value)) = fields.next()? {
@@ -45,7 +46,7 @@ impl<'a> Metadata<'a> {
                 NAMESPACE => meta.namespace = value.text()?,
                 UID => meta.uid = value.text()?,
                 RESOURCE_VERSION => meta.resource_version = value.text()?,
-                LABELS if meta.labels.len() > MAX_LABELS => {}
+                LABELS if meta.labels.len() > max_labels => {}
                 LABELS => meta.labels.push(entry(value)?),
                 OWNER_REFERENCES => {
                     let [_, _, _, uid, _, controller] = Fields(value.bytes()?).first()?;
@@ -61,7 +62,7 @@ impl<'a> Metadata<'a> {
             }
             start = end;
         }
-        let has_too_many_labels = meta.labels.len() > MAX_LABELS;
+        let has_too_many_labels = meta.labels.len() > max_labels;
         if has_too_many_labels {
             meta.labels = Vec::new();
         }

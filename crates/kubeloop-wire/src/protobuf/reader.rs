@@ -7,9 +7,10 @@ use super::{
     table::Message,
 };
 use crate::{
-    DecodeError, Decoder, MAX_DECODED_BYTES, MAX_OBJECT_BYTES, MAX_RESPONSE_BYTES, RawObject,
+    DecodeError, Decoder, MAX_OBJECT_BYTES, MAX_RESPONSE_BYTES, RawObject,
     error::Cause,
     input::{Input, MAX_RESERVE},
+    limits::Limits,
 };
 use bytes::Bytes;
 
@@ -30,6 +31,10 @@ impl Reader {
         keep_managed_fields: bool,
     ) -> Self {
         Self { input, position: 0, decoder, message, keep_managed_fields }
+    }
+
+    pub(super) fn limits(&self) -> Limits {
+        self.decoder.limits()
     }
 
     pub(super) fn position(&self) -> u64 {
@@ -134,7 +139,7 @@ impl Reader {
         self.distance(end)?;
         let metadata_end = self.expect(1, end).await?;
         let metadata = self.take_to(metadata_end).await?;
-        let metadata = Metadata::read(&metadata, self.keep_managed_fields)?;
+        let metadata = Metadata::read(&metadata, self.keep_managed_fields, self.limits().labels())?;
         let rest = self.distance(end)?;
 
         let mut bytes = Vec::new();
@@ -151,7 +156,7 @@ impl Reader {
         let regular_size = check(self.message, &bytes)?.filter(|_| !bytes.is_empty());
         if metadata.has_too_many_labels {
             // Its summary has no labels, so it must not decode even as a type that ignores them.
-            let fault = DecodeError::over_budget(MAX_DECODED_BYTES, None);
+            let fault = DecodeError::over_budget(self.limits().metadata_bytes(), None);
             let decoder = self.decoder.failing(fault.in_field("labels").in_field("metadata"));
             return RawObject::new(&metadata.meta, bytes, decoder, None);
         }

@@ -3,6 +3,7 @@
 use crate::{
     Format,
     error::{Cause, one_line},
+    limits::Limits,
     protobuf,
 };
 use http::{header, response::Parts};
@@ -14,18 +15,14 @@ use serde::{
 use serde_json::value::RawValue;
 use std::{fmt, time::Duration};
 
-/// An empty cause is 3 bytes long and decodes to 72. The message names the later ones too.
-const MAX_CAUSES: usize = 1000;
-/// Only lists and watches ask for protobuf, and their refusals quote no object.
-const MAX_PROTOBUF_BYTES: usize = 256 << 10;
 /// How much is looked at of an answer that is no `Status`.
 const MAX_TEXT_BYTES: usize = 64 << 10;
 
-pub(super) fn refusal(head: &Parts, body: &[u8]) -> Cause {
+pub(super) fn refusal(head: &Parts, body: &[u8], limits: Limits) -> Cause {
     let status = match Format::of(&head.headers) {
-        Ok(Format::Protobuf) if body.len() > MAX_PROTOBUF_BYTES => None,
-        Ok(Format::Protobuf) => protobuf::read_status(body),
-        _ => read_json(body),
+        Ok(Format::Protobuf) if body.len() > limits.protobuf_refusal_bytes() => None,
+        Ok(Format::Protobuf) => protobuf::read_status(body, limits),
+        _ => read_json(body, limits.causes()),
     };
     let text = || String::from_utf8_lossy(&body[..body.len().min(MAX_TEXT_BYTES)]);
     let mut status = status
@@ -41,8 +38,8 @@ pub(super) fn refusal(head: &Parts, body: &[u8]) -> Cause {
     Cause::Status { status: Box::new(status), retry_after }
 }
 
-/// Reads a `Status` with at most [`MAX_CAUSES`] causes.
-fn read_json(body: &[u8]) -> Option<Status> {
+/// Reads a `Status` with at most `max_causes` causes.
+fn read_json(body: &[u8], max_causes: usize) -> Option<Status> {
     #[derive(Deserialize)]
     struct Outline<'a> {
         #[serde(borrow)]
@@ -57,7 +54,7 @@ fn read_json(body: &[u8]) -> Option<Status> {
     let Some(causes) = outline.details.and_then(|details| details.causes) else {
         return serde_json::from_slice(body).ok();
     };
-    let kept = causes.deserialize_seq(FirstCauses).ok()?;
+    let kept = causes.deserialize_seq(FirstCauses(max_causes)).ok()?;
     let start = causes.get().as_ptr().addr() - body.as_ptr().addr();
     let rest = [&body[..start], b"[]", &body[start + causes.get().len()..]].concat();
     let mut status: Status = serde_json::from_slice(&rest).ok()?;
@@ -65,7 +62,7 @@ fn read_json(body: &[u8]) -> Option<Status> {
     Some(status)
 }
 
-struct FirstCauses;
+struct FirstCauses(usize);
 
 impl<'de> Visitor<'de> for FirstCauses {
     type Value = Vec<StatusCause>;
@@ -76,7 +73,7 @@ impl<'de> Visitor<'de> for FirstCauses {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut all: A) -> Result<Self::Value, A::Error> {
         let mut kept = Vec::new();
-        while kept.len() < MAX_CAUSES {
+        while kept.len() < self.0 {
             let Some(cause) = all.next_element()? else { return Ok(kept) };
             kept.push(cause);
         }
@@ -114,7 +111,8 @@ mod tests {
     fn refused(content_type: &str, body: &[u8]) -> (Box<Status>, u64) {
         let head = http::Response::builder().status(422).header(header::CONTENT_TYPE, content_type);
         let (head, mut cause) = (head.body(()).unwrap().into_parts().0, None);
-        let memory = allocation_counter::measure(|| cause = Some(refusal(&head, body)));
+        let memory =
+            allocation_counter::measure(|| cause = Some(refusal(&head, body, Limits::DEFAULT)));
         let Some(Cause::Status { status, .. }) = cause else { panic!("it is a refusal") };
         (status, memory.bytes_max)
     }
@@ -127,7 +125,7 @@ mod tests {
         let (status, memory) = refused("application/json", body.as_bytes());
         let details = status.details.unwrap();
         assert_eq!((&*status.reason, &*details.name), ("Invalid", "a"));
-        assert_eq!((details.causes.len(), &*details.causes[0].field), (MAX_CAUSES, "first"));
+        assert_eq!((details.causes.len(), &*details.causes[0].field), (1000, "first"));
         assert!(memory < 1 << 20, "{memory}");
     }
 

@@ -134,6 +134,63 @@ fn a_status_with_a_great_many_causes_is_refused_in_a_watch_and_cut_short_in_a_re
 }
 
 #[test]
+fn one_setting_raises_the_limits_on_a_refusal_and_lowers_none() {
+    // How many causes are kept, each time within the memory that the limit allows a `Status`.
+    let kept = |limit: usize, code: u16, format, body: &[u8]| {
+        let mut reply = chunked(format, body, 1 << 16);
+        *reply.status_mut() = code.try_into().unwrap();
+        let query = Query::new(config_maps()).max_decoded_bytes(limit);
+        let (error, peak) = peak(|| {
+            run(async {
+                let start = WatchStart::After("1".into());
+                query.watch(&answering(reply), start, MINUTE).await?.next().await
+            })
+        });
+        assert!(peak < limit.max(MAX_DECODED_BYTES) / 16, "{peak}");
+        let details = error.unwrap_err().status().and_then(|status| status.details.clone());
+        details.map_or(0, |details| details.causes.len())
+    };
+    for (count, by_default, if_raised) in
+        [(500, [500; 4], [500; 4]), (140_000, [1000, 0, 0, 0], [8000, 140_000, 140_000, 140_000])]
+    {
+        let causes = repeated("{}", count);
+        let json = format!(r#"{{"status":"Failure","details":{{"causes":{causes}}}}}"#);
+        let binary = [text(2, "Failure"), text(5, message(4, []).repeat(count))].concat();
+        let answers = [
+            (422, JSON, json.clone().into_bytes()),
+            (422, PROTOBUF, envelope("Status", &binary)),
+            (200, JSON, format!(r#"{{"type":"ERROR","object":{json}}}"#).into_bytes()),
+            (200, PROTOBUF, frame("ERROR", "Status", &binary)),
+        ];
+        let all = |limit| answers.each_ref().map(|(code, it, body)| kept(limit, *code, it, body));
+        assert_eq!([all(1), all(MAX_DECODED_BYTES)], [by_default; 2]);
+        assert_eq!(all(8 * MAX_DECODED_BYTES), if_raised);
+    }
+}
+
+#[test]
+fn the_same_setting_raises_the_limit_on_labels() {
+    let object = message(1, [text(1, "a"), message(11, []).repeat(600_000)]);
+    let binary = envelope("ConfigMapList", &text(2, object));
+    let labels = r#""":"","#.repeat(1_200_000);
+    let json = format!(r#"{{"items":[{{"metadata":{{"name":"a","labels":{{{labels}"":""}}}}}}]}}"#);
+    for (format, body) in [(PROTOBUF, binary), (JSON, json.into_bytes())] {
+        let decodes = |limit| {
+            let query = Query::new(config_maps()).max_decoded_bytes(limit);
+            let reply = chunked(format, &body, 1 << 16);
+            let (objects, peak) = peak(|| run(list_with(&query, reply)).unwrap());
+            assert!(peak < limit, "{peak}");
+            !objects[0].decoder().is_failing()
+        };
+        assert_eq!(
+            [1, 2].map(|times| decodes(times * MAX_DECODED_BYTES)),
+            [false, true],
+            "{format}"
+        );
+    }
+}
+
+#[test]
 fn a_discovery_document_is_limited_in_its_text_its_decoded_size_and_its_names() {
     let discover = |groups: String, limit: Option<usize>| {
         let groups = Bytes::from(groups);

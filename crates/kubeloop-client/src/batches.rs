@@ -7,6 +7,8 @@
 use std::{
     any::{Any, TypeId},
     collections::HashMap,
+    future::poll_fn,
+    mem,
     pin::pin,
     sync::Arc,
     time::Duration,
@@ -14,7 +16,10 @@ use std::{
 
 use futures::future::{Either, select};
 use parking_lot::Mutex;
-use tokio::{sync::oneshot, time::timeout};
+use tokio::{
+    sync::oneshot,
+    time::{Instant, timeout, timeout_at},
+};
 
 use crate::Error;
 
@@ -24,7 +29,8 @@ const MAX_WAIT: Duration = Duration::from_secs(1);
 /// It holds only the requests that some read is waiting for.
 pub(crate) struct Batches {
     queues: Mutex<HashMap<Name, Arc<dyn Any + Send + Sync>>>,
-    /// How long a read waits for another's request, whose future may no longer be polled.
+    /// Each request has a deadline, so a read that has not been polled for this long never may be.
+    /// A list of many pages can take far longer in all.
     max_delay: Duration,
 }
 
@@ -32,9 +38,16 @@ type Name = (TypeId, String);
 
 /// The reads that need one request. Each has a question `Q` about its response, and gets an `A`.
 struct Queue<Q, A> {
-    waiting: Mutex<Vec<(Arc<Q>, Reply<A>)>>,
+    waiting: Mutex<Batch<Q, A>>,
     /// Held by the read that is making the request.
     turn: tokio::sync::Mutex<()>,
+}
+
+/// The reads that one request is to answer.
+struct Batch<Q, A> {
+    reads: Vec<(Arc<Q>, Reply<A>)>,
+    /// When the read that asks for them all was last polled.
+    pulse: Arc<Mutex<Instant>>,
 }
 
 type Reply<A> = oneshot::Sender<Result<A, Error>>;
@@ -68,7 +81,7 @@ impl Batches {
         let question = Arc::new(question);
         loop {
             let (reply, mut answer) = oneshot::channel();
-            queue.waiting.lock().push((question.clone(), reply));
+            let pulse = queue.join(question.clone(), reply);
             let turn = match select(&mut answer, pin!(timeout(MAX_WAIT, queue.turn.lock()))).await {
                 Either::Left((Ok(answer), _)) => return answer,
                 // The read that was asking has been cancelled.
@@ -77,7 +90,12 @@ impl Batches {
             };
             let (questions, replies) = queue.take_with(&question);
             if !questions.is_empty() {
-                match ask(questions).await {
+                let mut asking = pin!(ask(questions));
+                let asking = poll_fn(|cx| {
+                    *pulse.lock() = Instant::now();
+                    asking.as_mut().poll(cx)
+                });
+                match asking.await {
                     Ok(all) => {
                         replies.into_iter().zip(all).for_each(|(to, it)| _ = to.send(Ok(it)))
                     }
@@ -87,10 +105,24 @@ impl Batches {
                 }
             }
             drop(turn);
-            match timeout(self.max_delay, answer).await {
-                Ok(Ok(answer)) => return answer,
-                Ok(Err(_)) => {}
-                Err(_) => return Ok(ask(vec![question]).await?.remove(0)),
+            if let Some(answer) = self.while_polled(&pulse, answer).await {
+                return answer;
+            }
+        }
+    }
+
+    /// `None` if the read that is asking has been cancelled, or left alone.
+    async fn while_polled<T>(
+        &self,
+        pulse: &Mutex<Instant>,
+        mut answer: oneshot::Receiver<T>,
+    ) -> Option<T> {
+        loop {
+            let last = *pulse.lock();
+            match timeout_at(last + self.max_delay, &mut answer).await {
+                Ok(answer) => return answer.ok(),
+                Err(_) if *pulse.lock() == last => return None,
+                Err(_) => {}
             }
         }
     }
@@ -101,14 +133,29 @@ impl Batches {
     }
 }
 
+impl<Q, A> Default for Batch<Q, A> {
+    fn default() -> Self {
+        Self { reads: Vec::new(), pulse: Arc::new(Mutex::new(Instant::now())) }
+    }
+}
+
 impl<Q, A> Queue<Q, A> {
+    /// Adds a read to the next batch, and returns that batch's pulse.
+    fn join(&self, question: Arc<Q>, reply: Reply<A>) -> Arc<Mutex<Instant>> {
+        let mut waiting = self.waiting.lock();
+        waiting.reads.push((question, reply));
+        waiting.pulse.clone()
+    }
+
     /// All who are waiting, unless another read has taken `own` and is asking for it already.
     fn take_with(&self, own: &Arc<Q>) -> (Vec<Arc<Q>>, Vec<Reply<A>>) {
         let mut waiting = self.waiting.lock();
-        if !waiting.iter().any(|(question, _)| Arc::ptr_eq(question, own)) {
+        if !waiting.reads.iter().any(|(question, _)| Arc::ptr_eq(question, own)) {
             return Default::default();
         }
-        waiting.drain(..).filter(|(_, reply)| !reply.is_closed()).unzip()
+        let Batch { reads, pulse } = mem::take(&mut *waiting);
+        *pulse.lock() = Instant::now();
+        reads.into_iter().filter(|(_, reply)| !reply.is_closed()).unzip()
     }
 }
 

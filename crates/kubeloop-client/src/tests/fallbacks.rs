@@ -209,6 +209,22 @@ async fn a_shared_request_outlasts_a_cancelled_read_and_overtakes_a_slow_one() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_list_of_many_slow_pages_stays_shared_past_one_deadline() {
+    let server = Server::default();
+    let (client, _informer) = selective(&server).await;
+    // For the first read, and then for those that came too late for its request.
+    server.answer_after(HALF, 200, json!({ "metadata": {}, "items": [] }));
+    for (name, token) in [("b", "1"), ("c", "2"), ("d", "3"), ("a", "")] {
+        let metadata = json!({ "resourceVersion": "11", "continue": token });
+        let page = json!({ "metadata": metadata, "items": [object(name, 11)] });
+        server.answer_after(50 * SECOND, 200, page);
+    }
+    let lists = join_all((0..20).map(|_| list(&client, named("a")))).await;
+    assert_eq!(lists.concat(), ["a@11"; 19]);
+    assert_eq!(server.take().len(), 1 + 4);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_read_that_is_no_longer_polled_holds_up_the_others_for_one_deadline() {
     let server = Server::default();
     let (client, _informer) = selective(&server).await;

@@ -32,6 +32,10 @@ struct Thing {
 }
 
 thread_local!(static DECODES: Cell<usize> = const { Cell::new(0) });
+thread_local! {
+    /// How many stored keys have been looked for in a list.
+    pub(crate) static KEYS_SEARCHED: Cell<usize> = const { Cell::new(0) };
+}
 
 fn counted<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
     DECODES.set(DECODES.get() + 1);

@@ -132,6 +132,8 @@ impl<'a, T: Object> Mirror<'a, T> {
             latest.clone_from(&version);
         }
         for key in self.stored_keys() {
+            #[cfg(test)]
+            crate::tests::KEYS_SEARCHED.with(|count| count.set(count.get() + 1));
             pace.light_step().await;
             if self.plan.covers(&key)
                 && listed.binary_search_by(|it| it.0.cmp(&key)).is_err()

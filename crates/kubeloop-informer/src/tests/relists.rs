@@ -59,3 +59,38 @@ async fn each_namespace_finds_its_own_missed_deletions() {
     left.sort();
     assert_eq!(left, [key("a/kept"), key("b/listed")]);
 }
+
+#[test]
+fn a_relist_over_500_namespaces_costs_each_what_it_does_among_50() {
+    // Returns the bytes allocated for each namespace.
+    let costs = |namespaces: usize| {
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        let runtime = runtime.enable_time().start_paused(true).build().unwrap();
+        let (server, all) = (Server::default(), || (0..namespaces).map(|n| format!("n{n:03}")));
+        for name in ["same", "changed", "deleted"] {
+            all().for_each(|namespace| server.put(&format!("{namespace}/{name}"), 1));
+        }
+        let (informer, _) = runtime.block_on(async {
+            synced(all().fold(builder(&server), |all, it| all.namespace(&it))).await
+        });
+        runtime.block_on(async { sleep(2 * SECOND).await });
+        server.unseen(|server| {
+            all().for_each(|namespace| server.put(&format!("{namespace}/changed"), 2));
+            all().for_each(|namespace| server.delete(&format!("{namespace}/deleted")));
+        });
+        server.state().log.clear();
+        KEYS_SEARCHED.set(0);
+        DECODES.set(0);
+        let memory =
+            allocation_counter::measure(|| runtime.block_on(async { sleep(MINUTE).await }));
+        assert_eq!(informer.store().len(), 2 * namespaces);
+        let lists = server.verbs().into_iter().filter(|verb| *verb != Verb::Watch).count();
+        assert_eq!(
+            [lists, KEYS_SEARCHED.get(), DECODES.get()],
+            [1, 3, 1].map(|it| it * namespaces)
+        );
+        memory.bytes_total / namespaces as u64
+    };
+    let (few, many) = (costs(50), costs(500));
+    assert!(many < few + few / 4, "{few} and {many} bytes for each namespace");
+}

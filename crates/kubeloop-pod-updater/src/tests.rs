@@ -262,3 +262,27 @@ async fn the_updater_ends_with_a_source_or_with_its_last_handle() {
     assert_eq!(log.take().await, "~a/2@1");
     assert_eq!((log.0.store().ended().await, pods.store.subscriptions()), (Ended::Revoked, 0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_updater_that_is_behind_takes_the_memory_that_its_store_allows() {
+    for (allowed, keeps_up) in [(8 << 20, false), (64 << 20, true)] {
+        let (writer, pods) = Store::new("pods");
+        writer.mark_synced();
+        let updated = PodUpdater::new(&pods.with_backlog_bytes(allowed)).start();
+        // Its task gets no turn meanwhile.
+        let memory = allocation_counter::measure(|| {
+            for n in 0..500 {
+                let mut changes = Changes::new();
+                let key = ObjectKey::namespaced("a", &(n % 10).to_string());
+                changes.insert(key, Entry::with_weight(vec![0_u8; 100_000], 100_000));
+                writer.apply(changes);
+            }
+        });
+        assert!(memory.bytes_max < allowed as u64 + (3 << 20), "{memory:?}");
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        match updated.end_reason() {
+            None => assert!(keeps_up && updated.len() == 10),
+            Some(reason) => assert!(!keeps_up && matches!(reason, Ended::Lagged { .. })),
+        }
+    }
+}

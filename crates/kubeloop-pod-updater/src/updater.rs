@@ -61,7 +61,8 @@ impl<P: Send + Sync + 'static> PodUpdater<P> {
     ///
     /// Pods are not held back for their parents, but the store is synced only once the Pods and the
     /// parents are. It ends, for the same reason, when one of them does, or with [`Ended::Lagged`] if
-    /// the task falls too far behind. Dropping its last handle or subscription stops the task.
+    /// the task falls too far behind, which [`Store::with_backlog_bytes`] sets for each of them.
+    /// Dropping its last handle or subscription stops the task.
     ///
     /// # Panics
     /// Outside a tokio runtime.

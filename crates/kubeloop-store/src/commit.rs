@@ -1,8 +1,8 @@
 //! Makes a batch of changes as one step, having done beforehand all that can be.
 //!
 //! Preparing runs the index functions. For a big batch it also makes the changes on a copy of the
-//! rows, so that the step itself only swaps that in. If another write comes in between, the copy is
-//! of no use and the step makes the changes anew.
+//! rows, and of each index that it refiles much of, so that the step itself only swaps those in. If
+//! another write comes in between, the copies are of no use and the step makes the changes anew.
 
 use std::{mem, sync::Arc};
 
@@ -131,6 +131,17 @@ impl<K: Key, V: Send + Sync + 'static> Changes<K, V> {
         self.filled() == self.len()
     }
 
+    /// Files a few changes in a copy of an index, and says whether none was left.
+    pub(crate) fn refile_some(&mut self, shared: &Shared<K, V>) -> bool {
+        let data = shared.data.read();
+        self.match_columns(&data.tables);
+        let Prepared { draft, columns, .. } = &mut self.prepared;
+        draft.as_ref().filter(|draft| draft.base == data.rows.version()).is_none_or(|draft| {
+            let mut pairs = data.tables.iter().zip(columns);
+            pairs.all(|(table, column)| table.draft_some(&draft.slots, &mut **column))
+        })
+    }
+
     /// Runs the index functions that have not run yet. `tables` must then stay as they are.
     pub(crate) fn finish_preparing(&mut self, tables: &[Box<dyn AnyTable<V>>]) {
         self.match_columns(tables);
@@ -163,21 +174,22 @@ impl<K: Key, V: Send + Sync + 'static> Changes<K, V> {
 
     pub(crate) fn commit(mut self, data: &mut Data<K, V>, audience: Audience) -> Leftovers<K, V> {
         let (Data { rows, tables }, Prepared { draft, columns, .. }) = (data, &mut self.prepared);
-        let mut file = |slot, at, is_as_compared| {
-            for (table, column) in tables.iter_mut().zip(&mut *columns) {
-                table.file(slot, &mut **column, at, is_as_compared);
-            }
-        };
         let is_valid = |draft: &mut Box<Draft<K, V>>| {
             (draft.base, draft.slots.len()) == (rows.version(), self.ops.len())
                 && draft.effects.audience == audience
         };
         let mut replaced = None;
         let effects = if let Some(draft) = draft.take_if(is_valid) {
-            let mut is_written = vec![false; draft.rows.end() as usize];
-            for (at, slot) in draft.slots.iter().enumerate() {
-                let Some(slot) = *slot else { continue };
-                file(slot, at, !mem::replace(&mut is_written[slot as usize], true));
+            for (table, column) in tables.iter_mut().zip(columns) {
+                if table.take_draft(&mut **column) {
+                    continue;
+                }
+                let mut is_written = vec![false; draft.rows.end() as usize];
+                for (at, slot) in draft.slots.iter().enumerate() {
+                    let Some(slot) = *slot else { continue };
+                    let is_first = !mem::replace(&mut is_written[slot as usize], true);
+                    table.file(slot, &mut **column, at, is_first);
+                }
             }
             replaced = Some(mem::replace(rows, draft.rows));
             draft.effects
@@ -185,16 +197,16 @@ impl<K: Key, V: Send + Sync + 'static> Changes<K, V> {
             rows.reserve(self.ops.len().saturating_sub(rows.len()));
             let mut effects = Effects::new(audience, self.ops.len());
             for (at, (key, op)) in self.ops.drain(..).enumerate() {
-                if let Some(slot) = effects.change(rows, key, op) {
-                    file(slot, at, false);
+                let Some(slot) = effects.change(rows, key, op) else { continue };
+                for (table, column) in tables.iter_mut().zip(&mut *columns) {
+                    table.file(slot, &mut **column, at, false);
                 }
             }
             effects
         };
 
         let abandoned = tables.extract_if(.., |table| table.is_abandoned()).collect();
-        // A build goes by slots, so they stay as they are until it is done.
-        if rows.is_sparse() && tables.iter().all(|table| table.is_built()) {
+        if rows.is_sparse() {
             let (dense, moved) = rows.compacted();
             tables.iter_mut().for_each(|table| table.renumber(&moved));
             let sparse = mem::replace(rows, dense);

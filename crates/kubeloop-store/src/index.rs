@@ -1,4 +1,5 @@
 mod build;
+mod filing;
 mod table;
 
 use std::{

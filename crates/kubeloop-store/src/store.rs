@@ -27,6 +27,7 @@ pub(crate) struct View<K, V> {
     in_use: Arc<DropGuard>,
     pub(crate) revocations: Vec<CancellationToken>,
     metadata: BTreeMap<String, String>,
+    backlog_bytes: Option<usize>,
 }
 
 impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
@@ -35,8 +36,8 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         let shared = Arc::new(Shared::new(name));
         let unused = CancellationToken::new();
         let in_use = Arc::new(unused.clone().drop_guard());
-        let (revocations, metadata) = Default::default();
-        let view = View { shared: shared.clone(), in_use, revocations, metadata };
+        let (revocations, metadata, backlog_bytes) = Default::default();
+        let view = View { shared: shared.clone(), in_use, revocations, metadata, backlog_bytes };
         (Writer { shared, unused, ends_on_drop: true }, Self(Arc::new(view)))
     }
 
@@ -90,7 +91,8 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         Q: Eq + Hash + ?Sized,
     {
         self.with_table(index, |table, data| {
-            let rows = table.slots(term).map(|slot| data.rows.at(slot).expect("it is filed"));
+            let rows =
+                table.filing.slots(term).map(|slot| data.rows.at(slot).expect("it is filed"));
             rows.map(|row| (row.key.clone(), row.entry.clone())).collect()
         })
     }
@@ -101,7 +103,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         I: Key + Borrow<Q>,
         Q: Eq + Hash + ?Sized,
     {
-        self.with_table(index, |table, _| table.slots(term).len())
+        self.with_table(index, |table, _| table.filing.slots(term).len())
     }
 
     fn with_table<I: Key, R>(
@@ -126,7 +128,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
 
     /// Subscribes without a replay, or with another backlog limit.
     pub fn subscribe_with(&self, options: SubscribeOptions) -> Subscription<K, V> {
-        Subscription::open(self.clone(), options)
+        Subscription::open(self.clone(), options.or_backlog_bytes(self.0.backlog_bytes))
     }
 }
 
@@ -141,7 +143,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
     /// The entries that `index` files under any of `terms`, each once.
     pub fn snapshot_under<I: Key>(&self, index: &Index<V, I>, terms: &[I]) -> Snapshot<K, V> {
         self.with_table(index, |table, data| {
-            let mut slots = Vec::from_iter(terms.iter().flat_map(|term| table.slots(term)));
+            let mut slots = Vec::from_iter(terms.iter().flat_map(|term| table.filing.slots(term)));
             if terms.len() > 1 {
                 slots.sort_unstable();
                 slots.dedup();
@@ -161,7 +163,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
     ) -> bool {
         let filed = self.with_table(index, |table, data| {
             let (slot, _) = data.rows.get(key).filter(|(_, row)| row.entry.ptr_eq(entry))?;
-            Some(table.terms(slot).contains(term))
+            Some(table.filing.terms(slot).contains(term))
         });
         filed.unwrap_or_else(|| index.terms(entry).contains(term))
     }
@@ -258,12 +260,21 @@ impl<K, V> Store<K, V> {
         &self.0.metadata
     }
 
+    /// A view of the same store whose subscriptions have these
+    /// [`backlog_bytes`](SubscribeOptions::backlog_bytes), unless they set their own. Give it to
+    /// something that subscribes for you, such as a Pod updater or `Controller::for_store`.
+    #[must_use]
+    pub fn with_backlog_bytes(&self, bytes: usize) -> Self {
+        self.view(|view| view.backlog_bytes = Some(bytes))
+    }
+
     fn view(&self, edit: impl FnOnce(&mut View<K, V>)) -> Self {
         let mut view = View {
             shared: self.0.shared.clone(),
             in_use: self.0.in_use.clone(),
             revocations: self.0.revocations.clone(),
             metadata: self.0.metadata.clone(),
+            backlog_bytes: self.0.backlog_bytes,
         };
         edit(&mut view);
         Self(Arc::new(view))
@@ -271,12 +282,13 @@ impl<K, V> Store<K, V> {
 
     /// A handle that keeps neither the producer nor the contents alive.
     pub fn downgrade(&self) -> WeakStore<K, V> {
-        let View { shared, in_use, revocations, metadata } = &*self.0;
+        let View { shared, in_use, revocations, metadata, backlog_bytes } = &*self.0;
         WeakStore {
             shared: Arc::downgrade(shared),
             in_use: Arc::downgrade(in_use),
             revocations: revocations.clone(),
             metadata: metadata.clone(),
+            backlog_bytes: *backlog_bytes,
             phase: shared.phase.subscribe(),
         }
     }
@@ -311,6 +323,7 @@ pub struct WeakStore<K, V> {
     in_use: Weak<DropGuard>,
     revocations: Vec<CancellationToken>,
     metadata: BTreeMap<String, String>,
+    backlog_bytes: Option<usize>,
     phase: watch::Receiver<Phase>,
 }
 
@@ -319,7 +332,8 @@ impl<K, V> WeakStore<K, V> {
     pub fn upgrade(&self) -> Option<Store<K, V>> {
         let (shared, in_use) = (self.shared.upgrade()?, self.in_use.upgrade()?);
         let (revocations, metadata) = (self.revocations.clone(), self.metadata.clone());
-        Some(Store(Arc::new(View { shared, in_use, revocations, metadata })))
+        let backlog_bytes = self.backlog_bytes;
+        Some(Store(Arc::new(View { shared, in_use, revocations, metadata, backlog_bytes })))
     }
 
     /// Whether the producer has ended the store, or nothing is left of it.
@@ -341,6 +355,7 @@ impl<K, V> Clone for WeakStore<K, V> {
             in_use: self.in_use.clone(),
             revocations: self.revocations.clone(),
             metadata: self.metadata.clone(),
+            backlog_bytes: self.backlog_bytes,
             phase: self.phase.clone(),
         }
     }

@@ -51,6 +51,7 @@ impl SubscribeOptions {
     /// that the store itself has held. It goes by each [`Record::weight`](crate::Record::weight).
     ///
     /// The default is 1 GiB, or no limit if a [`backlog_limit`](Self::backlog_limit) is given.
+    /// [`Store::with_backlog_bytes`] replaces both defaults.
     pub fn backlog_bytes(self, backlog_bytes: usize) -> Self {
         Self { backlog_bytes: Some(backlog_bytes), ..self }
     }
@@ -67,6 +68,10 @@ impl SubscribeOptions {
     #[doc(hidden)]
     pub fn keys_only(self) -> Self {
         Self { keys_only: true, ..self }
+    }
+
+    pub(crate) fn or_backlog_bytes(self, bytes: Option<usize>) -> Self {
+        Self { backlog_bytes: self.backlog_bytes.or(bytes), ..self }
     }
 
     /// In changes, and in bytes.

@@ -88,7 +88,8 @@ impl<K: Key, V: Send + Sync + 'static> Writer<K, V> {
     pub fn prepare_some(&self, changes: &mut Changes<K, V>) -> bool {
         changes.len() <= UNPREPARED
             || ((changes.len() < MANY || changes.draft_some(&self.shared))
-                && changes.index_some(&self.shared))
+                && changes.index_some(&self.shared)
+                && changes.refile_some(&self.shared))
     }
 
     /// Every entry.

@@ -147,3 +147,29 @@ async fn a_gap_in_one_namespace_looks_at_no_other() {
     assert_eq!(runs.load(Relaxed), 2 * 1000);
     assert!(looks.load(Relaxed) <= 5 * 1000, "{looks:?}");
 }
+
+#[test]
+fn a_stuck_source_takes_the_memory_that_its_limit_allows() {
+    for (raised, allowed) in [(None, 32 << 20), (Some(64 << 20), 64 << 20)] {
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        let runtime = runtime.enable_time().start_paused(true).build().unwrap();
+        let churn = async {
+            let cache = Fake::with([]);
+            let stuck =
+                Enqueue::map_async(|_: Arc<ConfigMap>| std::future::pending::<[String; 0]>());
+            let source = raised.into_iter().fold(cache.source(stuck), Kind::backlog_bytes);
+            let _running = synced(source).await;
+            for n in 0..2000 {
+                let mut value = object(&(n % 10).to_string());
+                value.data = Some([("big".into(), "x".repeat(100_000))].into());
+                let key = ObjectKey::of(&value);
+                let packed =
+                    Packed { summary: Summary::of(&value), value, decodes: Arc::default() };
+                cache.apply(|it| it.insert(key, Entry::from_record(Arc::new(Big(packed)))));
+                sleep(secs(1)).await;
+            }
+        };
+        let memory = allocation_counter::measure(|| runtime.block_on(churn));
+        assert!((allowed..allowed + (6 << 20)).contains(&memory.bytes_max), "{memory:?}");
+    }
+}

@@ -3,7 +3,7 @@
 //! The progress is kept with the table, so any number of callers can share the work, and any of them
 //! can give up. No lock of the store is held while the user's function runs.
 
-use std::{sync::Arc, time::Duration};
+use std::{ptr, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::{runtime::Handle, task::coop::consume_budget, time::Instant};
@@ -24,6 +24,13 @@ pub(super) struct Build {
     /// What came after the table did has been filed by the writer.
     end: Slot,
     pace: SharedPace,
+}
+
+impl Build {
+    pub(super) fn up_to(end: Slot) -> Arc<Self> {
+        let (next, pace) = Default::default();
+        Arc::new(Self { next, end, pace })
+    }
 }
 
 impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
@@ -81,8 +88,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         if let Some(table) = Table::find(&data.tables, index) {
             return table.build.clone();
         }
-        let (next, pace) = Default::default();
-        let build = Arc::new(Build { next, end: data.rows.end(), pace });
+        let build = Build::up_to(data.rows.end());
         // Also done here, so that tables cannot pile up in a store that is never written.
         let abandoned: Vec<_> = data.tables.extract_if(.., |table| table.is_abandoned()).collect();
         data.tables.push(Box::new(Table::new(index, build.clone())));
@@ -109,13 +115,14 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         let Data { rows, tables } = &mut *data;
         let table = Table::find_mut(tables, index).expect("a table stays while its index does");
         for (slot, stamp, terms) in &mut found {
-            // If not, the writer has filed what took its place.
+            // If not, the writer has filed what took its place, or a compaction has moved it.
             if rows.at(*slot).is_some_and(|row| row.stamp == *stamp) {
-                table.set(*slot, terms);
+                table.filing.set(*slot, terms);
             }
         }
         *next = slot;
-        table.build.take_if(|_| slot == build.end);
-        slot == build.end
+        // A compaction may have put another build in its place.
+        table.build.take_if(|current| ptr::eq(&**current, build) && slot == build.end);
+        table.build.is_none()
     }
 }

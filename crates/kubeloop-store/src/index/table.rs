@@ -2,24 +2,22 @@
 
 use std::{
     any::Any,
-    borrow::Borrow,
-    hash::Hash,
     mem,
     sync::{Arc, Weak},
 };
 
-use foldhash::{HashMap, HashSet};
-
-use super::{Definition, Index, Indexed, build::Build};
-use crate::{Key, rows::Slot, shared::next_id};
+use super::{Definition, Index, Indexed, build::Build, filing::Filing};
+use crate::{
+    Key,
+    pace::{FEW, MANY},
+    rows::Slot,
+    shared::next_id,
+};
 
 pub(crate) struct Table<V, I> {
     id: u64,
     source: Source<V, I>,
-    /// No set is empty.
-    slots: HashMap<I, HashSet<Slot>>,
-    /// By slot. Remembered so that a removal decodes nothing and trusts no function to repeat itself.
-    terms: Vec<Box<[I]>>,
+    pub(crate) filing: Filing<I>,
     /// Set while older entries have yet to be filed. The writer files new ones from the start.
     pub(super) build: Option<Arc<Build>>,
 }
@@ -39,9 +37,14 @@ pub(crate) trait AnyTable<V>: Any + Send + Sync {
     fn column(&self) -> Box<dyn AnyColumn<V>>;
     /// Notes whether change `at` would leave `slot` under the terms that it has now.
     fn compare(&self, slot: Slot, column: &mut dyn AnyColumn<V>, at: usize);
+    /// If the changes refile a good part of the table, files a few of them in a copy of it. `slots`
+    /// has the slot that each writes to. Says whether there was nothing left to do.
+    fn draft_some(&self, slots: &[Option<Slot>], column: &mut dyn AnyColumn<V>) -> bool;
+    /// Swaps that copy in, if it has all the changes. Nothing may have written since it was begun.
+    fn take_draft(&mut self, column: &mut dyn AnyColumn<V>) -> bool;
     /// Files `slot` as change `at` says. `is_as_compared` if nothing has written to it since `compare`.
     fn file(&mut self, slot: Slot, column: &mut dyn AnyColumn<V>, at: usize, is_as_compared: bool);
-    /// `moved` has, for each new slot, the old one.
+    /// `moved` has, for each new slot, the old one. A build goes by slots, so it begins again.
     fn renumber(&mut self, moved: &[Slot]);
 }
 
@@ -51,6 +54,18 @@ struct Column<V, I> {
     definition: Option<Arc<Definition<V, I>>>,
     /// Each with whether it was found to be what the table has.
     terms: Vec<(Box<[I]>, bool)>,
+    /// How often they were found to differ.
+    differences: usize,
+    draft: Option<Draft<I>>,
+}
+
+/// A copy of a table's filing, with the first changes of a batch.
+struct Draft<I> {
+    filing: Filing<I>,
+    /// The first slot that is still to be copied.
+    next_slot: Slot,
+    /// The first change that is still to be filed, once all is copied.
+    next_change: usize,
 }
 
 /// A [`Column`] with any type of term.
@@ -67,8 +82,7 @@ impl<V: 'static, I: Key> Table<V, I> {
             Some(_) => Source::Stateless(index.clone()),
             None => Source::Owned(Arc::downgrade(&index.0)),
         };
-        let (slots, terms) = Default::default();
-        Self { id: next_id(), source, slots, terms, build: Some(build) }
+        Self { id: next_id(), source, filing: Filing::default(), build: Some(build) }
     }
 
     pub(crate) fn find<'a>(
@@ -94,48 +108,6 @@ impl<V: 'static, I: Key> Table<V, I> {
             Source::Owned(own) => own.as_ptr() == Arc::as_ptr(&index.0),
         }
     }
-
-    pub(crate) fn slots<Q>(&self, term: &Q) -> impl ExactSizeIterator<Item = Slot>
-    where
-        I: Borrow<Q>,
-        Q: Eq + Hash + ?Sized,
-    {
-        self.slots.get(term).map(|slots| slots.iter()).unwrap_or_default().copied()
-    }
-
-    pub(crate) fn terms(&self, slot: Slot) -> &[I] {
-        self.terms.get(slot as usize).map_or(&[], |terms| terms)
-    }
-
-    /// Files `slot` under `terms`, and leaves there what is to be dropped.
-    pub(super) fn set(&mut self, slot: Slot, terms: &mut Box<[I]>) {
-        if self.terms(slot) == &**terms {
-            return;
-        }
-        if self.terms.len() <= slot as usize {
-            self.terms.resize_with(slot as usize + 1, Box::default);
-        }
-        let own = &mut self.terms[slot as usize];
-        mem::swap(own, terms);
-        for term in &**terms {
-            let Some(slots) = self.slots.get_mut(term) else { continue };
-            slots.remove(&slot);
-            if slots.is_empty() {
-                self.slots.remove(term);
-            } else if slots.capacity() > 256 && slots.len() < slots.capacity() / 8 {
-                slots.shrink_to(slots.len() * 2);
-            }
-        }
-        for term in &**own {
-            match self.slots.get_mut(term) {
-                Some(slots) => _ = slots.insert(slot),
-                None => _ = self.slots.insert(term.clone(), HashSet::from_iter([slot])),
-            }
-        }
-        if self.slots.capacity() > 256 && self.slots.len() < self.slots.capacity() / 8 {
-            self.slots.shrink_to(self.slots.len() * 2);
-        }
-    }
 }
 
 impl<V: 'static, I: Key> AnyTable<V> for Table<V, I> {
@@ -156,36 +128,72 @@ impl<V: 'static, I: Key> AnyTable<V> for Table<V, I> {
             Source::Stateless(index) => Some(index.0.clone()),
             Source::Owned(weak) => weak.upgrade(),
         };
-        Box::new(Column { table: self.id, definition, terms: Vec::new() })
+        Box::new(Column {
+            table: self.id,
+            definition,
+            terms: Vec::new(),
+            differences: 0,
+            draft: None,
+        })
     }
 
     fn compare(&self, slot: Slot, column: &mut dyn AnyColumn<V>, at: usize) {
-        let (terms, is_same) = Column::<V, I>::cell(column, at);
-        *is_same = self.is_built() && self.terms(slot) == &**terms;
+        let column = Column::<V, I>::of(column);
+        let (terms, is_same) = &mut column.terms[at];
+        *is_same = self.is_built() && self.filing.terms(slot) == &**terms;
+        column.differences += usize::from(!*is_same);
+    }
+
+    fn draft_some(&self, slots: &[Option<Slot>], column: &mut dyn AnyColumn<V>) -> bool {
+        let Column { terms, differences, draft, .. } = Column::<V, I>::of(column);
+        let end = self.filing.end();
+        // The copy's cost must follow the change too. A build would file in the table behind its back.
+        let is_worthwhile = *differences >= MANY.max(end as usize / 8);
+        if !is_worthwhile || !self.is_built() || terms.len() != slots.len() {
+            return true;
+        }
+        let new = || Draft { filing: Filing::default(), next_slot: 0, next_change: 0 };
+        let Draft { filing, next_slot, next_change } = draft.get_or_insert_with(new);
+        if *next_slot < end {
+            for slot in (*next_slot..end).take(FEW) {
+                filing.set(slot, &mut self.filing.terms(slot).into());
+                *next_slot += 1;
+            }
+            return false;
+        }
+        let left = *next_change..terms.len();
+        for at in left.clone().take(FEW) {
+            // A clone, since the column is still needed if another write spoils the copy.
+            slots[at].inspect(|slot| filing.set(*slot, &mut terms[at].0.clone()));
+            *next_change += 1;
+        }
+        left.is_empty()
+    }
+
+    fn take_draft(&mut self, column: &mut dyn AnyColumn<V>) -> bool {
+        let Column { terms, draft, .. } = Column::<V, I>::of(column);
+        let complete = draft.as_mut().filter(|draft| draft.next_change == terms.len());
+        complete.map(|draft| mem::swap(&mut self.filing, &mut draft.filing)).is_some()
     }
 
     fn file(&mut self, slot: Slot, column: &mut dyn AnyColumn<V>, at: usize, is_as_compared: bool) {
-        let (terms, is_same) = Column::<V, I>::cell(column, at);
+        let (terms, is_same) = &mut Column::<V, I>::of(column).terms[at];
         if !(*is_same && is_as_compared) {
-            self.set(slot, terms);
+            self.filing.set(slot, terms);
         }
     }
 
     fn renumber(&mut self, moved: &[Slot]) {
-        let mut before = mem::take(&mut self.terms);
-        self.slots = HashMap::default();
-        for (slot, old) in (0..).zip(moved) {
-            if let Some(terms) = before.get_mut(*old as usize) {
-                self.set(slot, terms);
-            }
+        self.filing.renumber(moved);
+        if let Some(build) = &mut self.build {
+            *build = Build::up_to(moved.len() as Slot);
         }
     }
 }
 
 impl<V: 'static, I: Key> Column<V, I> {
-    fn cell(column: &mut dyn AnyColumn<V>, at: usize) -> &mut (Box<[I]>, bool) {
-        let column = (column as &mut dyn Any).downcast_mut::<Self>();
-        &mut column.expect("this table made the column").terms[at]
+    fn of(column: &mut dyn AnyColumn<V>) -> &mut Self {
+        (column as &mut dyn Any).downcast_mut().expect("this table made the column")
     }
 }
 

@@ -35,6 +35,31 @@ fn a_backlog_is_bounded_in_bytes() {
 }
 
 #[test]
+fn a_backlog_takes_the_memory_that_its_options_or_its_view_allow() {
+    const MIB: u64 = 1 << 20;
+    let options = SubscribeOptions::recovering;
+    for (options, of_view, allowed) in [
+        (options(), None, 32 * MIB),
+        (options(), Some(64 << 20), 64 * MIB),
+        (options().backlog_bytes(8 << 20), Some(64 << 20), 8 * MIB),
+    ] {
+        let (writer, store) = Store::new("big");
+        let view = of_view.map_or(store.clone(), |bytes| store.with_backlog_bytes(bytes));
+        let _stuck = view.downgrade().clone().upgrade().unwrap().subscribe_with(options);
+        let memory = allocation_counter::measure(|| {
+            for n in 0..2000 {
+                let mut changes = Changes::new();
+                changes.insert(n % 10, Entry::with_weight(vec![0_u8; 100_000], 100_000));
+                writer.apply(changes);
+            }
+        });
+        // The store's megabyte, and as much again. Then only the store is left.
+        assert!((allowed..allowed + 3 * MIB).contains(&memory.bytes_max), "{memory:?}");
+        assert!(memory.bytes_current < 2 << 20, "{memory:?}");
+    }
+}
+
+#[test]
 fn replacing_a_whole_store_ends_no_subscriber() {
     let (writer, store) = Store::new("big");
     let mut subscription = store.subscribe_with(SubscribeOptions::default().backlog_bytes(0));

@@ -1,6 +1,7 @@
 //! Work on a whole store is done a little in each poll.
 
 use std::{
+    cell::Cell,
     future::poll_fn,
     hash::{Hash, Hasher},
     pin::pin,
@@ -105,6 +106,70 @@ fn applying_a_big_prepared_write_looks_up_no_key() {
         assert_eq!(subscription.try_batch().unwrap().unwrap().len(), 5000);
         assert_eq!(store.get(&Counted(4999)), Some(round.into()));
     }
+}
+
+#[test]
+fn applying_a_prepared_write_that_refiles_much_files_no_term() {
+    thread_local!(static HASHES: Cell<usize> = const { Cell::new(0) });
+    #[derive(Clone, PartialEq, Eq)]
+    struct Counted(u32);
+    impl Hash for Counted {
+        fn hash<H: Hasher>(&self, state: &mut H) {
+            HASHES.set(HASHES.get() + 1);
+            self.0.hash(state);
+        }
+    }
+
+    let (writer, store) = Store::<u32, u32>::new("big");
+    let index = Index::new("itself", |n: &u32| [Counted(*n)]);
+    assert_eq!(store.count(&index, &Counted(0)), 0);
+    // Returns how many terms were hashed in preparing and in applying, and how many have each.
+    let write = |keys: u32, value: u32, meanwhile: &dyn Fn()| {
+        let (mut changes, mut preparing) = (Changes::new(), 0);
+        (0..keys).for_each(|key| changes.insert(key, value.into()));
+        changes.remove(0);
+        HASHES.set(0);
+        while !writer.prepare_some(&mut changes) {
+            assert!(HASHES.get() <= 3000, "{}", HASHES.get());
+            preparing += HASHES.take();
+        }
+        meanwhile();
+        HASHES.set(0);
+        writer.apply(changes);
+        (preparing, HASHES.get(), [1, 2, 3].map(|term| store.count(&index, &Counted(term))))
+    };
+    assert!(matches!(write(50_000, 1, &|| ()), (_, 0, [49_999, 0, 0])));
+    assert!(matches!(write(10_000, 2, &|| ()), (_, 0, [40_000, 9999, 0])));
+    // So small a part is not worth a copy of the rest.
+    assert!(matches!(write(5000, 3, &|| ()), (0, 1.., [40_000, 5000, 4999])));
+    assert!(matches!(
+        write(20_000, 2, &|| writer.insert(49_999, 3)),
+        (_, 1.., [29_999, 19_999, 1])
+    ));
+}
+
+#[test]
+fn a_build_that_was_given_up_holds_back_no_compaction() {
+    let (writer, store, _) = numbers(LEN);
+    assert!(!store.build_some(&last_digit()));
+    (0..LEN).filter(|n| n % 49 != 0).for_each(|n| writer.remove(n));
+    assert!(store.0.shared.data.read().rows.end() < LEN / 8);
+    assert_filed(&store, &last_digit());
+}
+
+#[test]
+fn a_compaction_in_the_last_step_of_a_build_loses_no_entry() {
+    let (writer, store, _) = numbers(1024);
+    let writer = parking_lot::Mutex::new(Some(writer));
+    // It stands for a writer on another thread.
+    let index = Index::new("last digit", move |n: &u32| {
+        if let Some(writer) = writer.lock().take_if(|_| *n == 1023) {
+            (0..1000).for_each(|n| writer.remove(n));
+        }
+        [n % 10]
+    });
+    assert_eq!(store.count(&index, &3), 3);
+    assert_filed(&store, &index);
 }
 
 #[test]

@@ -11,7 +11,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     Action, Context, Error, Handle, Handlers, InvalidSetting, Permit, Reconciler, RunError,
-    config::Config, lifecycle::Begun, run::Run, store_source::StoreSource,
+    config::Config,
+    lifecycle::Begun,
+    run::Run,
+    store_source::{Replays, StoreSource},
 };
 
 /// Sources that feed a queue, and workers that reconcile its keys.
@@ -52,13 +55,28 @@ impl<K: Key + fmt::Debug> Controller<K> {
     ///
     /// The initial contents and resyncs are enqueued at low priority. It comes with lasso's
     /// [rate limiter](limiter::lasso), and [keeps delays](Self::keep_delays) as lasso does.
+    /// [`Store::with_backlog_bytes`] changes how much may wait for it while it is not running.
     pub fn for_store<V, F, Fut>(name: &str, store: Store<K, V>, reconcile: F) -> Self
     where
         V: Send + Sync + 'static,
         F: Fn(K, Option<Arc<V>>, Context) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<Action, Error>> + Send,
     {
-        let source = StoreSource::new(store.clone());
+        Self::for_store_with(name, store, Replays::default(), reconcile)
+    }
+
+    pub(crate) fn for_store_with<V, F, Fut>(
+        name: &str,
+        store: Store<K, V>,
+        replays: Replays,
+        reconcile: F,
+    ) -> Self
+    where
+        V: Send + Sync + 'static,
+        F: Fn(K, Option<Arc<V>>, Context) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<Action, Error>> + Send,
+    {
+        let source = StoreSource::new(store.clone(), replays);
         let controller = Self::from_fn(name, move |key, cx| {
             let value = store.get(&key);
             reconcile(key, value, cx)

@@ -14,6 +14,7 @@ use crate::{
     Action, Context, Controller, Deletion, Error, Handle,
     error::catching_panics,
     finalized::{Finalized, RECHECK},
+    store_source::Replays,
 };
 
 /// The named handlers of a [shared controller](Controller::shared). Clones share one chain.
@@ -51,6 +52,7 @@ pub struct Handlers<K, V> {
     chain: Arc<Chain<K, V>>,
     store: Store<K, V>,
     handle: Handle<K>,
+    replays: Replays,
 }
 
 type Call<K, V> = dyn Fn(K, Option<Arc<V>>, Context) -> BoxFuture<'static, Result<Option<Arc<V>>, Error>>
@@ -75,18 +77,19 @@ impl<K: Key, V: Send + Sync + 'static> Handlers<K, V> {
         K: fmt::Debug,
     {
         let chain = Arc::new(Chain { handlers: Mutex::default(), finalized: Mutex::default() });
-        let controller = Controller::for_store(name, store.clone(), {
+        let replays = Replays::default();
+        let controller = Controller::for_store_with(name, store.clone(), replays.clone(), {
             let chain = chain.clone();
             move |key, value, cx| chain.clone().run(key, value, cx)
         });
         let handle = controller.handle();
-        (controller, Self { chain, store, handle })
+        (controller, Self { chain, store, handle, replays })
     }
 
     /// Appends a handler, for as long as the returned registration lives.
     ///
-    /// If the controller has started, every stored key is enqueued at low priority so that the new
-    /// handler sees it. The name appears in spans and errors, and need not be unique.
+    /// If the controller has started, every stored key is then enqueued at low priority, in steps, so
+    /// that the new handler sees it. The name appears in spans and errors, and need not be unique.
     pub fn register<F, Fut>(&self, name: &str, handler: F) -> Registration
     where
         F: Fn(K, Option<Arc<V>>, Context) -> Fut + Send + Sync + 'static,
@@ -100,10 +103,13 @@ impl<K: Key, V: Send + Sync + 'static> Handlers<K, V> {
             call,
             calls: calls.clone(),
         }));
-        if let Some(queue) = self.handle.shared.inbox.queue() {
-            let options = AddOptions::new()
-                .priority(LOW_PRIORITY)
-                .trigger(Trigger::new(format!("new handler: {name}")));
+        let trigger = Trigger::new(format!("new handler: {name}"));
+        self.replays.send_replace(Some(trigger.clone()));
+        // The source ends with the store, whose contents can still be reconciled.
+        if self.store.end_reason().is_some()
+            && let Some(queue) = self.handle.shared.inbox.queue()
+        {
+            let options = AddOptions::new().priority(LOW_PRIORITY).trigger(trigger);
             self.store.keys().into_iter().for_each(|key| queue.add_with(key, options.clone()));
         }
         Registration { chain: Arc::<Chain<K, V>>::downgrade(&self.chain), calls, detached: false }
@@ -180,7 +186,12 @@ impl<K: Key, V: Send + Sync + 'static> Chain<K, V> {
 
 impl<K: Clone, V> Clone for Handlers<K, V> {
     fn clone(&self) -> Self {
-        Self { chain: self.chain.clone(), store: self.store.clone(), handle: self.handle.clone() }
+        Self {
+            chain: self.chain.clone(),
+            store: self.store.clone(),
+            handle: self.handle.clone(),
+            replays: self.replays.clone(),
+        }
     }
 }
 

@@ -2,15 +2,21 @@ use std::convert::Infallible;
 
 use foldhash::HashSet;
 use kubeloop_store::{Batch, Ended, Pace, Store, SubscribeOptions, Subscription};
-use kubeloop_workqueue::{AddOptions, BoxError, Feed, Key, LOW_PRIORITY, Source, async_trait};
-use tokio::sync::Mutex;
+use kubeloop_workqueue::{
+    AddOptions, BoxError, Feed, Key, LOW_PRIORITY, Source, Trigger, async_trait,
+};
+use tokio::sync::{Mutex, watch};
 
 /// Enqueues the key of every change to a store, decoding nothing.
 pub(crate) struct StoreSource<K, V> {
     store: Store<K, V>,
     /// Open from construction and between runs, so that a deletion then is still reconciled.
     cursor: Mutex<Cursor<K, V>>,
+    replays: Replays,
 }
+
+/// Asks a [`StoreSource`] to enqueue every key, in steps. One that has yet to sync does so anyway.
+pub(crate) type Replays = watch::Sender<Option<Trigger>>;
 
 /// A run can be dropped at any `await`, so all that it has yet to deal with is kept here.
 struct Cursor<K, V> {
@@ -27,8 +33,8 @@ struct Cursor<K, V> {
 }
 
 impl<K: Key, V: Send + Sync + 'static> StoreSource<K, V> {
-    pub(crate) fn new(store: Store<K, V>) -> Self {
-        Self { cursor: Mutex::new(Cursor::open(&store)), store }
+    pub(crate) fn new(store: Store<K, V>, replays: Replays) -> Self {
+        Self { cursor: Mutex::new(Cursor::open(&store)), store, replays }
     }
 
     /// Feeds the initial keys and then every change, until the subscription ends.
@@ -50,14 +56,24 @@ impl<K: Key, V: Send + Sync + 'static> StoreSource<K, V> {
         let initial = AddOptions::new().priority(LOW_PRIORITY);
         let replayed = initial.clone().unless_retrying();
         feed.report_gap(None);
-        let mut gaps = feed.gaps();
+        let (mut gaps, mut replays) = (feed.gaps(), self.replays.subscribe());
         cursor.enqueue_all(feed, &initial).await;
         feed.mark_synced();
         loop {
+            let mut taken = Ok(());
             tokio::select! {
-                taken = cursor.take_batch() => taken?,
+                outcome = cursor.take_batch() => taken = outcome,
+                Ok(()) = replays.changed() => replays.mark_changed(),
                 _ = gaps.next() => cursor.enqueue_all(feed, &replayed).await,
             }
+            // Also if the store has just ended.
+            let asked = Some(replays.borrow_and_update())
+                .filter(|it| it.has_changed())
+                .and_then(|it| it.clone());
+            if let Some(trigger) = asked {
+                cursor.enqueue_all(feed, &initial.clone().trigger(trigger)).await;
+            }
+            taken?;
             cursor.enqueue_batch(feed).await;
         }
     }

@@ -2,6 +2,8 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use kubeloop_store::{Changes, Entry};
+
 use super::*;
 
 /// The clock is real, since a paused one stands still during a run. Each run outlasts the timer.
@@ -71,4 +73,68 @@ async fn a_stop_in_the_middle_of_a_big_batch_loses_no_deletion() {
     controller.start().await.unwrap();
     settle().await;
     assert_eq!(runs.load(Relaxed), LEN as usize);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_handler_gets_every_key_in_steps_and_also_once_the_store_has_ended() {
+    const LEN: usize = 30_000;
+    static CLONES: AtomicUsize = AtomicUsize::new(0);
+    #[derive(Debug, PartialEq, Eq, Hash)]
+    struct Counted(usize);
+    impl Clone for Counted {
+        fn clone(&self) -> Self {
+            CLONES.fetch_add(1, Relaxed);
+            Self(self.0)
+        }
+    }
+
+    let (writer, store) = Store::new("many");
+    (0..LEN).for_each(|key| writer.insert(Counted(key), ()));
+    writer.mark_synced();
+    let (controller, handlers) = Controller::shared("test", store);
+    controller.start().await.unwrap();
+    settle().await;
+    let runs = Arc::new(AtomicUsize::new(0));
+    let register = || {
+        let runs = runs.clone();
+        handlers.register("late", move |_, _, _| {
+            runs.fetch_add(1, Relaxed);
+            ready(Ok(None))
+        })
+    };
+
+    CLONES.store(0, Relaxed);
+    let first = register();
+    while runs.load(Relaxed) == 0 {
+        assert!(CLONES.swap(0, Relaxed) < LEN);
+        tokio::task::yield_now().await;
+    }
+    assert!(CLONES.load(Relaxed) < LEN);
+    settle().await;
+    assert_eq!(runs.swap(0, Relaxed), LEN);
+
+    drop((first, writer));
+    settle().await;
+    let _second = register();
+    settle().await;
+    assert_eq!(runs.load(Relaxed), LEN);
+}
+
+#[test]
+fn relists_that_wait_for_a_controller_take_the_memory_that_its_store_allows() {
+    for (of_view, allowed) in [(None, 32 << 20), (Some(64 << 20), 64 << 20)] {
+        let (writer, store) = Store::new("big");
+        let store = of_view.map_or(store.clone(), |bytes| store.with_backlog_bytes(bytes));
+        let _standby = Controller::for_store("test", store, |_, _, _| ready(Ok(Action::done())));
+        let memory = allocation_counter::measure(|| {
+            for _ in 0..100 {
+                let mut changes = Changes::new();
+                let value = || Entry::with_weight(vec![0_u8; 10_000], 10_000);
+                (0..256).for_each(|key| changes.insert(key, value()));
+                writer.apply(changes);
+            }
+        });
+        // The store, as much again, and the relist that was too much: 2.6 MB each.
+        assert!((allowed..allowed + (10 << 20)).contains(&memory.bytes_max), "{memory:?}");
+    }
 }

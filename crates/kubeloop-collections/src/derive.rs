@@ -22,7 +22,7 @@ use crate::{
     task::{Arrivals, Budget, Node, Writers, release_spare},
 };
 
-/// After this many times a run builds its own indexes, since it may be making a new one each time.
+/// After this many times a run builds its own indexes, since it may be naming a new one each time.
 const MAX_PUT_OFF: usize = 4;
 
 pub(crate) struct Derive<K, V, O: Outputs<K>, F> {
@@ -181,6 +181,7 @@ where
             let Some((slot, times)) = next else { break };
             self.fetch.builds().may_put_off = times < MAX_PUT_OFF;
             let fetched = self.run(slot);
+            self.fetch.builds().end_run();
             self.put_off = self.fetch.builds().are_pending().then_some((slot, times + 1));
             budget.spend(Budget::HEAVY * (1 + fetched))?;
         }

@@ -60,7 +60,7 @@ impl Fetch {
     /// A query over the values that `index` files under `term`.
     ///
     /// An index whose function captures anything must be made once, outside the collection's
-    /// function; otherwise every run builds another.
+    /// function; otherwise every run builds another, in one step, and a warning says so.
     pub fn lookup<'a, K: Key, V: Value, I, Q>(
         &'a self,
         from: &'a Store<K, V>,

@@ -48,14 +48,62 @@ async fn so_does_the_first_by_a_selector() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_function_that_makes_a_new_index_in_each_run_still_gets_its_answer() {
+async fn a_function_that_makes_a_new_index_in_each_run_wastes_one_build_in_all() {
+    let (numbers, calls) = (set_of((0..300).map(|n| (n, n))), Counter::default());
+    let (store, counted, inputs) = (numbers.store(), calls.clone(), set_of((0..3).map(|n| (n, n))));
+    let found = collection("found").map(&inputs.store(), move |cx, _, n: &u32| {
+        Some(cx.lookup(&store, &counted_parity(&counted), n).keys().len())
+    });
+    settle().await;
+    assert_eq!(contents(&found), [(0, 150), (1, 150), (2, 0)]);
+    assert_eq!(calls.take(), (3 + 1) * 300);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_that_also_names_it_anew_still_gets_its_answer() {
     let numbers = set_of((0..300).map(|n| (n, n)));
-    let store = numbers.store();
+    let (store, runs) = (numbers.store(), AtomicUsize::new(0));
     let odd = collection("odd").singleton(move |cx| {
-        Some(cx.lookup(&store, &counted_parity(&Counter::default()), &1).keys().len())
+        let name = runs.fetch_add(1, Ordering::Relaxed).to_string();
+        Some(cx.lookup(&store, &Index::new(&name, |n: &u32| [n % 2]), &1).keys().len())
     });
     settle().await;
     assert_eq!(contents(&odd), [((), 150)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_indexes_of_one_name_are_both_built_in_steps() {
+    let (numbers, calls) = (set_of((0..LEN).map(|n| (n, n))), Counter::default());
+    let (store, first, second) = (numbers.store(), counted_parity(&calls), counted_parity(&calls));
+    let odd = collection("odd").singleton(move |cx| {
+        // Only a run that has the first index asks for the second.
+        cx.lookup(&store, &first, &1).keys().first()?;
+        Some(cx.lookup(&store, &second, &1).keys().len())
+    });
+    assert!(longest_step(&calls, || odd.is_synced()).await <= 600);
+    assert_eq!(contents(&odd), [((), 1500)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_collection_that_is_behind_takes_the_memory_that_its_limit_allows() {
+    for (raised, allowed) in [(None, 32 << 20), (Some(64 << 20), 64 << 20)] {
+        let (writer, big) = Store::<u32, Vec<u32>>::new("big");
+        writer.mark_synced();
+        let builder = raised.into_iter().fold(collection("first"), Builder::backlog_bytes);
+        let first = builder.map(&big, |_, _, numbers| Some(numbers[0]));
+        settle().await;
+        // Its task gets no turn meanwhile.
+        let memory = allocation_counter::measure(|| {
+            for n in 0..2000 {
+                let mut changes = Changes::new();
+                changes.insert(n % 2, Entry::with_weight(vec![n; 25_000], 100_000));
+                writer.apply(changes);
+            }
+        });
+        assert!((allowed..allowed + (1 << 20)).contains(&memory.bytes_max), "{memory:?}");
+        settle().await;
+        assert_eq!(contents(&first), [(0, 1998), (1, 1999)]);
+    }
 }
 
 #[tokio::test(start_paused = true)]

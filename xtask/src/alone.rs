@@ -3,14 +3,12 @@
 
 use anyhow::Result;
 
-use crate::{shell, workspace::Workspace};
+use crate::{pins, shell, workspace::Workspace};
 
 pub(crate) fn run() -> Result<()> {
-    check(&Workspace::load()?)
-}
-
-pub(crate) fn check(workspace: &Workspace) -> Result<()> {
-    for member in &workspace.members {
+    let workspace = Workspace::load()?;
+    // The pins have no code.
+    for member in workspace.members.iter().filter(|member| member.name != pins::PACKAGE) {
         let has_default = member.features.contains_key("default");
         let has_more = member.has_features_beyond_default();
         let checks = [
@@ -21,12 +19,10 @@ pub(crate) fn check(workspace: &Workspace) -> Result<()> {
             ("--all-targets", true),
             ("--all-targets --all-features", has_more),
         ];
+        let packages = pins::selecting(&workspace, member);
         for (args, _) in checks.iter().filter(|(_, applies)| *applies) {
-            let name = &member.name;
-            eprintln!("{name} {args}");
-            shell::run(&mut shell::cargo(&format!(
-                "clippy --package {name} {args} -- -D warnings"
-            )))?;
+            eprintln!("{} {args}", member.name);
+            shell::run(&mut shell::cargo(&format!("clippy {packages} {args} -- -D warnings")))?;
         }
     }
     Ok(())

@@ -6,7 +6,7 @@ use std::fs;
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
-use crate::{package, shell, workspace::Workspace};
+use crate::{package, pins, shell, workspace::Workspace};
 
 /// The settings that are in use. Any other is refused, since it would not be tested.
 #[derive(Deserialize)]
@@ -18,14 +18,13 @@ struct Settings {
 }
 
 pub(crate) fn run() -> Result<()> {
-    check(&Workspace::load()?)
-}
-
-pub(crate) fn check(workspace: &Workspace) -> Result<()> {
+    let workspace = &Workspace::load()?;
     let work = tempfile::tempdir()?;
     let packages = work.path();
     package::unpack(workspace, packages)?;
-    // With the repository's profile and versions, this reuses the dependencies that `alone` built.
+    let pins = workspace.members.iter().filter(|member| member.name == pins::PACKAGE);
+    package::extract(workspace, &Vec::from_iter(pins), packages)?;
+    // With the repository's profile, versions and pins, this reuses the dependencies that `alone` built.
     let manifest =
         "[workspace]\nresolver = \"3\"\nmembers = [\"*\"]\n[profile.dev]\ndebug = false\n";
     fs::write(
@@ -40,9 +39,10 @@ pub(crate) fn check(workspace: &Workspace) -> Result<()> {
             Settings::deserialize(&member.metadata["docs"]["rs"]).with_context(|| {
                 format!("{name} needs a `[package.metadata.docs.rs]` like that of kubeloop-core")
             })?;
-        let mut rustdoc = shell::cargo(&format!("rustdoc --lib --package {name}"));
+        let selected = pins::selecting(workspace, member);
+        let mut rustdoc = shell::cargo(&format!("doc --no-deps --lib {selected}"));
         rustdoc.args(settings.all_features.then_some("--all-features")).args(settings.cargo_args);
-        rustdoc.args(["--", "--cfg", "docsrs", "-D", "warnings"]).current_dir(packages);
+        rustdoc.env("RUSTDOCFLAGS", "--cfg docsrs -D warnings").current_dir(packages);
         rustdoc.env("CARGO_TARGET_DIR", &workspace.target).env("CARGO_INCREMENTAL", "0");
         shell::run(rustdoc.env_remove(shell::KUBERNETES_VERSION))
             .with_context(|| format!("docs.rs could not build {name}"))?;

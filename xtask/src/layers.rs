@@ -88,7 +88,7 @@ impl Never {
 }
 
 /// The shortest chain of dependencies from `start` to a crate that passes `test`.
-fn path_to<'a>(
+pub(crate) fn path_to<'a>(
     graph: &'a Graph,
     start: &'a str,
     test: impl Fn(&str) -> bool,

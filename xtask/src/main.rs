@@ -16,6 +16,7 @@ mod go;
 mod install;
 mod layers;
 mod package;
+mod pins;
 mod programs;
 mod protobuf_table;
 mod scripts;

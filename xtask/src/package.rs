@@ -5,7 +5,10 @@ use std::{fs::File, path::Path};
 use anyhow::{Context, Result, ensure};
 use flate2::read::GzDecoder;
 
-use crate::{shell, workspace::Workspace};
+use crate::{
+    shell,
+    workspace::{Package, Workspace},
+};
 
 pub(crate) fn run() -> Result<()> {
     check(&Workspace::load()?)
@@ -17,12 +20,28 @@ pub(crate) fn check(workspace: &Workspace) -> Result<()> {
 
 /// Leaves the contents of each package in `folder/NAME-VERSION`.
 pub(crate) fn unpack(workspace: &Workspace, folder: &Path) -> Result<()> {
-    let mut package = shell::cargo("package --quiet --no-verify --allow-dirty");
-    package.args(workspace.published().flat_map(|member| ["--package", &member.name]));
-    shell::run(&mut package)?;
-
+    extract(workspace, &Vec::from_iter(workspace.published()), folder)?;
     for member in workspace.published() {
         let (name, release) = (&member.name, member.release());
+        let read = |file: &str| std::fs::read(folder.join(&release).join(file)).ok();
+        ensure!(
+            read("LICENSE") == Some(std::fs::read(shell::root().join("LICENSE"))?),
+            "{name} lacks the licence; run `ln -s ../../LICENSE crates/{name}/`"
+        );
+        ensure!(read("README.md").is_some(), "{name} needs `readme.workspace = true`");
+        ensure!(member.description.is_some(), "{name} needs a `description`");
+        ensure!(member.license.is_some(), "{name} needs `license.workspace = true`");
+    }
+    Ok(())
+}
+
+/// Like [`unpack`], for any members and with no checks.
+pub(crate) fn extract(workspace: &Workspace, members: &[&Package], folder: &Path) -> Result<()> {
+    let mut package = shell::cargo("package --quiet --no-verify --allow-dirty");
+    package.args(members.iter().flat_map(|member| ["--package", &member.name]));
+    shell::run(&mut package)?;
+
+    for release in members.iter().map(|member| member.release()) {
         let archive = workspace.target.join(format!("package/{release}.crate"));
         File::open(&archive)
             .and_then(|file| {
@@ -32,15 +51,6 @@ pub(crate) fn unpack(workspace: &Workspace, folder: &Path) -> Result<()> {
                 archive.unpack(folder)
             })
             .with_context(|| format!("could not unpack {}", archive.display()))?;
-
-        let read = |file: &str| std::fs::read(folder.join(&release).join(file)).ok();
-        ensure!(
-            read("LICENSE") == Some(std::fs::read(shell::root().join("LICENSE"))?),
-            "{name} lacks the licence; run `ln -s ../../LICENSE crates/{name}/`"
-        );
-        ensure!(read("README.md").is_some(), "{name} needs `readme.workspace = true`");
-        ensure!(member.description.is_some(), "{name} needs a `description`");
-        ensure!(member.license.is_some(), "{name} needs `license.workspace = true`");
     }
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 use std::{
     env,
+    io::{self, Seek},
     path::{Path, PathBuf},
     process::{Command, Stdio},
 };
@@ -52,6 +53,15 @@ pub(crate) fn run(command: &mut Command) -> Result<()> {
     let status = command.status().with_context(|| format!("could not run `{}`", show(command)))?;
     ensure!(status.success(), "`{}` ended with {status}", show(command));
     Ok(())
+}
+
+/// Like [`run`], beside other commands: what it prints is shown in one piece when it has ended.
+pub(crate) fn run_aside(command: &mut Command) -> Result<()> {
+    let mut log = tempfile::tempfile()?;
+    let outcome = run(command.stdout(log.try_clone()?).stderr(log.try_clone()?));
+    log.rewind()?;
+    io::copy(&mut log, &mut io::stderr().lock())?;
+    outcome
 }
 
 /// Like [`run`], and returns the standard output.

@@ -32,10 +32,18 @@ pub(crate) struct Package {
     pub(crate) description: Option<String>,
     pub(crate) license: Option<String>,
     pub(crate) features: Features,
+    /// Of every kind.
+    #[serde(default)]
+    pub(crate) dependencies: Vec<Dependency>,
     /// The table `package.metadata`.
     #[serde(default)]
     pub(crate) metadata: serde_json::Value,
     publish: Option<Vec<String>>,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Dependency {
+    pub(crate) name: String,
 }
 
 impl Package {

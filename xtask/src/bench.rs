@@ -4,7 +4,11 @@ use std::{ffi::OsString, path::PathBuf, process::Command};
 
 use anyhow::{Context, Result};
 
-use crate::{ci, go, install, shell};
+use crate::{ci, go, install, programs, shell};
+
+/// The suite, and the probes that it finds beside itself.
+const TARGETS: &str = "--release --package kubeloop-bench --package kubeloop-harness --all-features \
+    --bin suite --bin kube-runtime --bin informer --bin manager --bin queue";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -39,9 +43,8 @@ pub(crate) fn run(args: Args) -> Result<()> {
     let folder = install::tools()?.with_file_name("bench");
     let client_go = go::build(&folder)?;
 
-    let mut command = shell::cargo(
-        "run --release --package kubeloop-bench --features kube-runtime --bin kubernetes -- run",
-    );
+    let mut command = programs::build(TARGETS, "suite")?;
+    command.arg("run");
     command.env("TEST_ASSET_ETCD", etcd()?);
     command.arg("--data").arg(&folder).args(args.json.then_some("--json"));
     for (name, values) in [

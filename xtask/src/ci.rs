@@ -19,7 +19,8 @@ use crate::{
 
 const EVERYTHING: &str = "--workspace --all-features";
 /// The benchmarks have no tests and take long to compile, so they are only checked.
-pub(crate) const RUNNABLE: &str = "--workspace --all-features --exclude kubeloop-bench";
+pub(crate) const RUNNABLE: &str =
+    "--workspace --all-features --exclude kubeloop-bench --exclude kubeloop-harness";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

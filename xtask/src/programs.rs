@@ -22,7 +22,11 @@ pub(crate) fn run(program: &str, args: &Args) -> Result<()> {
 pub(crate) fn command(program: &str) -> Result<Command> {
     install::ensure()?;
     // The same packages and features as in `ci`, so that the two share their dependencies' builds.
-    let targets = format!("{} --bin {program} --example webapp", crate::ci::RUNNABLE);
+    build(&format!("{} --bin {program} --example webapp", crate::ci::RUNNABLE), program)
+}
+
+/// Builds `targets`, of which `program` is one.
+pub(crate) fn build(targets: &str, program: &str) -> Result<Command> {
     let messages = format!("build {targets} --message-format json-render-diagnostics");
     let messages = shell::read(&mut shell::cargo(&messages))?;
     let executable = messages.lines().find_map(|line| {

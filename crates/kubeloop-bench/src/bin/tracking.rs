@@ -22,7 +22,7 @@ use kubeloop::{
     reconcile::Builder,
     store::Writer,
 };
-use kubeloop_bench::process;
+use kubeloop_harness::process;
 
 const SIZES: [usize; 2] = [10_000, 100_000];
 /// Each primary depends on this many Secrets of its own.

@@ -48,8 +48,12 @@ impl Patch {
 
     /// The server reads an apply as YAML, which refuses or alters some characters that JSON allows.
     pub(crate) fn bytes(&self) -> Vec<u8> {
+        let plain = serde_json::to_string(&self.value).expect("a `Value` is valid JSON");
+        if plain.is_ascii() && !plain.contains('\x7f') {
+            return plain.into_bytes();
+        }
         let mut text = String::new();
-        for c in self.value.to_string().chars() {
+        for c in plain.chars() {
             match c as u32 {
                 code @ (0x7f..=0x9f | 0x2028 | 0x2029 | 0xfeff | 0xfffe | 0xffff) => {
                     _ = write!(text, "\\u{code:04x}");

@@ -34,6 +34,7 @@ mod names;
 mod object;
 mod selector;
 mod summary;
+mod uid;
 mod version;
 
 pub use details::{Details, DetailsBuilder, Owner};

@@ -3,7 +3,7 @@ use std::{fmt, sync::Arc};
 use foldhash::HashSet;
 use kube_core::Resource;
 
-use crate::{Details, Labels, ObjectKey, ResourceVersion};
+use crate::{Details, Labels, ObjectKey, ResourceVersion, uid::Uid};
 
 /// What is known about one version of an object without decoding it. Cheap to clone.
 ///
@@ -11,7 +11,7 @@ use crate::{Details, Labels, ObjectKey, ResourceVersion};
 #[derive(Clone)]
 pub struct Summary {
     key: ObjectKey,
-    uid: Arc<str>,
+    uid: Uid,
     resource_version: ResourceVersion,
     labels: Labels,
     /// Only an informer's summaries have them, so they do not count when two are compared.
@@ -26,7 +26,7 @@ impl Summary {
         resource_version: ResourceVersion,
         labels: Labels,
     ) -> Self {
-        Self { key, uid: uid.into(), resource_version, labels, details: None }
+        Self { key, uid: Uid::new(uid), resource_version, labels, details: None }
     }
 
     /// The summary of a decoded object. Absent fields are empty.
@@ -68,7 +68,7 @@ impl Summary {
     #[doc(hidden)]
     pub fn heap_bytes(&self) -> usize {
         let details = self.details.as_ref().map_or(0, |details| details.items.len());
-        self.key.name().len() + self.uid.len() + self.labels.0.len() + details
+        self.key.name().len() + self.uid.heap_bytes() + self.labels.0.len() + details
     }
 
     /// The namespace and name.
@@ -78,7 +78,7 @@ impl Summary {
 
     /// The UID, which tells apart objects that have had the same name.
     pub fn uid(&self) -> &str {
-        &self.uid
+        self.uid.as_str()
     }
 
     /// The version of the object.
@@ -105,7 +105,7 @@ impl fmt::Debug for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Summary")
             .field("key", &self.key)
-            .field("uid", &self.uid)
+            .field("uid", &self.uid())
             .field("resource_version", &self.resource_version)
             .field("labels", &self.labels)
             .finish()

@@ -1,12 +1,15 @@
 //! Follows one store after another without losing a change in between.
 
+mod view;
+
 use std::{hash::BuildHasher, mem};
 
-use foldhash::{HashMap, quality::FixedState};
+use foldhash::quality::FixedState;
 use futures::future::OptionFuture;
 use kubeloop_core::Summary;
 use kubeloop_store::{Batch, Ended, Entry, EntryChange, Index, Store, Subscription};
 use kubeloop_workqueue::{Gap, Gaps, Key};
+use view::View;
 
 use crate::{Change, Keys, dispatch::Dispatch};
 
@@ -21,7 +24,7 @@ pub(crate) struct Follower<'a, S, T, K> {
     by_key: Option<&'a ByKey<S, K>>,
     /// The view that has been announced. The store cannot stand in for it: that runs ahead, and has
     /// forgotten what was deleted after a subscription ended.
-    seen: HashMap<S, Entry<T>>,
+    seen: View<S, Entry<T>>,
     /// `None` if the source does not replay.
     gaps: Option<Gaps>,
     /// The keys that are still to be announced again after a gap.
@@ -30,14 +33,16 @@ pub(crate) struct Follower<'a, S, T, K> {
 
 impl<'a, S: Key, T: Send + Sync + 'static, K: Key> Follower<'a, S, T, K> {
     pub(crate) fn new(dispatch: Dispatch<'a, T, K>, by_key: Option<&'a ByKey<S, K>>) -> Self {
-        Self { dispatch, by_key, seen: HashMap::default(), gaps: None, replay: Vec::new() }
+        Self { dispatch, by_key, seen: View::default(), gaps: None, replay: Vec::new() }
     }
 
     /// Counts what `store` now holds as part of the old view, because it may have been read.
     pub(crate) async fn remember(&mut self, store: &Store<S, T>) {
         for (key, entry) in store.snapshot() {
             self.dispatch.pace.light_step().await;
-            self.seen.entry(key).or_insert(entry);
+            if self.seen.get(&key).is_none() {
+                self.seen.insert(key, entry);
+            }
         }
     }
 
@@ -101,9 +106,7 @@ impl<'a, S: Key, T: Send + Sync + 'static, K: Key> Follower<'a, S, T, K> {
                 Some(Err(reason)) => return reason,
                 None => {}
             }
-            if self.seen.capacity() > 256 && self.seen.len() < self.seen.capacity() / 8 {
-                self.seen.shrink_to(self.seen.len() * 2);
-            }
+            self.seen.shrink();
         }
     }
 
@@ -153,8 +156,8 @@ impl<'a, S: Key, T: Send + Sync + 'static, K: Key> Follower<'a, S, T, K> {
         let EntryChange { key, old, new, initial, final_state_unknown, .. } = change;
         match &new {
             Some(new) => self.seen.insert(key.clone(), new.clone()),
-            None => self.seen.remove(&key),
-        };
+            None => _ = self.seen.remove(&key),
+        }
         let change = match (old, new) {
             (None, Some(new)) => Change::add(new, initial),
             (Some(old), Some(new)) => Change::update(old, new),
@@ -164,8 +167,8 @@ impl<'a, S: Key, T: Send + Sync + 'static, K: Key> Follower<'a, S, T, K> {
         self.send(&key, change).await;
     }
 
-    async fn delete(&mut self, view: HashMap<S, Entry<T>>) {
-        for (key, old) in view {
+    async fn delete(&mut self, view: View<S, Entry<T>>) {
+        for (key, old) in view.into_pairs() {
             self.send(&key, Change::delete(old, true)).await;
         }
     }

@@ -83,8 +83,6 @@ impl<H> Conversion<H> {
         let original = self.encode(object)?;
         let mut bare: BTreeMap<String, serde_json::Value> = decode(&original)?;
         bare.retain(|name, _| ["apiVersion", "kind", "metadata"].contains(&name.as_str()));
-        let metadata = bare.get_mut("metadata").and_then(serde_json::Value::as_object_mut);
-        metadata.and_then(|metadata| metadata.remove("managedFields"));
         let own = bare.get("apiVersion").and_then(|it| it.as_str()).unwrap_or_default();
         for other in self.versions.all.iter().map(|version| &version.api_version) {
             let back = self.to(&self.to(&original, other)?, own)?;
@@ -125,6 +123,7 @@ fn version<S: TypedObject + CustomResourceExt + Serialize, H: TypedObject>(
     Version {
         api_version: S::api_version(&()).into(),
         crd: Arc::new(S::crd()),
+        first_completion: Arc::new(std::sync::Once::new()),
         to_hub: Arc::new(move |json, limit, metadata| {
             let mut object: S = kubeloop_wire::decode_json(json, limit).map_err(Fault::Decode)?;
             // They are large, and are carried over from the text.

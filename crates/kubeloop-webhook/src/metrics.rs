@@ -19,6 +19,7 @@ const CONVERSION_PANICS: &str = "controller_runtime_conversion_webhook_panics_to
 const READS: &str = "certwatcher_read_certificate_total";
 const READ_ERRORS: &str = "certwatcher_read_certificate_errors_total";
 const RESULTS: &str = "kubeloop_webhook_results_total";
+const COMPLETED: &str = "kubeloop_webhook_incomplete_objects_total";
 const EXPIRY: &str = "kubeloop_certificate_expiry_timestamp_seconds";
 
 /// The bounds of each histogram's buckets, for a recorder of your own. A manager's has them.
@@ -106,6 +107,11 @@ pub(crate) fn admission_panicked() {
 
 pub(crate) fn conversion_panicked() {
     counter!(CONVERSION_PANICS).increment(1);
+}
+
+pub(crate) fn object_completed(kind: String) {
+    describe_counter!(COMPLETED, "Objects converted with zero values for required fields");
+    counter!(COMPLETED, "kind" => kind).increment(1);
 }
 
 pub(crate) fn certificate_read(is_usable: bool) {

@@ -65,9 +65,9 @@ async fn the_leaf_waits_for_every_bundle_and_a_newcomer_keeps_the_old_ca_trusted
         let kept = certificates.clone();
         let keeper = tokio::spawn(async move { kept.keep_current().await });
         eventually("a certificate", async || certificates.is_usable()).await;
-        keeper
+        (certificates, keeper)
     };
-    let keeper = start().await;
+    let (_, keeper) = start().await;
     let leaf = entry(&secrets, name, "tls.crt").await;
 
     let injections = Select::writes().resource("validatingwebhookconfigurations");

@@ -89,8 +89,6 @@ async fn it_starts_with_objects_stored_in_an_old_version_and_does_its_whole_job(
         apply("v2", json!({ "host": "web", "port": 80 })).await.unwrap()["spec"]["port"],
         80
     );
-    let incomplete = send(&client, "POST", &backends("v1"), &backend("v1", "a", json!({}))).await;
-    assert!(refusal(incomplete).message.contains("missing field `address`"));
     assert_eq!(refusal(apply("v2", json!({ "host": "other" })).await).code, 422);
     assert_eq!(
         read(&client, &format!("{}/new", backends("v1"))).await.unwrap()["spec"]["address"],

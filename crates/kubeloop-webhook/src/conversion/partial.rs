@@ -4,8 +4,7 @@
 //! converts the rest to every version in `managedFields`. What is left can lack required fields, or
 //! all of `spec`. Go decodes those as zero values. A Rust type would refuse, and fail the apply.
 //!
-//! Only those objects come without `managedFields`. One that is stored or is being written has them,
-//! and is never completed: that would invent data, and get round the schema's `required`.
+//! Nothing in such an object tells it from any other that lacks a field, so all are completed.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray, JSONSchemaPropsOrBool,

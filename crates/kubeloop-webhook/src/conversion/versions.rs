@@ -5,7 +5,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::Arc,
+    sync::{Arc, Once},
 };
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -37,6 +37,20 @@ pub(super) struct Version {
     pub(super) crd: Arc<CustomResourceDefinition>,
     pub(super) to_hub: Arc<ToHub>,
     pub(super) from_hub: Arc<FromHub>,
+    pub(super) first_completion: Arc<Once>,
+}
+
+impl Version {
+    fn note_completed(&self, missing: &DecodeError) {
+        let kind = format!("{} {}", self.api_version, self.crd.spec.names.kind);
+        self.first_completion.call_once(|| {
+            tracing::info!(
+                kind, %missing,
+                "converting with zero values for required fields, which is usual during an apply"
+            );
+        });
+        metrics::object_completed(kind);
+    }
 }
 
 pub(super) enum Fault {
@@ -148,13 +162,14 @@ fn through_hub(
     let mut carried = carried.unwrap_or_default();
     let mut invented = Vec::new();
     let hub = match (from.to_hub)(object.get().as_bytes(), limit, &mut metadata) {
-        Err(Fault::Decode(_)) if !carried.contains_key("managedFields") => {
+        Err(Fault::Decode(missing)) => {
             let whole = kubeloop_wire::decode_json(object.get().as_bytes(), limit);
             let mut whole: Value = whole.map_err(Fault::Decode)?;
             partial::complete(&mut whole, &from.crd, limit)?;
             let names = whole.as_object().into_iter().flat_map(|it| it.keys());
             invented.extend(names.filter(|name| member(&given, name).is_none()).cloned());
-            (from.to_hub)(whole.to_string().as_bytes(), limit, &mut metadata)
+            let hub = (from.to_hub)(whole.to_string().as_bytes(), limit, &mut metadata);
+            hub.inspect(|_| from.note_completed(&missing))
         }
         hub => hub,
     };

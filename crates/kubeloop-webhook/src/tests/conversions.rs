@@ -46,10 +46,7 @@ async fn what_an_apply_has_taken_out_of_an_object_is_not_missed() {
 
 #[tokio::test]
 async fn a_failure_names_the_object_and_converts_nothing() {
-    let mut stored = disk("v1", json!({}));
-    stored["metadata"]["managedFields"] = json!([{}]);
     for (bad, problem) in [
-        (stored, "missing field `size`"),
         (disk("v1", json!({ "size": "huge" })), "huge is no size"),
         (disk("v1", json!({ "size": "panic" })), "panicked"),
         (disk("v1", json!({ "size": 5 })), "spec.size: expected a string"),

@@ -5,14 +5,14 @@ mod by_hand;
 mod cluster;
 mod derived;
 
-use std::{collections::BTreeMap, fmt::Debug, num::NonZeroUsize, time::Duration};
+use std::{collections::BTreeMap, fmt::Debug, num::NonZeroUsize};
 
 use anyhow::{Result, ensure};
 use clap::Parser;
 use cluster::{Change, Cluster};
 use kubeloop_core::ObjectKey;
+use kubeloop_harness::process::thread_cpu;
 use kubeloop_store::{Key, Store, Subscription};
-use rustix::time::{ClockId, clock_gettime};
 
 #[derive(Parser)]
 struct Args {
@@ -141,12 +141,12 @@ impl<K: Key, V: Send + Sync + 'static> Subject<K, V> {
         };
         let mut writes = self.cluster.prepare(change, OUTPUTS / change.fan_out()).into_iter();
         let count = writes.len();
-        let start = cpu()?;
+        let start = thread_cpu()?;
         for _ in 0..count / step {
             writes.by_ref().take(step).for_each(|write| self.cluster.write(write));
             self.receive(step * change.fan_out()).await?;
         }
-        let spent = cpu()? - start;
+        let spent = thread_cpu()? - start;
         self.cluster.tidy();
         Ok(spent.as_secs_f64() * 1e6 / count as f64)
     }
@@ -168,9 +168,4 @@ impl<K: Key, V: Send + Sync + 'static> Subject<K, V> {
         let entries = self.events.store().entries().into_iter();
         entries.map(|(key, entry)| (key, format!("{:?}", entry.value()))).collect()
     }
-}
-
-/// This thread's CPU time. A sample is too short for `/proc`, which lags by up to a clock tick.
-fn cpu() -> Result<Duration> {
-    Ok(clock_gettime(ClockId::ThreadCPUTime).try_into()?)
 }

@@ -19,17 +19,11 @@ fn the_example_is_the_program_in_the_readme() {
 
 #[tokio::test]
 async fn it_takes_over_neither_an_orphan_nor_someone_elses_object() {
-    let plane = own_plane().start().await.unwrap();
-    let mut crd = json!(WidgetKind { group: "example.com".into() }.crd());
-    crd["metadata"]["name"] = "greetings.example.com".into();
-    crd["spec"]["names"] = json!({ "kind": "Greeting", "plural": "greetings" });
-    crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"] =
-        json!({ "to": { "type": "string" } });
-    let crd: k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition =
-        serde_json::from_value(crd).unwrap();
-    plane.install_crds([crd]).await.unwrap();
+    let plane = strict_plane().await;
+    let account = install_example(&plane, "greeter", &["manifests"]).await;
+    kubectl(&plane, &["wait", "--for=condition=Established", "crd/greetings.example.com"], "");
     let _collector = plane.start_controller_manager(&[]).await.unwrap();
-    let (env, proxy) = (Env::on(&plane).await, plane.proxy().unwrap());
+    let (env, proxy) = (Env::on(&plane).await, account.proxy().unwrap());
     let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("example.com", "v1", "Greeting"));
     let (greetings, maps) =
         (Api::namespaced_with(env.client.clone(), &env.namespace, &kind), env.api::<ConfigMap>());
@@ -64,6 +58,7 @@ async fn it_takes_over_neither_an_orphan_nor_someone_elses_object() {
     delete("last", DeleteParams::background()).await;
     eventually("the child to go", async || text("last").await.is_null()).await;
     operator.terminate().await;
+    assert_eq!(format!("{:?}", proxy.forbidden_requests()), "[]");
     assert_eq!(maps.get("taken").await.unwrap(), theirs);
     for name in &orphans {
         assert_eq!(maps.get(name).await.unwrap().owner_references(), []);

@@ -41,9 +41,9 @@ fn run_steps(args: &Args, steps: &Steps) -> Result<()> {
     steps.run("install", install::ensure)?;
     let (etcds, xtask) = (etcds(args)?, env::current_exe()?);
     steps.run("rustfmt", || {
-        // The consumer's operator is no member of the workspace.
-        let consumer = consumer::FILES.map(|file| format!("xtask/consumer/{file}")).join(" ");
-        shell::run(&mut shell::cargo(&format!("fmt --all --check -- {consumer}")))
+        // The template is no member of the workspace.
+        let template = format!("{}/src/main.rs", consumer::TEMPLATE);
+        shell::run(&mut shell::cargo(&format!("fmt --all --check -- {template}")))
     })?;
     // This and the integration tests can fail for want of a conda, which the other steps do not need.
     let go = steps.run_and_go_on("Go", go::check);

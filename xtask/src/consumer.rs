@@ -1,52 +1,65 @@
-//! Uses kubeloop as another project would: builds the operator in `xtask/consumer` outside the
-//! checkout, from the packages and from git, and runs its test against a real control plane.
+//! Uses kubeloop as another project would: copies the template out of the checkout, tests it from the
+//! packages and from git, and builds it as its Dockerfile does.
 
 use std::{fs, path::Path};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use crate::{install, package, shell, workspace::Workspace};
 
-pub(crate) const FILES: [&str; 3] = ["src/lib.rs", "src/main.rs", "tests/operator.rs"];
+pub(crate) const TEMPLATE: &str = "docs/template";
+const FILES: [&str; 3] = ["Cargo.toml", "src/main.rs", ".cargo/config.toml"];
+const DOCKER_BUILD: &str = "build --release --locked";
 
 pub(crate) fn run() -> Result<()> {
     install::ensure()?;
     let workspace = Workspace::load()?;
     let work = tempfile::tempdir()?;
+    let cargo = |project: &Path, args: &str| {
+        let mut command = shell::cargo(args);
+        // Shared by the builds and kept, so that other people's crates are compiled once.
+        command.env("CARGO_TARGET_DIR", workspace.target.join("consumer"));
+        // Only this repository sets the variable, so the operator must build without it.
+        command.current_dir(project).env_remove(shell::KUBERNETES_VERSION);
+        command
+    };
 
     eprintln!("\n==> from the packages");
     package::unpack(&workspace, &work.path().join("packages"))?;
-    let patches = package::patches(&workspace, "../packages");
-    let version = format!("\"{}\"", env!("CARGO_PKG_VERSION"));
-    test(&workspace, &work.path().join("from-packages"), &version, &patches)
-        .context("the operator failed with the packages")?;
+    let project = work.path().join("from-packages");
+    copy(&project, &package::patches(&workspace, "../packages"))?;
+    shell::run(&mut cargo(&project, "test")).context("the template failed with the packages")?;
 
     eprintln!("\n==> from git, at HEAD");
     let commit = shell::read(&mut shell::git("rev-parse HEAD"))?;
     let git =
         format!("{{ git = {}, rev = {} }}", json!(file_url(shell::root())), json!(commit.trim()));
-    test(&workspace, &work.path().join("from-git"), &git, "")
-        .context("the operator failed with the last commit")
+    let project = work.path().join("from-git");
+    copy(&project, &format!("\n[patch.crates-io]\nkubeloop = {git}\nkubeloop-testkit = {git}\n"))?;
+    shell::run(&mut cargo(&project, "test")).context("the template failed with the last commit")?;
+
+    eprintln!("\n==> as the Dockerfile builds it");
+    shell::run(&mut cargo(&project, DOCKER_BUILD))?;
+    let mut manifests =
+        std::process::Command::new(workspace.target.join("consumer/release/operator"));
+    let printed =
+        shell::read(manifests.env_clear().args(["manifests", "-n", "a", "--image", "b"]))?;
+    ensure!(printed.contains("kind: Deployment"), "`manifests` printed no Deployment");
+    Ok(())
 }
 
-/// `source` is the manifest's value for each kubeloop dependency.
-fn test(workspace: &Workspace, project: &Path, source: &str, patches: &str) -> Result<()> {
-    let template = shell::root().join("xtask/consumer");
-    for folder in ["src", "tests"] {
-        fs::create_dir_all(project.join(folder))?;
-    }
+fn copy(project: &Path, patches: &str) -> Result<()> {
     for file in FILES {
-        fs::write(project.join(file), fs::read(template.join(file))?)?;
+        let (text, path) = (read(file)?, project.join(file));
+        fs::create_dir_all(path.parent().context("it has no folder")?)?;
+        fs::write(path, if file == "Cargo.toml" { text + patches } else { text })?;
     }
-    let manifest = fs::read_to_string(template.join("Cargo.toml.in"))?;
-    fs::write(project.join("Cargo.toml"), manifest.replace("@SOURCE@", source) + patches)?;
+    Ok(())
+}
 
-    let mut test = shell::cargo("test --test operator --target-dir");
-    // Shared by both builds and kept, so that other people's crates are compiled once.
-    test.arg(workspace.target.join("consumer"));
-    // Only this repository sets the variable, so the operator must build without it.
-    shell::run(test.current_dir(project).env_remove(shell::KUBERNETES_VERSION))
+fn read(file: &str) -> Result<String> {
+    Ok(fs::read_to_string(shell::root().join(TEMPLATE).join(file))?)
 }
 
 fn file_url(path: &Path) -> String {
@@ -60,6 +73,14 @@ fn file_url(path: &Path) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_template_is_small_and_its_parts_agree() {
+        assert!(read("src/main.rs").unwrap().lines().count() <= 100);
+        assert!(read("Dockerfile").unwrap().contains(&format!("cargo {DOCKER_BUILD} ")));
+        let generated = read("Cargo.toml.liquid").unwrap().replace("{{project-name}}", "greeter");
+        assert_eq!(generated, read("Cargo.toml").unwrap());
+    }
 
     #[test]
     fn any_checkout_path_stays_a_path_in_the_url() {

@@ -26,6 +26,7 @@ const LAYERS: &[(&str, u8, Never)] = &[
     ("kubeloop-envtest", 1, Never::Higher),
     ("kubeloop-store", 2, Never::Kubernetes),
     ("kubeloop-wire", 2, Never::Crate("kubeloop-store")),
+    ("kubeloop-manifest", 2, Never::Crate("kube-client")),
     ("kubeloop-informer", 3, Never::Crate("kubeloop-workqueue")),
     ("kubeloop-controller", 3, Never::Kubernetes),
     ("kubeloop-collections", 3, Never::Crate("kube-client")),
@@ -39,6 +40,7 @@ const LAYERS: &[(&str, u8, Never)] = &[
     ("kubeloop-reconcile", 6, Never::Higher),
     ("kubeloop-manager", 7, Never::Higher),
     ("kubeloop-operator", 8, Never::Higher),
+    ("kubeloop-testkit", 9, Never::Higher),
     ("kubeloop", 9, Never::Higher),
 ];
 

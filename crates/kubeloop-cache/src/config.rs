@@ -104,6 +104,17 @@ impl Builder {
         Self { defaults, ..self }
     }
 
+    /// Makes these the default namespaces, and keeps the rest of the [`defaults`](Self::defaults).
+    /// With none, nothing changes.
+    pub fn namespaces<'a>(mut self, names: impl IntoIterator<Item = &'a str>) -> Self {
+        let scope = |name| self.defaults.for_namespace(Some(name)).cloned().unwrap_or_default();
+        let named = BTreeMap::from_iter(names.into_iter().map(|name| (name.into(), scope(name))));
+        if !named.is_empty() {
+            self.defaults.namespaces = Some(Namespaces { named, others: None });
+        }
+        self
+    }
+
     /// Configures the kind that `T` names, for every Rust type that it is read as.
     pub fn kind<T: TypedObject>(self, config: Config) -> Self {
         self.kind_by_gvk(KindOf::<T>::new().gvk().clone(), config)

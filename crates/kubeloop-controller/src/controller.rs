@@ -95,6 +95,13 @@ impl<K: Key + fmt::Debug> Controller<K> {
 }
 
 impl<K: Key> Controller<K> {
+    /// How its logs write a key.
+    // Hidden: for a manager's snapshot.
+    #[doc(hidden)]
+    pub fn key_format(&self) -> fn(&K, &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.config.debug_key
+    }
+
     /// Adds a source, which must sync before any reconcile starts.
     pub fn source(self, source: impl Source<K>) -> Self {
         self.handle.add_source(source).detach();

@@ -1,7 +1,7 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use foldhash::HashMap;
-use kubeloop_workqueue::{Key, Source, SourceStatus};
+use kubeloop_workqueue::{Key, Queue, Source, SourceStatus};
 use parking_lot::Mutex;
 
 use crate::{
@@ -111,6 +111,13 @@ impl<K: Key> Handle<K> {
         if let Some(state) = self.shared.lifecycle.request_stop() {
             state.stopped().await;
         }
+    }
+
+    /// Its queue, once it has been started.
+    // Hidden: for a manager's snapshot.
+    #[doc(hidden)]
+    pub fn queue(&self) -> Option<&Queue<K>> {
+        self.shared.inbox.queue()
     }
 
     /// The controller is gone: let go of everything that a handle would otherwise keep alive.

@@ -1,6 +1,6 @@
-use std::{fmt, marker::PhantomData, sync::Arc};
+use std::{any::TypeId, fmt, marker::PhantomData, sync::Arc};
 
-use kube_core::{GroupVersionKind, Resource};
+use kube_core::{ClusterResourceScope, GroupVersionKind, NamespaceResourceScope, Resource};
 use serde::de::DeserializeOwned;
 
 /// A type that Kubernetes objects can be decoded into.
@@ -34,6 +34,8 @@ impl<T: Object<DynamicType = ()>> TypedObject for T {}
 /// A kind, and the type `T` that its objects are decoded into.
 pub struct KindOf<T> {
     gvk: Arc<GroupVersionKind>,
+    /// Adds the plural and the scope, if the type names them.
+    resource: fn(&GroupVersionKind) -> Option<ResourceInfo>,
     decoded: PhantomData<fn() -> T>,
 }
 
@@ -43,12 +45,22 @@ impl<T: Object> KindOf<T> {
     where
         T: TypedObject,
     {
-        Self::dynamic(GroupVersionKind::gvk(&T::group(&()), &T::version(&()), &T::kind(&())))
+        let resource = |gvk: &GroupVersionKind| match TypeId::of::<T::Scope>() {
+            scope if scope == TypeId::of::<NamespaceResourceScope>() => {
+                Some(ResourceInfo::namespaced(gvk.clone(), &T::plural(&())))
+            }
+            scope if scope == TypeId::of::<ClusterResourceScope>() => {
+                Some(ResourceInfo::cluster(gvk.clone(), &T::plural(&())))
+            }
+            _ => None,
+        };
+        let gvk = GroupVersionKind::gvk(&T::group(&()), &T::version(&()), &T::kind(&()));
+        Self { resource, ..Self::dynamic(gvk) }
     }
 
     /// A kind chosen at run time, usually for `DynamicObject` or `PartialObjectMeta<DynamicObject>`.
     pub fn dynamic(gvk: GroupVersionKind) -> Self {
-        Self { gvk: Arc::new(gvk), decoded: PhantomData }
+        Self { gvk: Arc::new(gvk), resource: |_| None, decoded: PhantomData }
     }
 
     /// Whether only metadata is requested from the server, as for `PartialObjectMeta`.
@@ -62,6 +74,10 @@ impl<T> KindOf<T> {
     pub fn gvk(&self) -> &GroupVersionKind {
         &self.gvk
     }
+
+    pub(crate) fn resource(&self) -> Option<ResourceInfo> {
+        (self.resource)(&self.gvk)
+    }
 }
 
 impl<T: TypedObject> Default for KindOf<T> {
@@ -72,7 +88,7 @@ impl<T: TypedObject> Default for KindOf<T> {
 
 impl<T> Clone for KindOf<T> {
     fn clone(&self) -> Self {
-        Self { gvk: self.gvk.clone(), decoded: PhantomData }
+        Self { gvk: self.gvk.clone(), resource: self.resource, decoded: PhantomData }
     }
 }
 

@@ -3,6 +3,7 @@
 //! - [`ObjectKey`] names an object, and [`KindOf`] a kind together with the type it decodes into.
 //! - [`ResourceVersion`]s are ordered only where the API server promises an order.
 //! - [`LabelFilter`] and [`FieldFilter`] are checked when built, so text inside one stays text.
+//! - A [`Declaration`] says who does what with a kind, as data.
 //! - A [`Summary`] is what a cache knows about an object without decoding it.
 //!
 //! # Using it alone
@@ -26,6 +27,7 @@
 //! }
 //! ```
 
+mod declaration;
 mod details;
 mod key;
 mod kind;
@@ -37,6 +39,7 @@ mod summary;
 mod uid;
 mod version;
 
+pub use declaration::Declaration;
 pub use details::{Details, DetailsBuilder, Owner};
 pub use key::ObjectKey;
 pub use kind::{KindOf, Object, ResourceInfo, TypedObject, describe_kind};

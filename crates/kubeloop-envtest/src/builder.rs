@@ -7,7 +7,7 @@ use std::{
 use serde_json::json;
 
 use crate::{
-    ControlPlane,
+    ControlPlane, Crd,
     api::{self, Endpoint},
     assets::{self, Search},
     control_plane::Shared,
@@ -16,6 +16,7 @@ use crate::{
     pki::{self, Authority},
     port::Port,
     server::{Server, Spec, Timeouts, merge_args},
+    sharing::Meeting,
 };
 
 /// Settings for a [`ControlPlane`].
@@ -47,6 +48,8 @@ pub struct Builder {
     api_server_args: Vec<String>,
     start_timeout: Option<Duration>,
     stop_timeout: Option<Duration>,
+    crds: Vec<Crd>,
+    is_shared: bool,
 }
 
 impl Builder {
@@ -90,6 +93,22 @@ impl Builder {
         self
     }
 
+    /// Adds CRDs to [install](ControlPlane::install_crds) as part of the start.
+    pub fn crds(mut self, crds: impl IntoIterator<Item = impl Into<Crd>>) -> Self {
+        self.crds.extend(crds.into_iter().map(Into::into));
+        self
+    }
+
+    /// Whether to use one control plane with every process of this user that has the same binaries,
+    /// flags and [`crds`](Self::crds). That makes cargo-nextest quick, which runs each test in a process.
+    ///
+    /// The first caller starts it while the others wait. It ends 5 to 10 s after the last has exited or
+    /// been killed. Keep each test to a namespace, and leave CRDs and the servers as they are.
+    pub fn shared(mut self, shared: bool) -> Self {
+        self.is_shared = shared;
+        self
+    }
+
     /// Starts etcd and kube-apiserver, and waits until they are ready.
     pub async fn start(self) -> Result<ControlPlane> {
         let search = Search::from_environment(self.assets.clone());
@@ -97,19 +116,53 @@ impl Builder {
         assets::install_on_request(&search).await?;
         let etcd_binary = assets::find(&search, "etcd")?;
         let api_server_binary = assets::find(&search, "kube-apiserver")?;
+        if !self.is_shared {
+            return self.launch(search, timeouts, etcd_binary, api_server_binary).await;
+        }
+        if self.data.is_some() {
+            let problem = "cannot be set for a `shared` control plane".into();
+            return Err(Error::Setting { setting: "`data_folder`", problem });
+        }
+        let crds = Vec::from_iter(self.crds.iter().map(|crd| &crd.0.object));
+        let binaries = [&etcd_binary, &api_server_binary].map(|it| it.to_string_lossy());
+        let meeting =
+            Meeting::open(&json!([binaries, self.etcd_args, self.api_server_args, crds])).await?;
+        if let Some(plane) = meeting.join(search.clone(), timeouts).await? {
+            return Ok(plane);
+        }
+        meeting.host(self.launch(search, timeouts, etcd_binary, api_server_binary).await?).await
+    }
 
+    async fn launch(
+        &self,
+        search: Search,
+        timeouts: Timeouts,
+        etcd_binary: PathBuf,
+        api_server_binary: PathBuf,
+    ) -> Result<ControlPlane> {
         let folder = Arc::new(Folder::new()?);
         let authority = Authority::new()?;
         let port = Port::reserve()?;
         let url = port.url("https");
         let token = uuid::Uuid::new_v4().simple().to_string();
         let admin = Endpoint::new(&folder, &url, Some(&authority), json!({ "token": token }))?;
-        let shared = Arc::new(Shared { folder, authority, url, admin, search, timeouts });
+        let shared = Arc::new(Shared {
+            folder,
+            authority,
+            url,
+            admin,
+            token: token.clone(),
+            _membership: None,
+            search,
+            timeouts,
+        });
 
         let (etcd, etcd_url) = self.etcd(&shared, etcd_binary)?;
         let etcd = Server::launch(etcd).await?;
         let api_server = self.api_server(&shared, api_server_binary, port, &etcd_url, &token)?;
-        Ok(ControlPlane { api_server: Server::launch(api_server).await?, etcd, shared })
+        let plane = ControlPlane { api_server: Server::launch(api_server).await?, etcd, shared };
+        plane.install_crds(self.crds.iter().cloned()).await?;
+        Ok(plane)
     }
 
     fn timeouts(&self, search: &Search) -> Result<Timeouts> {

@@ -37,6 +37,9 @@ pub(crate) struct Shared {
     pub(crate) authority: Authority,
     pub(crate) url: String,
     pub(crate) admin: Endpoint,
+    pub(crate) token: String,
+    /// While it is open, a shared control plane stays up.
+    pub(crate) _membership: Option<std::fs::File>,
     pub(crate) search: Search,
     pub(crate) timeouts: Timeouts,
 }

@@ -13,7 +13,7 @@ use crate::{
 #[derive(Debug)]
 pub(crate) struct Folder {
     path: PathBuf,
-    _remover: Watchdog,
+    pub(crate) remover: Watchdog,
 }
 
 impl Folder {
@@ -26,7 +26,7 @@ impl Folder {
         // The second try is for a dying server that wrote a file during the first.
         let script = r#"rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }"#;
         let remover = Watchdog::spawn(script, Some(folder.path())).step("run /bin/sh")?;
-        Ok(Self { path: folder.keep(), _remover: remover })
+        Ok(Self { path: folder.keep(), remover })
     }
 
     pub(crate) fn path(&self) -> &Path {

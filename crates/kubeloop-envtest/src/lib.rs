@@ -1,7 +1,8 @@
 //! Runs a real etcd and kube-apiserver for tests. Knows nothing of the other kubeloop crates.
 //!
 //! - Everything listens on loopback, and the ambient kubeconfig and proxy variables are never used.
-//! - No process and no temporary file outlives the test process, even one that is killed.
+//! - No process and no temporary file outlives the test process, even one that is killed. A
+//!   [shared](Builder::shared) control plane outlives the last of them by a few seconds.
 //! - A [`ControlPlane`] belongs to no thread or runtime, so many `#[tokio::test]`s can share one.
 //!   A `Client` does belong to a runtime: ask for one in each test.
 //! - A server that fails to start is reported with its last log lines.
@@ -48,6 +49,7 @@ mod port;
 mod process;
 pub mod proxy;
 mod server;
+mod sharing;
 mod user;
 mod webhook;
 
@@ -55,6 +57,7 @@ pub use builder::Builder;
 pub use control_plane::ControlPlane;
 pub use crd::Crd;
 pub use error::Error;
+pub use port::Port;
 pub use process::{Process, Signal};
 pub use server::Server;
 pub use user::{Permission, User};

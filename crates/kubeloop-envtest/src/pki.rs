@@ -1,12 +1,23 @@
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType,
-    ExtendedKeyUsagePurpose, IsCa, KeyPair, KeyUsagePurpose,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
+    Issuer, KeyPair, KeyUsagePurpose,
 };
 
 use crate::error::{Context, Result};
 
 /// The certificate authority that servers and users of one control plane trust.
-pub(crate) struct Authority(CertifiedIssuer<'static, KeyPair>);
+pub(crate) struct Authority {
+    issuer: Issuer<'static, KeyPair>,
+    saved: Saved,
+}
+
+/// What another process needs to be the same authority.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Saved {
+    pem: String,
+    der: Vec<u8>,
+    key: String,
+}
 
 /// A certificate and its key, as PEM.
 pub(crate) struct Identity {
@@ -16,19 +27,33 @@ pub(crate) struct Identity {
 
 impl Authority {
     pub(crate) fn new() -> Result<Self> {
+        let key = KeyPair::generate().step("generate a key")?;
+        let own = Self::params().self_signed(&key).step("create a certificate authority")?;
+        Self::restore(Saved { pem: own.pem(), der: own.der().to_vec(), key: key.serialize_pem() })
+    }
+
+    pub(crate) fn restore(saved: Saved) -> Result<Self> {
+        let key = KeyPair::from_pem(&saved.key).step("read the certificate authority's key")?;
+        Ok(Self { issuer: Issuer::new(Self::params(), key), saved })
+    }
+
+    pub(crate) fn saved(&self) -> Saved {
+        self.saved.clone()
+    }
+
+    fn params() -> CertificateParams {
         let mut params = named("envtest authority", CertificateParams::default());
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
-        let issuer = KeyPair::generate().and_then(|key| CertifiedIssuer::self_signed(params, key));
-        issuer.map(Self).step("create a certificate authority")
+        params
     }
 
     pub(crate) fn pem(&self) -> String {
-        self.0.pem()
+        self.saved.pem.clone()
     }
 
     pub(crate) fn der(&self) -> Vec<u8> {
-        self.0.der().to_vec()
+        self.saved.der.clone()
     }
 
     pub(crate) fn server(&self) -> Result<Identity> {
@@ -49,7 +74,7 @@ impl Authority {
         params.extended_key_usages = vec![purpose];
         params.use_authority_key_identifier_extension = true;
         let key = KeyPair::generate().step("generate a key")?;
-        let certificate = params.signed_by(&key, &self.0).step("sign a certificate")?;
+        let certificate = params.signed_by(&key, &self.issuer).step("sign a certificate")?;
         Ok(Identity { certificate: certificate.pem(), key: key.serialize_pem() })
     }
 }

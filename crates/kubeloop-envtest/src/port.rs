@@ -10,13 +10,14 @@ use crate::error::{Context, Result};
 /// It lies below the range from which the kernel picks ports, so nobody is given it by chance, and
 /// holding the UDP port of the same number keeps other test processes from choosing it.
 #[derive(Debug)]
-pub(crate) struct Port {
+pub struct Port {
     address: SocketAddr,
     _claim: UdpSocket,
 }
 
 impl Port {
-    pub(crate) fn reserve() -> Result<Self> {
+    /// Finds a free one, as for an address to give to your operator.
+    pub fn reserve() -> Result<Self> {
         let attempt = || -> io::Result<Self> {
             let address = SocketAddr::from((Ipv4Addr::LOCALHOST, fastrand::u16(15_000..30_000)));
             let claim = UdpSocket::bind(address)?;
@@ -30,7 +31,8 @@ impl Port {
         (0..100).find_map(|_| attempt().ok()).map_or_else(attempt, Ok).step("find a free port")
     }
 
-    pub(crate) fn address(&self) -> SocketAddr {
+    /// The address, which nothing listens on yet.
+    pub fn address(&self) -> SocketAddr {
         self.address
     }
 

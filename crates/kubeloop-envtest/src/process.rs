@@ -1,6 +1,6 @@
 use std::{
-    io,
-    os::unix::process::CommandExt,
+    io::{self, PipeReader},
+    os::{fd::AsFd, unix::process::CommandExt},
     process::{Child, ChildStderr, ChildStdout, Command, ExitStatus, Stdio},
     time::Duration,
 };
@@ -15,7 +15,7 @@ use rustix::process::{self, Pid};
 #[derive(Debug)]
 pub struct Process {
     child: Child,
-    _group: Watchdog,
+    group: Watchdog,
 }
 
 /// What [`Process::signal`] sends.
@@ -41,7 +41,11 @@ impl Process {
         let group = Watchdog::spawn("kill -KILL 0", None)?;
         let leader = Pid::from_child(&group.0).as_raw_nonzero().get();
         let child = command.process_group(leader).stdin(Stdio::null()).spawn()?;
-        Ok(Self { child, _group: group })
+        Ok(Self { child, group })
+    }
+
+    pub(crate) fn watchdog(&self) -> &Watchdog {
+        &self.group
     }
 
     /// The child's process id.
@@ -130,6 +134,15 @@ impl Watchdog {
             .stderr(Stdio::null())
             .spawn()
             .map(Self)
+    }
+
+    /// Makes it also wait for the end of `life`, through a `cat` that holds its pipe open.
+    pub(crate) fn outlive(&self, life: &PipeReader) -> io::Result<()> {
+        let pipe =
+            self.0.stdin.as_ref().ok_or(io::ErrorKind::BrokenPipe)?.as_fd().try_clone_to_owned()?;
+        let mut relay = Command::new("cat");
+        relay.process_group(0).stdin(life.try_clone()?).stdout(pipe).stderr(Stdio::null());
+        relay.spawn().map(drop)
     }
 }
 

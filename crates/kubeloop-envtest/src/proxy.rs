@@ -150,6 +150,11 @@ impl Proxy {
         self.state.requests(select)
     }
 
+    /// The first 100 requests that the server itself refused with a 403. They are never forgotten.
+    pub fn forbidden_requests(&self) -> Vec<Request> {
+        self.state.forbidden()
+    }
+
     /// Forgets the requests recorded so far.
     pub fn clear_requests(&self) {
         self.state.clear_requests();

@@ -26,12 +26,15 @@ const LOG_BYTES: u64 = 16 * 1024;
 /// etcd, kube-apiserver or kube-controller-manager.
 ///
 /// It keeps its ports, credentials and data when stopped, so clients work again after a restart.
-/// Dropping it kills the process.
+/// Dropping it kills the process. Stopping or signalling that of a [shared](crate::Builder::shared)
+/// control plane panics.
 pub struct Server {
     // Declared first, so that the process ends before its folder goes.
     process: Mutex<Option<Process>>,
     spec: Spec,
     log: PathBuf,
+    /// Whether other processes use it, so that this one must leave it running.
+    is_shared: bool,
 }
 
 pub(crate) struct Spec {
@@ -55,13 +58,38 @@ pub(crate) struct Timeouts {
 impl Server {
     pub(crate) async fn launch(spec: Spec) -> Result<Self> {
         let log = spec.folder.fresh(&format!("{}.log", spec.name));
-        let server = Self { process: Mutex::new(None), spec, log };
+        let server = Self { process: Mutex::new(None), spec, log, is_shared: false };
         server.start().await?;
         Ok(server)
     }
 
+    /// One that another process may have started.
+    pub(crate) fn attached(spec: Spec, log: PathBuf) -> Self {
+        Self { process: Mutex::new(None), spec, log, is_shared: true }
+    }
+
+    pub(crate) async fn outlive(&self, life: &io::PipeReader) -> io::Result<()> {
+        self.process.lock().await.iter().try_for_each(|process| process.watchdog().outlive(life))
+    }
+
+    pub(crate) fn url(&self) -> String {
+        self.spec.probe.cluster_url.to_string()
+    }
+
+    #[track_caller]
+    fn assert_own(&self) {
+        let name = self.spec.name;
+        assert!(
+            !self.is_shared,
+            "other tests use this {name}; start a control plane that is not `shared`"
+        );
+    }
+
     /// Starts the server unless it is running, and waits until it is ready.
     pub async fn start(&self) -> Result<()> {
+        if self.is_shared {
+            return Ok(());
+        }
         let mut slot = self.process.lock().await;
         slot.take_if(|process| !matches!(process.try_wait(), Ok(None)));
         let process = match &mut *slot {
@@ -88,6 +116,7 @@ impl Server {
 
     /// Stops the server with SIGTERM, and with SIGKILL after the stop timeout.
     pub async fn stop(&self) -> Result<()> {
+        self.assert_own();
         let mut slot = self.process.lock().await;
         if let Some(mut process) = slot.take() {
             process
@@ -100,6 +129,7 @@ impl Server {
 
     /// Ends the server at once, as a crash would.
     pub async fn kill(&self) {
+        self.assert_own();
         self.process.lock().await.take();
     }
 
@@ -111,6 +141,7 @@ impl Server {
 
     /// Signals the server, for example to pause it. Does nothing while it is stopped.
     pub async fn signal(&self, signal: Signal) -> Result<()> {
+        self.assert_own();
         let mut slot = self.process.lock().await;
         slot.as_mut()
             .map_or(Ok(()), |process| process.signal(signal))

@@ -24,6 +24,8 @@ trait AnyStore: Any + Send + Sync {
     /// The number of objects and the longest backlog, while it is running.
     fn sizes(&self) -> Option<(usize, usize)>;
     fn summary(&self, key: &ObjectKey) -> Option<Summary>;
+    fn keys(&self) -> Vec<ObjectKey>;
+    fn is_delivering(&self) -> bool;
     fn served_json(&self, object: &Summary) -> Option<Value>;
     fn is_running(&self) -> bool;
     fn has_ended(&self) -> bool;
@@ -49,6 +51,14 @@ impl<T: Object> AnyStore for WeakStore<ObjectKey, T> {
         let same =
             (stored.uid(), stored.resource_version()) == (object.uid(), object.resource_version());
         same.then(|| served_json(&entry))?
+    }
+
+    fn keys(&self) -> Vec<ObjectKey> {
+        running(self).map(|store| store.keys()).unwrap_or_default()
+    }
+
+    fn is_delivering(&self) -> bool {
+        running(self).is_some_and(|store| store.is_delivering())
     }
 
     fn is_running(&self) -> bool {
@@ -121,6 +131,20 @@ impl Monitor {
     /// How many changes are waiting for its slowest subscriber.
     pub fn backlog(&self) -> usize {
         self.store.sizes().map_or(0, |(_, backlog)| backlog)
+    }
+
+    /// The keys of the objects that it holds.
+    // Hidden: for the test kit, which must know when an operator is idle.
+    #[doc(hidden)]
+    pub fn keys(&self) -> Vec<ObjectKey> {
+        self.store.keys()
+    }
+
+    /// Whether a subscriber has yet to deal with a change.
+    // Hidden: as for `keys`.
+    #[doc(hidden)]
+    pub fn is_delivering(&self) -> bool {
+        self.store.is_delivering()
     }
 
     /// The version of one object that it holds, if it is running.

@@ -3,12 +3,12 @@ use std::{collections::HashMap, fmt, io, net::SocketAddr, sync::Arc, time::Durat
 use kube_client::client::Body;
 use kubeloop_cache::InformerCache;
 use kubeloop_client::Client;
-use kubeloop_core::GroupVersionKind;
+use kubeloop_core::{Declaration, GroupVersionKind, ResourceInfo};
 use kubeloop_leader::{Builder as ElectorBuilder, Elector};
 use kubeloop_serve::{Listener, Routes};
+use kubeloop_source::IfMissing;
 
 use crate::{
-    declaration::Declaration,
     error::Error,
     manager::{Core, Manager, Settings, Site, Startup},
     metrics_page,
@@ -88,6 +88,7 @@ impl Builder {
             metrics_addr: None,
             settings: Settings {
                 sync_timeout: Duration::from_secs(120),
+                if_missing: IfMissing::default(),
                 workers: None,
                 workers_by_kind: HashMap::new(),
             },
@@ -165,6 +166,13 @@ impl Builder {
         self
     }
 
+    /// What each controller does while a kind that it watches is not served, unless it says otherwise.
+    /// By default it fails at its sync timeout.
+    pub fn if_missing(mut self, if_missing: IfMissing) -> Self {
+        self.settings.if_missing = if_missing;
+        self
+    }
+
     /// How many reconciles each controller may run at once, unless it or its kind says otherwise.
     pub fn workers(mut self, workers: usize) -> Self {
         self.settings.workers = Some(workers);
@@ -191,13 +199,15 @@ impl Builder {
         let server_client = Client::builder(&self.name, self.kube.clone());
         let server_client = server_client.discovery(informers.discovery().clone()).build();
         let server_client = server_client.map_err(|error| Error::Client(error.into()))?;
-        let elector = self.lease.map(|lease| Elector::builder(&lease, self.kube));
+        let elector = self.lease.as_ref().map(|lease| Elector::builder(lease, self.kube));
         let elector =
             elector.map(|it| (self.elector)(it.field_manager(&self.name)).build()).transpose()?;
 
-        let lease = elector.as_ref().map(|elector| {
+        let lease = elector.as_ref().zip(self.lease).map(|(elector, name)| {
             let gvk = GroupVersionKind::gvk("coordination.k8s.io", "v1", "Lease");
-            Declaration::new(gvk, &["get", "create", "update"]).namespace(elector.namespace())
+            let leases = ResourceInfo::namespaced(gvk, "leases");
+            let lease = Declaration::of_resource(leases, &["get", "create", "update"]);
+            lease.namespace(elector.namespace()).on_object(&name).by("leader election")
         });
 
         let stopping = self.stop_deadline.stopping.clone();
@@ -232,7 +242,7 @@ impl Builder {
             informers,
             server_client,
             leadership,
-            lease,
+            declared: Vec::from_iter(lease).into(),
             probe_site,
             metrics_site,
             probes,
@@ -251,7 +261,7 @@ impl Builder {
     }
 
     fn validate(&self) -> Result<(), Error> {
-        let Settings { sync_timeout, workers, workers_by_kind } = &self.settings;
+        let Settings { sync_timeout, workers, workers_by_kind, .. } = &self.settings;
         let checks = [
             (!sync_timeout.is_zero(), "sync_timeout", "be above zero"),
             (self.max_requests > 0, "max_requests", "be above zero"),

@@ -9,16 +9,19 @@ mod watch;
 
 use std::{fmt, sync::Arc};
 
-use kubeloop_cache::Cache;
 use kubeloop_controller::{Action, Context, Controller, Error};
-use kubeloop_core::{GroupVersionKind, KindOf, Object, ObjectKey, TypedObject};
+use kubeloop_core::{Declaration, GroupVersionKind, KindOf, Object, ObjectKey, TypedObject};
 use kubeloop_reconcile::is_conflict;
 use kubeloop_source::{Change, Enqueue, IfMissing, Kind, Metadata, Predicate};
 use kubeloop_workqueue::Source;
 
 pub use self::watch::WatchBuilder;
 use self::{absent::AbsentKeys, companion::WithCompanion, primary::Primary, tracked::Tracked};
-use crate::{declaration::Declaration, manager::Manager, private_cache::Reservation};
+use crate::{
+    call::{Call, in_scope},
+    manager::Manager,
+    private_cache::Reservation,
+};
 
 /// Builds a controller for the objects of one kind, the *primary*, decoded as `P`.
 ///
@@ -36,17 +39,20 @@ pub struct ControllerBuilder<P> {
     sources: Vec<Plan<P>>,
     /// Every watched kind, the primary included.
     kinds: Vec<GroupVersionKind>,
+    declarations: Vec<Declaration>,
     /// Keep those kinds in the private cache, if there is one.
     reservations: Vec<Reservation>,
     tracked: Tracked<P>,
 }
 
 /// What applies to every watch, whether it was set before or after that watch was added.
-#[derive(Default)]
 struct Common {
     predicates: Vec<Predicate<Metadata>>,
     if_missing: IfMissing,
 }
+
+/// They include `get`, since the client sometimes asks the server although the kind is cached.
+const WATCH_VERBS: &[&str] = &["get", "list", "watch"];
 
 type Plan<P> = Box<dyn FnOnce(&Common, &mut Primary<P>) -> Box<dyn Source<ObjectKey>> + Send>;
 
@@ -85,10 +91,11 @@ impl<P: Object> ControllerBuilder<P> {
             name: name.unwrap_or_else(|| kind.gvk().kind.to_lowercase()),
             kinds: vec![kind.gvk().clone()],
             reservations: Vec::from_iter(manager.private.as_ref().map(|it| it.reserve(kind.gvk()))),
+            declarations: vec![in_scope(&*manager.cache(), &kind, WATCH_VERBS)],
+            common: Common { predicates: Vec::new(), if_missing: manager.core.settings.if_missing },
             manager,
             kind,
             predicates: Vec::new(),
-            common: Common::default(),
             sources: Vec::new(),
             tracked: Tracked::new(),
         }
@@ -121,6 +128,42 @@ impl<P: Object> ControllerBuilder<P> {
     pub fn if_missing(mut self, if_missing: IfMissing) -> Self {
         self.common.if_missing = if_missing;
         self
+    }
+
+    /// Declares what the reconcile does with `T` beyond reading watched kinds and keeping children,
+    /// so that generated roles allow it in the cache's namespaces. Nothing else changes.
+    ///
+    /// ```
+    /// # use k8s_openapi::api::{apps::v1::Deployment, core::v1::Pod};
+    /// # use kubeloop_manager::Call;
+    /// # fn example(manager: kubeloop_manager::Manager) {
+    /// let builder = manager.controller::<Deployment>().calls::<Pod>([Call::List, Call::Evict]);
+    /// # }
+    /// ```
+    pub fn calls<T: TypedObject>(self, calls: impl IntoIterator<Item = Call>) -> Self {
+        self.calls_for(&KindOf::<T>::new(), calls)
+    }
+
+    /// Like [`calls`](Self::calls), for a kind chosen at run time.
+    pub fn calls_for<T>(self, kind: &KindOf<T>, calls: impl IntoIterator<Item = Call>) -> Self {
+        let cache = self.manager.cache();
+        calls
+            .into_iter()
+            .flat_map(|call| call.declarations(&*cache, kind))
+            .fold(self, Self::declare)
+    }
+
+    /// Declares anything else, in RBAC's terms.
+    pub fn declare(mut self, declaration: Declaration) -> Self {
+        if !self.declarations.contains(&declaration) {
+            self.declarations.push(declaration);
+        }
+        self
+    }
+
+    fn calls_primary(self, calls: impl IntoIterator<Item = Call>) -> Self {
+        let kind = self.kind.clone();
+        self.calls_for(&kind, calls)
     }
 
     /// Adds any source of primary keys, such as a channel or a derived collection.
@@ -214,13 +257,22 @@ impl<P: Object> ControllerBuilder<P> {
         F: Fn(ObjectKey, Context) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<Action, Error>> + Send,
     {
-        let Self { manager, kind, name, predicates, common, sources, kinds, reservations, .. } =
-            self.with_fallbacks();
+        let Self {
+            manager,
+            kind,
+            name,
+            predicates,
+            common,
+            sources,
+            kinds,
+            declarations,
+            reservations,
+            ..
+        } = self.with_fallbacks();
         let gvk = kind.gvk().clone();
         let source = Kind::new(manager.cache(), kind, Enqueue::object());
         let predicates = common.predicates(predicates).map(passing_new_finalizers);
         let source = predicates.fold(source.if_missing(common.if_missing), Kind::predicate);
-        let declarations = declarations(&*manager.cache(), &kinds);
         let absent = AbsentKeys::new(&name, manager.cache(), kinds);
         let mut primary = Primary::new(&name, source.held(), absent);
         let sources = Vec::from_iter(sources.into_iter().map(|plan| plan(&common, &mut primary)));
@@ -235,17 +287,6 @@ impl<P: Object> ControllerBuilder<P> {
         .source(WithCompanion(source, move |feed| absent.clone().replay_after_gaps(feed)));
         manager.configure(controller, &gvk, declarations, sources)
     }
-}
-
-/// They include `get`, since the client sometimes asks the server although the kind is cached.
-fn declarations(cache: &dyn Cache, watched: &[GroupVersionKind]) -> Vec<Declaration> {
-    let distinct = watched.iter().enumerate().filter(|(at, gvk)| !watched[..*at].contains(gvk));
-    distinct.map(|(_, gvk)| declared(cache, gvk, &["get", "list", "watch"])).collect()
-}
-
-fn declared(cache: &dyn Cache, gvk: &GroupVersionKind, verbs: &[&str]) -> Declaration {
-    let all = Declaration::new(gvk.clone(), verbs);
-    cache.namespaces(gvk).iter().flatten().fold(all, |it, namespace| it.namespace(namespace))
 }
 
 impl Common {

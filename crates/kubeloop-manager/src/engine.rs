@@ -94,7 +94,12 @@ impl Engine {
             Ok(())
         });
         // Made before the lock is taken, so that a refused one is dropped after it is released.
-        let job = Arc::new(Job { observer: None, is_replaceable: true, finished, ..job });
+        let job = Arc::new(Job {
+            counts_towards_readiness: false,
+            is_replaceable: true,
+            finished,
+            ..job
+        });
         let mut state = self.state();
         if state.running(name).is_some() && !core.supervisor.stopping.is_cancelled() {
             return Ok(false);

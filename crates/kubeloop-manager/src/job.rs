@@ -4,11 +4,11 @@ use std::{sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
 use kubeloop_controller::Phase;
+use kubeloop_core::Declaration;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    declaration::Declaration,
     error::Error,
     latch::Latch,
     placement::Placement,
@@ -23,8 +23,9 @@ pub(crate) struct Job {
     pub(crate) placement: Placement,
     pub(crate) declarations: Vec<Declaration>,
     pub(crate) linger: Duration,
-    /// Present for a controller that counts towards readiness.
+    /// Present for a controller.
     pub(crate) observer: Option<Arc<dyn Observer>>,
+    pub(crate) counts_towards_readiness: bool,
     /// Whether another such job may take its name. That one then waits for this one to finish.
     pub(crate) is_replaceable: bool,
     /// Here until the job is launched.
@@ -51,6 +52,7 @@ impl Job {
             declarations: task.declarations.clone(),
             linger: task.linger,
             observer: task.observer(),
+            counts_towards_readiness: true,
             is_replaceable: false,
             work: Mutex::new(Some(Box::new(|signals| Box::pin(run(task, signals))))),
             stop,
@@ -61,7 +63,7 @@ impl Job {
     /// Whether its controller is ready, and if not, which watches are to blame. It leaves out their
     /// errors, since anyone who can reach the probe can read it.
     pub(crate) fn readiness(&self, is_cold_standby: bool) -> Option<Result<(), String>> {
-        let observer = self.observer.as_ref()?;
+        let observer = self.observer.as_ref().filter(|_| self.counts_towards_readiness)?;
         let (phase, sources) = (observer.phase(), observer.sources());
         let unready = sources.iter().filter(|source| !source.is_ready());
         let unready: Vec<_> = unready.map(|it| format!("{} ({})", it.name(), it.state())).collect();

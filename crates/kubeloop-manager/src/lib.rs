@@ -42,9 +42,10 @@
 //! }
 //! ```
 
+mod activity;
 mod builder;
+mod call;
 mod controller;
-mod declaration;
 mod engine;
 mod engine_state;
 mod error;
@@ -66,12 +67,15 @@ mod term;
 mod tests;
 
 #[doc(no_inline)]
+pub use kubeloop_core::Declaration;
+#[doc(no_inline)]
 pub use tokio_util::sync::CancellationToken;
 
 pub use crate::{
+    activity::{Activity, ControllerActivity},
     builder::Builder,
+    call::Call,
     controller::{ControllerBuilder, WatchBuilder},
-    declaration::Declaration,
     engine::{Caching, Engine},
     engine_state::WatchId,
     error::Error,

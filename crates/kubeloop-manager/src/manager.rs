@@ -9,15 +9,16 @@ use std::{
 use kubeloop_cache::{Cache, InformerCache};
 use kubeloop_client::Client;
 use kubeloop_controller as controller;
-use kubeloop_core::GroupVersionKind;
+use kubeloop_core::{Declaration, GroupVersionKind, KindOf, TypedObject};
 use kubeloop_exporter::MetricsRegistry;
 use kubeloop_informer::Monitor;
 use kubeloop_leader::{Elector, Leadership};
 use kubeloop_serve::{Listener, Response, Routes};
+use kubeloop_source::IfMissing;
 use parking_lot::Mutex;
 
 use crate::{
-    declaration::Declaration,
+    call::Call,
     engine_state,
     error::Error,
     metrics_page,
@@ -46,7 +47,8 @@ pub(crate) struct Core {
     pub(crate) informers: InformerCache,
     pub(crate) server_client: Client,
     pub(crate) leadership: Option<Leadership>,
-    pub(crate) lease: Option<Declaration>,
+    /// What no job has declared, such as the Lease.
+    pub(crate) declared: Mutex<Vec<Declaration>>,
     pub(crate) probe_site: Option<Site>,
     pub(crate) metrics_site: Option<Site>,
     pub(crate) probes: Probes,
@@ -62,6 +64,7 @@ pub(crate) struct Core {
 /// The defaults for controllers that the manager builds.
 pub(crate) struct Settings {
     pub(crate) sync_timeout: Duration,
+    pub(crate) if_missing: IfMissing,
     pub(crate) workers: Option<usize>,
     pub(crate) workers_by_kind: HashMap<GroupVersionKind, usize>,
 }
@@ -90,6 +93,11 @@ impl Manager {
     /// The name given at construction.
     pub fn name(&self) -> &str {
         &self.core.name
+    }
+
+    /// How long its work has to return at a stop.
+    pub fn grace_period(&self) -> Duration {
+        self.core.supervisor.grace_period
     }
 
     /// The client, which reads watched kinds from the cache and sees its own writes.
@@ -135,16 +143,24 @@ impl Manager {
 
     /// What the manager, and each controller and task that has not ended, has declared that it does.
     ///
-    /// A controller from the builder declares the kinds that it watches. Nothing is enforced, and no
-    /// server is asked; see [`offline`](Self::offline).
+    /// A controller from the builder declares what its watches and children need. Nothing is
+    /// enforced, and no server is asked; see [`offline`](Self::offline).
     pub fn declarations(&self) -> Vec<Declaration> {
-        let jobs = self.core.supervisor.jobs();
-        self.core
-            .lease
-            .iter()
-            .chain(jobs.iter().flat_map(|job| &job.declarations))
-            .cloned()
-            .collect()
+        let (own, jobs) = (self.core.declared.lock().clone(), self.core.supervisor.jobs());
+        own.into_iter().chain(jobs.iter().flat_map(|job| job.declarations.clone())).collect()
+    }
+
+    /// Declares what belongs to no one controller, such as a webhook's reads, or what the engine
+    /// will start.
+    pub fn declare(&self, declaration: Declaration) {
+        self.core.declared.lock().push(declaration);
+    }
+
+    /// Like [`declare`](Self::declare), in the client's terms and in the cache's namespaces.
+    pub fn calls<T: TypedObject>(&self, calls: impl IntoIterator<Item = Call>) {
+        let kind = KindOf::<T>::new();
+        let all = calls.into_iter().flat_map(|call| call.declarations(&*self.cache, &kind));
+        all.for_each(|declaration| self.declare(declaration));
     }
 
     /// Adds a check to `/healthz`. It fails if it returns an error, panics or takes over 5 s; the

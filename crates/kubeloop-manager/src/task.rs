@@ -2,12 +2,11 @@ use std::{fmt, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
 use kubeloop_controller::{self as controller, Controller, Handle, InvalidSetting, Phase};
-use kubeloop_workqueue::{Key, SourceStatus};
+use kubeloop_core::Declaration;
+use kubeloop_workqueue::{Key, SourceStatus, Standing};
 use tokio_util::sync::CancellationToken;
 
-use crate::{
-    declaration::Declaration, error::Error, placement::Placement, series::Series, term::Term,
-};
+use crate::{error::Error, placement::Placement, series::Series, term::Term};
 
 type Function =
     Box<dyn FnOnce(CancellationToken) -> BoxFuture<'static, Result<(), controller::Error>> + Send>;
@@ -72,9 +71,8 @@ impl Task {
     }
 
     /// Says what it does with a kind, for [`Manager::declarations`](crate::Manager::declarations).
-    pub fn declare(mut self, mut declaration: Declaration) -> Self {
-        declaration.task = Some(self.name.clone());
-        self.declarations.push(declaration);
+    pub fn declare(mut self, declaration: Declaration) -> Self {
+        self.declarations.push(declaration.by(&self.name));
         self
     }
 
@@ -179,7 +177,7 @@ impl<K: Key> AnyController for Controller<K> {
     }
 
     fn observer(&self) -> Arc<dyn Observer> {
-        Arc::new(self.handle())
+        Arc::new(Observed(self.handle(), self.key_format()))
     }
 
     fn run(
@@ -204,21 +202,34 @@ impl<K: Key> AnyController for Controller<K> {
 pub(crate) trait Observer: Send + Sync {
     fn phase(&self) -> Phase;
     fn sources(&self) -> Vec<SourceStatus>;
+    fn keys(&self) -> Vec<(String, Standing)>;
+    fn skip_delays(&self, retries_only: bool) -> usize;
     /// Waits until its reconciles are gone, even if they were aborted.
     fn stop(&self) -> BoxFuture<'_, ()>;
 }
 
-impl<K: Key> Observer for Handle<K> {
+struct Observed<K>(Handle<K>, fn(&K, &mut fmt::Formatter<'_>) -> fmt::Result);
+
+impl<K: Key> Observer for Observed<K> {
     fn phase(&self) -> Phase {
-        Handle::phase(self)
+        self.0.phase()
     }
 
     fn sources(&self) -> Vec<SourceStatus> {
-        Handle::sources(self)
+        self.0.sources()
+    }
+
+    fn keys(&self) -> Vec<(String, Standing)> {
+        let keys = self.0.queue().into_iter().flat_map(|queue| queue.standings());
+        keys.map(|(key, it)| (fmt::from_fn(|f| self.1(&key, f)).to_string(), it)).collect()
+    }
+
+    fn skip_delays(&self, retries_only: bool) -> usize {
+        self.0.queue().map_or(0, |queue| queue.skip_delays(retries_only))
     }
 
     fn stop(&self) -> BoxFuture<'_, ()> {
-        Box::pin(Handle::stop(self))
+        Box::pin(self.0.stop())
     }
 }
 

@@ -1,44 +1,50 @@
-//! Joins webhooks and protected metrics to a [`Manager`](kubeloop_manager::Manager), which knows of neither.
+//! The top of an operator: its `main`, and what joins webhooks to its [manager](kubeloop_manager).
 //!
-//! - Every replica serves, from before its other work starts until after that has stopped.
-//! - Readiness does not wait for a watch, which may itself be waiting for a conversion.
-//! - A token is accepted only over TLS, and is neither logged nor kept.
+//! - [`Operator`] gives a program the standard flags, logging and the command `manifests`. What runs
+//!   and what is granted come from the same function.
+//! - Printing needs no cluster, no kubeconfig and no port.
+//! - With the feature `webhook`, every replica serves webhooks from before its other work starts until
+//!   after that has stopped, and metrics can demand a token. `ServeExt` adds both to any manager.
 //!
 //! # Using it alone
 //!
 //! ```toml
 //! [dependencies]
 //! k8s-openapi = { version = "0.29", features = ["latest"] }
-//! kube = "5"
-//! kubeloop-manager = "0.1"
+//! kube = "5" # For its TLS back end.
+//! kubeloop-controller = "0.1"
 //! kubeloop-operator = "0.1"
-//! kubeloop-webhook = "0.1"
 //! tokio = { version = "1", features = ["macros", "rt"] }
 //! ```
 //!
 //! ```no_run
-//! use k8s_openapi::api::core::v1::ConfigMap;
-//! use kubeloop_manager::Manager;
-//! use kubeloop_operator::ServeExt;
-//! use kubeloop_webhook::{Hook, SelfManaged, WebhookServer, Webhooks};
+//! use std::process::ExitCode;
+//!
+//! use k8s_openapi::api::core::v1::Pod;
+//! use kubeloop_controller::Action;
+//! use kubeloop_operator::Operator;
 //!
 //! #[tokio::main(flavor = "current_thread")]
-//! async fn main() -> Result<(), Box<dyn std::error::Error>> {
-//!     let kube = kube::Client::try_default().await?;
-//!     let freeze = Hook::mutator(async |config: ConfigMap, _| {
-//!         Ok(ConfigMap { immutable: Some(true), ..config })
+//! async fn main() -> ExitCode {
+//!     let auditor = Operator::new("auditor", |manager| {
+//!         let pods = manager.controller::<Pod>().reconcile(async |pod, _| {
+//!             println!("{:?} changed", pod.metadata.name);
+//!             Ok(Action::done())
+//!         });
+//!         Ok(manager.add(pods)?)
 //!     });
-//!     let freeze = freeze.labels("example.com/frozen".parse()?);
-//!     let webhooks = Webhooks::builder("freezer", kube.default_namespace()).hook(freeze).build()?;
-//!     let certificates = SelfManaged::new(kube.clone(), &webhooks).build()?;
-//!
-//!     let manager = Manager::builder("freezer", kube).build()?;
-//!     manager.serve_webhooks(WebhookServer::bind("0.0.0.0:9443".parse()?, &webhooks, certificates)?)?;
-//!     Ok(manager.run().await?)
+//!     auditor.main().await
 //! }
 //! ```
 
+#[cfg(feature = "webhook")]
 mod access;
+#[cfg(feature = "cli")]
+mod operator;
+#[cfg(feature = "webhook")]
 mod serve;
 
+#[cfg(feature = "cli")]
+pub use operator::{Error, Operator, Setup};
+#[cfg(feature = "webhook")]
 pub use serve::ServeExt;

@@ -34,6 +34,8 @@ struct State<K, V> {
     /// The same for `byte_limit`, or the most that the store has weighed: it costs that to start over.
     byte_allowance: u64,
     waker: Option<Waker>,
+    /// The subscriber has taken a batch, and has not yet come back to wait for the next.
+    is_at_work: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -63,6 +65,7 @@ impl<K: Key, V: Send + marker::Sync + 'static> Mailbox<K, V> {
             byte_limit,
             byte_allowance: 0,
             waker: None,
+            is_at_work: false,
         }))
     }
 
@@ -127,6 +130,11 @@ impl<K: Key, V: Send + marker::Sync + 'static> State<K, V> {
 impl<K, V> Mailbox<K, V> {
     pub(crate) fn backlog(&self) -> usize {
         self.0.lock().changes.len()
+    }
+
+    pub(crate) fn is_delivering(&self) -> bool {
+        let state = self.0.lock();
+        state.is_at_work || state.changes.len() > 0
     }
 
     /// Whether the subscriber has already taken the notice of sync.
@@ -213,6 +221,7 @@ impl<K, V> State<K, V> {
         } else if self.changes.len() == 0 {
             return self.idle(waker).map(Err);
         }
+        self.is_at_work |= waker.is_some();
         let synced = self.sync == Sync::Delivered;
         let changes = self.changes.take(limit);
         match &mut self.keys {
@@ -228,10 +237,12 @@ impl<K, V> State<K, V> {
             self.changes.take(usize::MAX);
         }
         if let Some(reason) = &self.ended {
+            self.is_at_work = false;
             return Poll::Ready(reason.clone());
         }
         if let Some(waker) = waker {
             self.waker = Some(waker.clone());
+            self.is_at_work = false;
         }
         Poll::Pending
     }

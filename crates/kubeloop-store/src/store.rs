@@ -200,6 +200,13 @@ impl<K, V> Store<K, V> {
         self.0.shared.mailboxes.lock().iter().map(|mailbox| mailbox.backlog()).max().unwrap_or(0)
     }
 
+    /// Whether a subscriber has changes waiting, or is still working on a batch.
+    // Hidden: for the test kit, which must know when an operator is idle.
+    #[doc(hidden)]
+    pub fn is_delivering(&self) -> bool {
+        self.0.shared.mailboxes.lock().iter().any(|mailbox| mailbox.is_delivering())
+    }
+
     /// Whether the store has held a complete state. This never reverts.
     pub fn is_synced(&self) -> bool {
         self.0.shared.phase.borrow().synced

@@ -9,6 +9,7 @@ mod tests;
 
 use std::{convert::Infallible, fmt, future::pending, path::PathBuf, sync::Arc, time::SystemTime};
 
+use kubeloop_core::Declaration;
 use kubeloop_serve::Certificate;
 use tokio::sync::{Mutex, watch};
 
@@ -22,6 +23,7 @@ pub struct Certificates(Arc<Shared>);
 
 struct Shared {
     served: Served,
+    declarations: Vec<Declaration>,
     /// Locked by whoever keeps it current.
     origin: Mutex<Origin>,
 }
@@ -59,7 +61,22 @@ impl Certificates {
     }
 
     fn new(origin: Origin) -> Self {
-        Self(Arc::new(Shared { served: Served::default(), origin: Mutex::new(origin) }))
+        let declarations = match &origin {
+            Origin::Secret(it) => {
+                it.targets.iter().chain([&it.secret]).map(|it| it.declaration()).collect()
+            }
+            Origin::Fixed | Origin::Folder(_) => Vec::new(),
+        };
+        Self(Arc::new(Shared {
+            served: Served::default(),
+            declarations,
+            origin: Mutex::new(origin),
+        }))
+    }
+
+    /// What keeping them current does in the cluster, for generated roles.
+    pub fn declarations(&self) -> &[Declaration] {
+        &self.0.declarations
     }
 
     /// Whether there is a certificate that has not expired.

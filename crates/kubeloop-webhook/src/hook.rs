@@ -13,6 +13,7 @@ use serde_json::{Value, value::to_raw_value};
 pub(crate) use self::settings::{Resource, Settings, validate_path};
 use crate::{
     Operation, Rejection, Review,
+    json::without_managed_fields,
     patch::{self, Edit},
     review::Request,
 };
@@ -53,14 +54,14 @@ impl Hook {
     ///
     /// It must be idempotent, since it runs for every update too. On a create the object has no UID
     /// yet, and has not been checked against its schema. Setting a field to the value that serde
-    /// would give it by default is no change.
+    /// would give it by default is no change. It arrives without `managedFields`, which stay as they are.
     pub fn mutator<T, F, Fut>(handler: F) -> Self
     where
         T: TypedObject + Serialize,
         F: Fn(T, Review<T>) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<T, Rejection>> + Send + 'static,
     {
-        Self::typed::<T>(Step::mutator(handler))
+        Self::typed::<T>(Step::mutator(true, handler))
     }
 
     /// A hook that admits or denies the object as it will be stored.
@@ -94,7 +95,8 @@ impl Hook {
         F: Fn(Value, Review<Value>) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<Value, Rejection>> + Send + 'static,
     {
-        Self { steps: vec![Step::mutator(handler)], settings: Settings::default() }.path(path)
+        Self { steps: vec![Step::mutator(false, handler)], settings: Settings::default() }
+            .path(path)
     }
 
     /// Like [`validator`](Self::validator), for objects of any kind. It needs a [`rule`](Self::rule).
@@ -155,7 +157,10 @@ impl Step {
         Self { kind: None, role, operations, run }
     }
 
-    fn mutator<T, Fut>(handler: impl Fn(T, Review<T>) -> Fut + Send + Sync + 'static) -> Self
+    fn mutator<T, Fut>(
+        is_typed: bool,
+        handler: impl Fn(T, Review<T>) -> Fut + Send + Sync + 'static,
+    ) -> Self
     where
         T: DeserializeOwned + Serialize + Send + 'static,
         Fut: Future<Output = Result<T, Rejection>> + Send + 'static,
@@ -164,10 +169,13 @@ impl Step {
         Self::new(Role::Mutator, move |request, raw| {
             let handler = handler.clone();
             async move {
-                let object: T = decode(&request, &raw)?;
+                let raw = str::from_utf8(&raw)?;
+                // They are often the largest part, and a cache does not keep them either.
+                let raw = if is_typed { without_managed_fields(raw) } else { raw.into() };
+                let object: T = decode(&request, raw.as_bytes())?;
                 let before = to_raw_value(&object)?;
                 let after = to_raw_value(&handler(object, Review::new(request)).await?)?;
-                Ok(patch::between(&before, &after, str::from_utf8(&raw)?))
+                Ok(patch::between(&before, &after, &raw))
             }
         })
     }

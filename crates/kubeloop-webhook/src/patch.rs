@@ -15,7 +15,7 @@ use serde_json::{Value, value::RawValue};
 
 use crate::{
     BoxError,
-    json::{Members, encode, items, member, members},
+    json::{Json, Members, encode, items, member, members},
 };
 
 /// One operation of RFC 6902.
@@ -29,7 +29,7 @@ pub(crate) struct Edit {
 
 pub(crate) fn between(before: &RawValue, after: &RawValue, raw: &str) -> Vec<Edit> {
     let mut edits = Edits(Vec::new());
-    edits.value("", before.get(), after, raw);
+    edits.value("", before.get(), after.into(), raw);
     edits.0
 }
 
@@ -45,17 +45,17 @@ struct Edits(Vec<Edit>);
 /// An item of a list once it is patched.
 #[derive(Clone, Copy)]
 enum Slot<'a> {
-    New(&'a RawValue),
+    New(Json<'a>),
     /// It has this position in the raw list, and these forms before and after, if the type saw it.
-    Kept(usize, Option<(&'a RawValue, &'a RawValue)>),
+    Kept(usize, Option<(Json<'a>, Json<'a>)>),
 }
 
 impl Edits {
-    fn push(&mut self, op: &'static str, path: String, value: Option<&RawValue>) {
-        self.0.push(Edit { op, path, value: value.map(RawValue::to_owned) });
+    fn push(&mut self, op: &'static str, path: String, value: Option<Json>) {
+        self.0.push(Edit { op, path, value: value.map(|it| encode(&it)) });
     }
 
-    fn value(&mut self, path: &str, before: &str, after: &RawValue, raw: &str) {
+    fn value(&mut self, path: &str, before: &str, after: Json, raw: &str) {
         if before == after.get() {
             return;
         }
@@ -73,17 +73,17 @@ impl Edits {
         let gone = before.keys().filter(|name| !after.contains_key(*name));
         for name in after.keys().chain(gone) {
             let (old, new) = (member(before, name), member(after, name));
-            if old.map(RawValue::get) == new.map(RawValue::get) {
+            if old.map(Json::get) == new.map(Json::get) {
                 continue;
             }
             let path = format!("{path}/{}", name.replace('~', "~0").replace('/', "~1"));
             match (new, member(raw, name)) {
                 (Some(new), Some(raw)) => {
-                    self.value(&path, old.map_or("null", RawValue::get), new, raw.get());
+                    self.value(&path, old.map_or("null", Json::get), new, raw.get());
                 }
                 (Some(new), None) => {
                     if let Some(value) = added(old, new) {
-                        self.push("add", path, Some(&value));
+                        self.push("add", path, Some((&*value).into()));
                     }
                 }
                 (None, Some(_)) => self.push("remove", path, None),
@@ -92,7 +92,7 @@ impl Edits {
         }
     }
 
-    fn list(&mut self, path: &str, before: &[&RawValue], after: &[&RawValue], raw: &[&RawValue]) {
+    fn list(&mut self, path: &str, before: &[Json], after: &[Json], raw: &[Json]) {
         let (slots, is_kept) = slots(before, after, raw);
         let kept = slots.iter().filter_map(|slot| match slot {
             Slot::Kept(at, _) => Some(at),
@@ -104,7 +104,7 @@ impl Edits {
             }
             for (at, slot) in slots.iter().enumerate() {
                 if let Slot::New(item) = slot {
-                    self.push("add", format!("{path}/{at}"), Some(item));
+                    self.push("add", format!("{path}/{at}"), Some(*item));
                 }
             }
         } else {
@@ -112,7 +112,7 @@ impl Edits {
                 Slot::New(item) => item,
                 Slot::Kept(at, _) => raw[at],
             });
-            self.push("replace", path.into(), Some(&encode(&Vec::from_iter(reordered))));
+            self.push("replace", path.into(), Some((&*encode(&Vec::from_iter(reordered))).into()));
         }
         for (now, slot) in slots.iter().enumerate() {
             if let Slot::Kept(at, Some((old, new))) = *slot
@@ -125,11 +125,7 @@ impl Edits {
 }
 
 /// The patched list, and whether each raw item is in it.
-fn slots<'a>(
-    before: &[&'a RawValue],
-    after: &[&'a RawValue],
-    raw: &[&RawValue],
-) -> (Vec<Slot<'a>>, Vec<bool>) {
+fn slots<'a>(before: &[Json<'a>], after: &[Json<'a>], raw: &[Json]) -> (Vec<Slot<'a>>, Vec<bool>) {
     let (origins, pairs) = (pairing::origins(raw, before), pairing::pair(before, after));
     let mut removed = origins.clone();
     pairs.iter().flatten().for_each(|&old| removed[old] = None);
@@ -159,11 +155,11 @@ fn slots<'a>(
 /// What to add where the raw object has nothing. An `old` value came from a serde default, which
 /// stops applying once the field is there. So what the handler left alone is added too, except for
 /// zero values: in a type that has only some fields, those stand for "not set".
-fn added(old: Option<&RawValue>, new: &RawValue) -> Option<Box<RawValue>> {
-    let Some(old) = old else { return Some(new.to_owned()) };
+fn added(old: Option<Json>, new: Json) -> Option<Box<RawValue>> {
+    let Some(old) = old else { return Some(encode(&new)) };
     let (Some(old), Some(new)) = (members(old.get()), members(new.get())) else {
         let is_zero = ["0", "0.0", "false", "\"\"", "[]"].contains(&new.get());
-        return (old.get() != new.get() || !is_zero).then(|| new.to_owned());
+        return (old.get() != new.get() || !is_zero).then(|| encode(&new));
     };
     let parts =
         new.keys().filter_map(|name| Some((name, added(member(&old, name), member(&new, name)?)?)));

@@ -92,6 +92,11 @@ impl Webhooks {
         self.0.crds.clone()
     }
 
+    /// The name of the Service that they lead to, unless they have a URL.
+    pub fn service(&self) -> Option<&str> {
+        self.0.settings.url.is_none().then_some(&self.0.settings.service)
+    }
+
     fn entries(&self, mutating: bool) -> impl Iterator<Item = (&Hook, ValidatingWebhook)> {
         let settings = &self.0.settings;
         settings.hooks.iter().filter(move |hook| hook.is_mutating() == mutating).map(|hook| {

@@ -63,7 +63,7 @@ pub use crate::{
     claim::Claim,
     limiter::RateLimiter,
     options::{AddOptions, LOW_PRIORITY, Trigger},
-    queue::Queue,
+    queue::{Queue, Standing},
     source::{
         Feed, Gap, Gaps, Running, Source, SourceError, SourceState, SourceStatus, Started, start,
     },

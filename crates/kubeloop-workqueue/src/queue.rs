@@ -216,6 +216,32 @@ impl<K: Key> Queue<K> {
     }
 }
 
+/// What a key in a queue is waiting for.
+// Hidden: for a manager's snapshot.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Ready,
+    Held,
+    Delayed { until: tokio::time::Instant, is_retry: bool },
+}
+
+impl<K: Key> Queue<K> {
+    /// Every key, copied under the lock.
+    // Hidden: for a manager's snapshot.
+    #[doc(hidden)]
+    pub fn standings(&self) -> Vec<(K, Standing)> {
+        self.shared.update(|state| state.standings())
+    }
+
+    /// Makes delayed keys due now, and counts them.
+    // Hidden: for tests on a real server, which cannot pause the clock.
+    #[doc(hidden)]
+    pub fn skip_delays(&self, retries_only: bool) -> usize {
+        self.shared.update(|state| state.fire_timers(retries_only))
+    }
+}
+
 impl<K> Clone for Queue<K> {
     fn clone(&self) -> Self {
         Self { shared: self.shared.clone() }

@@ -10,6 +10,7 @@ use crate::{
     Key, Slot,
     metrics::Metrics,
     options::Request,
+    queue::Standing,
     ready::Ready,
     timers::{Timer, Timers},
     waiters::{Waiters, Wakeups},
@@ -206,6 +207,29 @@ impl<K> State<K> {
 }
 
 impl<K: Key> State<K> {
+    pub(crate) fn standings(&self) -> Vec<(K, Standing)> {
+        let standing = |slot, entry: &Entry<K>| match self.timer(slot as Slot) {
+            _ if entry.held => Some(Standing::Held),
+            _ if entry.wanted => Some(Standing::Ready),
+            timer => timer.map(|it| Standing::Delayed { until: it.deadline, is_retry: it.charged }),
+        };
+        let entries = self.entries.iter();
+        entries.filter_map(|(slot, it)| Some((it.key.clone(), standing(slot, it)?))).collect()
+    }
+
+    pub(crate) fn fire_timers(&mut self, retries_only: bool) -> usize {
+        let is_meant =
+            |&slot: &Slot| self.timer(slot).is_some_and(|it| it.charged || !retries_only);
+        let slots =
+            Vec::from_iter(self.entries.iter().map(|(slot, _)| slot as Slot).filter(is_meant));
+        for &slot in &slots {
+            if let Some(timer) = self.cancel_timer(slot) {
+                self.want(slot, timer.request, None);
+            }
+        }
+        slots.len()
+    }
+
     pub(crate) fn add(&mut self, hash: u32, key: K, request: Request) {
         if !self.shut_down {
             let slot = self.slot_for(hash, key);

@@ -1,30 +1,25 @@
 //! Webhooks for `Backend`, which has two versions, and a sidecar injector for Pods.
 //!
 //! ```sh
-//! admission() { cargo run --example admission --features webhook -- --webhook-url https://127.0.0.1:9443 "$@"; }
-//! admission --print-crd --print-webhooks | kubectl apply --server-side -f -
-//! admission --webhook-addr 127.0.0.1:9443
+//! admission() { cargo run --example admission --features operator,webhook -- "$@"; }
+//! local="--webhook-addr 127.0.0.1:9443 --webhook-url https://127.0.0.1:9443"
+//! admission $local manifests --namespace default --image unused | kubectl apply --server-side -f -
+//! admission $local
 //! ```
 
-#[expect(dead_code, reason = "the manager handles signals")]
-mod support;
+use std::{process::ExitCode, sync::Arc};
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
-
-use clap::Parser;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{CustomResource, core::ObjectMeta};
 use kubeloop::{
     controller::Error,
+    manager::Call,
+    operator::Operator,
     prelude::*,
-    webhook::{
-        BoxError, Conversion, FieldErrors, Hook, Metadata, Rejection, Review, SelfManaged,
-        WebhookServer, Webhooks,
-    },
+    webhook::{BoxError, Conversion, FieldErrors, Hook, Metadata, Operation, Rejection, Review},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
 mod v1 {
     use super::*;
@@ -121,18 +116,6 @@ async fn inject(mut pod: SlimPod, _: Review<SlimPod>) -> Result<SlimPod, Rejecti
     Ok(pod)
 }
 
-fn webhooks(namespace: &str, url: Option<&str>) -> anyhow::Result<Webhooks> {
-    // A Pod's containers cannot be changed later.
-    let injector = Hook::mutator(inject).operations([kubeloop::webhook::Operation::Create]);
-    let webhooks = Webhooks::builder("admission", namespace)
-        .url(url)
-        .conversion(Conversion::<v2::Backend>::hub().spoke(to_v2, to_v1))
-        .hook(Hook::mutator(default_port))
-        .hook(Hook::validator(check_host))
-        .hook(injector.labels("example.com/inject=true".parse()?));
-    Ok(webhooks.build()?)
-}
-
 async fn reconcile(backend: Arc<v1::Backend>, client: Client) -> Result<Action, Error> {
     let observed_generation = backend.meta().generation;
     let report = |backend: &mut v1::Backend| backend.status = Some(Status { observed_generation });
@@ -140,66 +123,26 @@ async fn reconcile(backend: Arc<v1::Backend>, client: Client) -> Result<Action, 
     Ok(Action::done())
 }
 
-#[derive(Parser)]
-struct Args {
-    /// Print the CustomResourceDefinition and exit.
-    #[arg(long)]
-    print_crd: bool,
-    /// Print the webhook configurations and exit.
-    #[arg(long)]
-    print_webhooks: bool,
-    /// The namespace to print them for. A run uses the Pod's, or else the kubeconfig's.
-    #[arg(long, default_value = "default")]
-    namespace: String,
-    /// Reconcile only while holding the Lease `admission`. Every replica serves the webhooks.
-    #[arg(long)]
-    leader_elect: bool,
-    /// Serve `/healthz` and `/readyz` here.
-    #[arg(long)]
-    probe_addr: Option<SocketAddr>,
-    /// Serve `/metrics` here.
-    #[arg(long)]
-    metrics_addr: Option<SocketAddr>,
-    /// Serve the webhooks here, with self-managed certificates.
-    #[arg(long)]
-    webhook_addr: Option<SocketAddr>,
-    /// Where the API server reaches them, in place of the Service `admission-webhook`.
-    #[arg(long)]
-    webhook_url: Option<String>,
-    /// How long to keep serving them after a stop begins.
-    #[arg(long, value_name = "SECONDS", default_value_t = 5)]
-    webhook_drain: u64,
+pub(crate) fn operator() -> Operator {
+    let operator = Operator::new("admission", |manager| {
+        let backends =
+            manager.controller::<v1::Backend>().calls::<v1::Backend>([Call::ModifyStatus]);
+        Ok(manager.add(backends.reconcile_with(reconcile))?)
+    });
+    operator.about("Checks and converts Backends, and gives Pods a sidecar").webhooks(
+        |webhooks, _| {
+            // A Pod's containers cannot be changed later.
+            let injector = Hook::mutator(inject).operations([Operation::Create]);
+            Ok(webhooks
+                .conversion(Conversion::<v2::Backend>::hub().spoke(to_v2, to_v1))
+                .hook(Hook::mutator(default_port))
+                .hook(Hook::validator(check_host))
+                .hook(injector.labels("example.com/inject=true".parse()?)))
+        },
+    )
 }
 
 #[tokio::main]
-async fn main() -> anyhow::Result<()> {
-    support::init_logging();
-    let args = Args::parse();
-    if args.print_crd || args.print_webhooks {
-        let webhooks = webhooks(&args.namespace, args.webhook_url.as_deref())?;
-        if args.print_crd {
-            webhooks.crds().iter().try_for_each(|crd| support::print(json!(crd)))?;
-        }
-        if args.print_webhooks {
-            support::print(json!(webhooks.mutating_configuration()))?;
-            support::print(json!(webhooks.validating_configuration()))?;
-        }
-        return Ok(());
-    }
-
-    let kube = kube::Client::try_default().await?;
-    let manager = Manager::builder("admission", kube.clone())
-        .leader_election(args.leader_elect.then_some("admission"))
-        .probe_addr(args.probe_addr)
-        .metrics_addr(args.metrics_addr)
-        .build()?;
-    if let Some(addr) = args.webhook_addr {
-        let webhooks = webhooks(kube.default_namespace(), args.webhook_url.as_deref())?;
-        let certificates = SelfManaged::new(kube, &webhooks).build()?;
-        let server = WebhookServer::bind(addr, &webhooks, certificates)?;
-        manager.serve_webhooks(server.drain(Duration::from_secs(args.webhook_drain)))?;
-    }
-    let backends = manager.controller::<v1::Backend>().if_missing(IfMissing::Wait);
-    manager.add(backends.reconcile_with(reconcile))?;
-    Ok(manager.run().await?)
+async fn main() -> ExitCode {
+    operator().main().await
 }

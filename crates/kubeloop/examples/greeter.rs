@@ -1,9 +1,9 @@
 //! The README's operator: keeps a ConfigMap for each `Greeting`.
 
-use std::sync::Arc;
+use std::{process::ExitCode, sync::Arc};
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use kubeloop::{controller::Error, prelude::*};
+use kubeloop::{controller::Error, operator::Operator, prelude::*};
 use serde::{Deserialize, Serialize};
 
 #[derive(kube::CustomResource, Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
@@ -21,11 +21,10 @@ async fn reconcile(greeting: Arc<Greeting>, client: Client) -> Result<Action, Er
 }
 
 #[tokio::main]
-async fn main() -> anyhow::Result<()> {
-    tracing_subscriber::fmt::init();
-    let kube = kube::Client::try_default().await?;
-    let manager = Manager::builder("greeter", kube).leader_election("greeter").build()?;
-    let greetings = manager.controller::<Greeting>().manages::<ConfigMap>();
-    manager.add(greetings.reconcile_with(reconcile))?;
-    Ok(manager.run().await?)
+async fn main() -> ExitCode {
+    let operator = Operator::new("greeter", |manager| {
+        let greetings = manager.controller::<Greeting>().manages::<ConfigMap>();
+        Ok(manager.add(greetings.reconcile_with(reconcile))?)
+    });
+    operator.crd::<Greeting>().main().await
 }

@@ -2,16 +2,14 @@
 //! its Secret changes.
 //!
 //! ```sh
-//! cargo run --example webapp -- --print-crd | kubectl apply --server-side -f -
-//! cargo run --example webapp -- --leader-elect --probe-addr 127.0.0.1:8081
+//! webapp() { cargo run --example webapp --features operator -- "$@"; }
+//! webapp --print-crd | kubectl apply --server-side -f -
+//! webapp --leader-elect --probe-addr 127.0.0.1:8081
+//! webapp --leader-elect manifests --namespace webapp --image example.com/webapp:1
 //! ```
 
-#[expect(dead_code, reason = "the manager handles signals")]
-mod support;
+use std::{process::ExitCode, sync::Arc};
 
-use std::{net::SocketAddr, sync::Arc};
-
-use clap::Parser;
 use k8s_openapi::{
     api::{
         apps::v1::Deployment,
@@ -19,8 +17,8 @@ use k8s_openapi::{
     },
     apimachinery::pkg::apis::meta::v1::Condition,
 };
-use kube::{CustomResource, CustomResourceExt, core::PartialObjectMeta};
-use kubeloop::{controller::Error, prelude::*};
+use kube::{CustomResource, KubeSchema, core::PartialObjectMeta};
+use kubeloop::{controller::Error, manager::Call, operator::Operator, prelude::*};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{from_value, json};
@@ -32,53 +30,39 @@ type SecretMeta = PartialObjectMeta<Secret>;
 #[kube(group = "example.com", version = "v1", kind = "WebApp", namespaced)]
 #[kube(status = "WebAppStatus")]
 #[serde(rename_all = "camelCase")]
-struct WebAppSpec {
+pub(crate) struct WebAppSpec {
     image: String,
     replicas: u32,
     secret_name: Option<String>,
     expose: Option<bool>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-struct WebAppStatus {
+#[derive(Clone, Debug, Default, Serialize, Deserialize, KubeSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct WebAppStatus {
     observed_generation: Option<i64>,
+    // Otherwise the list is atomic, and two appliers overwrite each other's conditions.
+    #[serde(default)]
+    #[x_kube(merge_strategy = ListMerge::Map(vec!["type".into()]))]
     conditions: Vec<Condition>,
 }
 
-#[derive(Parser)]
-struct Args {
-    /// Print the CustomResourceDefinition and exit.
-    #[arg(long)]
-    print_crd: bool,
-    /// Work only while holding the Lease `default/webapp`.
-    #[arg(long)]
-    leader_elect: bool,
-    /// Serve `/healthz` and `/readyz` here.
-    #[arg(long)]
-    probe_addr: Option<SocketAddr>,
-    /// Serve `/metrics` here.
-    #[arg(long)]
-    metrics_addr: Option<SocketAddr>,
+#[tokio::main]
+async fn main() -> ExitCode {
+    operator().main().await
 }
 
-#[tokio::main]
-async fn main() -> anyhow::Result<()> {
-    support::init_logging();
-    let args = Args::parse();
-    if args.print_crd {
-        return Ok(support::print(json!(WebApp::crd()))?);
-    }
-
-    let manager = Manager::builder("webapp", kube::Client::try_default().await?)
-        .leader_election(args.leader_elect.then_some("webapp"))
-        .elector(|elector| elector.namespace("default"))
-        .probe_addr(args.probe_addr)
-        .metrics_addr(args.metrics_addr)
-        .build()?;
-    let webapps = manager.controller::<WebApp>().if_missing(IfMissing::Wait).reads::<SecretMeta>();
-    manager.add(webapps.manages::<Deployment>().manages::<Service>().reconcile_with(reconcile))?;
-    Ok(manager.run().await?)
+pub(crate) fn operator() -> Operator {
+    let operator = Operator::new("webapp", |manager| {
+        let webapps = manager
+            .controller::<WebApp>()
+            .calls::<WebApp>([Call::Finalizer, Call::ModifyStatus, Call::Record])
+            .reads::<SecretMeta>()
+            .manages::<Deployment>()
+            .manages::<Service>();
+        Ok(manager.add(webapps.reconcile_with(reconcile))?)
+    });
+    operator.about("Keeps a Deployment and a Service for each WebApp").crd::<WebApp>()
 }
 
 async fn reconcile(app: Arc<WebApp>, client: Client) -> Result<Action, Error> {

@@ -30,8 +30,8 @@
 //!
 //! The default features are `latest`, which builds `k8s-openapi` for its newest Kubernetes version, and
 //! `rustls-tls` and `ring`, which are `kube-client`'s. Without them, choose a version with a feature of
-//! `k8s-openapi`, such as `v1_33`. The feature `serve-tls` adds HTTPS to [`serve`], and `webhook` adds
-//! the modules `webhook` and `operator`.
+//! `k8s-openapi`, such as `v1_33`. The feature `operator` adds the standard `main` and generated
+//! manifests, `webhook` adds webhooks and protected metrics, and `serve-tls` adds HTTPS to [`serve`].
 
 #[cfg(doctest)]
 mod manual;
@@ -69,7 +69,9 @@ modules! {
     informer: kubeloop_informer,
     leader: kubeloop_leader,
     manager: kubeloop_manager,
-    #[cfg(feature = "webhook")]
+    #[cfg(feature = "operator")]
+    manifest: kubeloop_manifest,
+    #[cfg(any(feature = "operator", feature = "webhook"))]
     operator: kubeloop_operator,
     pod_updater: kubeloop_pod_updater,
     reconcile: kubeloop_reconcile,

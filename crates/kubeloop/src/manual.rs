@@ -23,11 +23,16 @@ pages! {
     protobuf: "docs/protobuf.md",
     queues: "docs/queues.md",
     sources: "docs/sources.md",
+    #[cfg(feature = "operator")]
     testing: "docs/testing.md",
     coming_from: "docs/coming-from.md",
+    #[cfg(feature = "operator")]
     operators: "docs/operators.md",
     reconciles: "docs/reconciles.md",
-    #[cfg(feature = "webhook")]
+    #[cfg(all(feature = "operator", feature = "webhook"))]
     webhooks: "docs/webhooks.md",
+    #[cfg(feature = "operator")]
+    shipping: "docs/shipping.md",
+    #[cfg(feature = "operator")]
     readme: "README.md",
 }

@@ -83,3 +83,50 @@ async fn a_process_that_ignores_sigterm_is_killed() {
     std::io::Read::read_exact(&mut process.take_stdout().unwrap(), &mut [0]).unwrap();
     assert_eq!(process.stop(Duration::from_millis(50)).await.unwrap().signal(), Some(9));
 }
+
+/// Runs as the test, and as three copies of the test binary that race for one control plane.
+#[tokio::test]
+async fn a_shared_plane_outlives_its_starter_and_ends_after_its_last_user() {
+    const KEY: &str = "KUBELOOP_TEST_SHARED_KEY";
+    let join = async |key: &str| own_plane().etcd_arg(key).shared(true).start().await.unwrap();
+    if let Ok(key) = std::env::var(KEY) {
+        let plane = join(&key).await;
+        println!("\n{}", json!({ "folder": plane.api_server().log_file().parent() }));
+        tokio::time::sleep(PATIENCE).await;
+        panic!("nobody killed this process");
+    }
+
+    let key = format!("--initial-cluster-token={}", fastrand::u64(..));
+    let name =
+        "envtest::processes::a_shared_plane_outlives_its_starter_and_ends_after_its_last_user";
+    let mut users = [(); 3].map(|()| {
+        let mut command = Command::new(std::env::current_exe().unwrap());
+        Example::spawn("a user", command.args(["--exact", name, "--nocapture"]).env(KEY, &key))
+    });
+    let mut folders = Vec::new();
+    for user in &mut users {
+        folders.push(loop {
+            let line = user.next_line().await.expect("a report");
+            if let Ok(report) = line.parse::<serde_json::Value>() {
+                break std::path::PathBuf::from(report["folder"].as_str().unwrap());
+            }
+        });
+    }
+    let plane = join(&key).await;
+    assert!(folders.iter().all(|it| Some(&**it) == plane.api_server().log_file().parent()));
+    let mode = std::os::unix::fs::MetadataExt::mode(&folders[0].metadata().unwrap());
+    assert_eq!(mode & 0o077, 0, "only its owner can read the credentials");
+
+    for user in &mut users {
+        user.signal(Signal::Kill);
+        user.exited().await;
+    }
+    // Longer than a plane outlives its last user.
+    tokio::time::sleep(Duration::from_secs(11)).await;
+    let user = plane.add_user("late", []).await.unwrap();
+    user.client().apiserver_version().await.unwrap();
+    let client = plane.client();
+    drop((plane, user));
+    let is_gone = async || !folders[0].exists() && client.apiserver_version().await.is_err();
+    eventually("the plane to end", is_gone).await;
+}

@@ -7,14 +7,19 @@ use std::{
 };
 
 use k8s_openapi::api::batch::v1::Job;
-use kubeloop::reconcile::{Child, Readiness};
+use kubeloop::{
+    manager::Call,
+    reconcile::{Child, Readiness},
+};
+use kubeloop_testkit::Test;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::*;
 
-#[derive(kube_derive::CustomResource, Clone, Debug, Serialize, Deserialize)]
+#[derive(kube_derive::CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "cron.example.com", version = "v1", kind = "CronJob", namespaced)]
-#[kube(status = "Status", schema = "disabled", crates(kube_core = "::kube_core"))]
+#[kube(status = "Status", crates(kube_core = "::kube_core"))]
 struct CronJobSpec {
     /// A Job is due at each multiple of this many seconds.
     period: u64,
@@ -23,14 +28,14 @@ struct CronJobSpec {
     failed_limit: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 enum Policy {
     Allow,
     Forbid,
     Replace,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 struct Status {
     active: Vec<String>,
@@ -74,71 +79,40 @@ async fn reconcile(cron: Arc<CronJob>, client: Client, now: u64) -> Result<Actio
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn jobs_follow_the_schedule_the_policy_and_the_history_limits() {
-    let kind = WidgetKind { group: "cron.example.com".into() };
-    let mut crd = json!(kind.crd());
-    crd["metadata"]["name"] = "cronjobs.cron.example.com".into();
-    crd["spec"]["names"] = json!({"kind": "CronJob", "plural": "cronjobs"});
-    crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"] =
-        json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
-    shared_plane().install_crds([object::<k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition>(crd)]).await.unwrap();
+async fn jobs_follow_the_schedule_the_policy_and_the_history_limits()
+-> Result<(), kubeloop_testkit::Error> {
+    static NOW: AtomicU64 = AtomicU64::new(1000);
+    let operator = kubeloop::operator::Operator::new("cron", |manager| {
+        let crons =
+            manager.controller::<CronJob>().calls::<CronJob>([Call::ModifyStatus]).manages::<Job>();
+        Ok(manager
+            .add(crons.reconcile_with(|it, client| reconcile(it, client, NOW.load(Relaxed))))?)
+    });
+    let test = Test::builder(operator.crd::<CronJob>()).timeout(PATIENCE).start().await?;
+    let jobs = async || {
+        test.idle().await.unwrap();
+        let jobs = test.client().list::<Job>(&Selection::new().namespace(test.namespace())).await;
+        Vec::from_iter(jobs.unwrap().iter().map(|it| it.name_any()))
+    };
 
-    let (rig, clock) = (Rig::new().await, Arc::new(AtomicU64::new(1000)));
-    let (manager, now) = (rig.builder().build().unwrap(), clock.clone());
-    let controller = manager.controller::<CronJob>().manages::<Job>();
-    let controller =
-        controller.reconcile_with(move |it, client| reconcile(it, client, now.load(Relaxed)));
-    let handle = controller.handle();
-    manager.add(controller).unwrap();
-    let running = Running::new(&manager);
-
-    let user = Client::builder("user", rig.env.client.clone()).build().unwrap();
-    let policies =
-        [("allow", Policy::Allow), ("forbid", Policy::Forbid), ("replace", Policy::Replace)];
-    for (name, policy) in policies {
+    for (name, policy) in
+        [("allow", Policy::Allow), ("forbid", Policy::Forbid), ("replace", Policy::Replace)]
+    {
         let spec = CronJobSpec { period: 1000, policy, succeeded_limit: 1, failed_limit: 0 };
-        let mut cron = CronJob::new(name, spec);
-        cron.metadata.namespace = Some(rig.env.namespace.clone());
-        user.create(&cron).await.unwrap();
+        test.apply(CronJob::new(name, spec)).await?;
     }
-    let expect = async |names: &[&str]| {
-        let jobs = async || {
-            user.list::<Job>(&Selection::new().namespace(&rig.env.namespace)).await.unwrap()
-        };
-        eventually_eq("the Jobs", names, async || {
-            Vec::from_iter(jobs().await.iter().map(|it| it.name_any()))
-        })
-        .await;
-    };
-    // In place of the requeue, whose time the test does not wait out.
-    let tick = || {
-        clock.fetch_add(1000, Relaxed);
-        policies.iter().for_each(|(name, _)| handle.enqueue(rig.key(name)));
-    };
-    let end = async |name: &str, types: [&str; 2]| {
-        let time = "2030-01-01T00:00:00Z";
-        let conditions = types.map(|it| json!({"type": it, "status": "True"}));
-        let completion = (types[1] == "Complete").then_some(time);
-        let status =
-            json!({"startTime": time, "completionTime": completion, "conditions": conditions});
-        user.patch_status::<Job>(&rig.key(name), Patch::merge(json!({"status": status})))
-            .await
-            .unwrap();
-    };
-    let (success, failure) = (["SuccessCriteriaMet", "Complete"], ["FailureTarget", "Failed"]);
+    assert_eq!(jobs().await, ["allow-1000", "forbid-1000", "replace-1000"]);
 
-    expect(&["allow-1000", "forbid-1000", "replace-1000"]).await;
-    tick();
-    expect(&["allow-1000", "allow-2000", "forbid-1000", "replace-2000"]).await;
-    end("forbid-1000", success).await;
-    end("allow-1000", success).await;
-    end("allow-2000", success).await;
-    end("replace-2000", failure).await;
-    expect(&["allow-2000", "forbid-1000", "forbid-2000"]).await;
-    eventually_eq("the active Jobs", json!(["forbid-2000"]), async || {
-        json!(user.get::<CronJob>(&rig.key("forbid")).await.unwrap().as_deref())["status"]["active"]
-            .clone()
-    })
-    .await;
-    running.stop().await;
+    NOW.fetch_add(1000, Relaxed);
+    assert_eq!(test.skip_delays(), 3);
+    assert_eq!(jobs().await, ["allow-1000", "allow-2000", "forbid-1000", "replace-2000"]);
+
+    for name in ["forbid-1000", "allow-1000", "allow-2000"] {
+        test.make_ready::<Job>(name).await?;
+    }
+    test.make_failed::<Job>("replace-2000").await?;
+    assert_eq!(jobs().await, ["allow-2000", "forbid-1000", "forbid-2000"]);
+    let forbid = test.get::<CronJob>("forbid").await?.unwrap();
+    assert_eq!(forbid.status.as_ref().unwrap().active, ["forbid-2000"]);
+    Ok(())
 }

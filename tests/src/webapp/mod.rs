@@ -4,14 +4,13 @@
 use std::{
     io::{Read, Write},
     net::{TcpListener, TcpStream},
-    process::Command,
 };
 
 use k8s_openapi::{
     api::{
         apps::v1::Deployment,
         coordination::v1::Lease,
-        core::v1::{Namespace, Secret, Service},
+        core::v1::{Secret, Service},
         events::v1::Event,
     },
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
@@ -23,41 +22,24 @@ use kube_client::{
 use kubeloop_envtest::{ControlPlane, User, proxy::Select};
 use serde_json::{Value, json};
 
-use crate::support::{Env, Example, eventually, eventually_eq, eventually_some, own_plane};
+use crate::support::{
+    Env, Example, eventually, eventually_eq, eventually_some, install_example, strict_plane,
+};
 
 struct Rig {
     env: Env,
     apps: Api<DynamicObject>,
-    /// Has only the roles in `webapp.yaml`.
+    /// Has only the roles that `manifests` prints.
     operator: User,
     plane: ControlPlane,
 }
 
 impl Rig {
     async fn new() -> Self {
-        let enforced = "--enable-admission-plugins=OwnerReferencesPermissionEnforcement";
-        let plane = own_plane().api_server_arg(enforced).start().await.unwrap();
+        let plane = strict_plane().await;
         let env = Env::on(&plane).await;
-        // With `--warnings-as-errors`, this refuses a Deployment whose Pods would be refused.
-        let restricted =
-            json!({"metadata": {"labels": {"pod-security.kubernetes.io/warn": "restricted"}}});
-        let namespaces = Api::<Namespace>::all(env.client.clone());
-        namespaces.patch("default", &Default::default(), &Patch::Merge(restricted)).await.unwrap();
-        let manifest =
-            concat!(env!("CARGO_MANIFEST_DIR"), "/../crates/kubeloop/examples/webapp.yaml");
-        let mut kubectl = Command::new(plane.kubectl().unwrap());
-        kubectl.env_clear().env("KUBECONFIG", plane.kubeconfig());
-        let cache = tempfile::tempdir().unwrap();
-        kubectl.env("HOME", cache.path()).args([
-            "create",
-            "--validate=strict",
-            "--warnings-as-errors",
-            "-f",
-            manifest,
-        ]);
-        let output = kubectl.output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        let operator = plane.add_user("system:serviceaccount:default:webapp", []).await.unwrap();
+        let roles = ["--leader-elect", "manifests", "--only=rbac"];
+        let operator = install_example(&plane, "webapp", &roles).await;
 
         let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("example.com", "v1", "WebApp"));
         let apps = Api::namespaced_with(env.client.clone(), &env.namespace, &kind);
@@ -147,6 +129,8 @@ async fn keeps_a_deployment_through_edits_outages_and_deletion() {
     rig.expect("a", json!(["two", 1, null, "True"])).await;
     operator.terminate().await;
 
+    assert_eq!(format!("{:?}", proxy.forbidden_requests()), "[]");
+
     // A new process reconciles `a` before it gets to `b`'s deletion, and stores nothing.
     proxy.clear_requests();
     let before = rig.deployment("a").await;
@@ -158,6 +142,7 @@ async fn keeps_a_deployment_through_edits_outages_and_deletion() {
     assert_eq!(rig.deployment("b").await, None);
     operator.terminate().await;
     assert_eq!(proxy.requests(&Select::writes().name("a")).len(), 2, "one apply for each child");
+    assert!(!operator.log().contains("lacks these permissions"));
     assert_eq!(rig.deployment("a").await, before);
 }
 

@@ -1,11 +1,13 @@
-//! The `admission` example, as one replica with no more permissions than it needs.
+//! The `admission` example, as one replica with the roles that it prints.
 
-use std::net::TcpListener;
+use kubeloop_envtest::Port;
 
 use super::*;
 use crate::{
     manager::get,
-    support::{Example, eventually, eventually_eq, eventually_some, own_plane},
+    support::{
+        Example, eventually, eventually_eq, eventually_some, install_example, printed, strict_plane,
+    },
 };
 
 fn backends(version: &str) -> String {
@@ -14,46 +16,27 @@ fn backends(version: &str) -> String {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn it_starts_with_objects_stored_in_an_old_version_and_does_its_whole_job() {
-    let plane = own_plane().start().await.unwrap();
-    let client = plane.client();
-    let mut permissions = certificate_permissions(
-        "admission-webhook-tls",
-        "admission.default",
-        "backends.example.com",
+    let plane = strict_plane().await;
+    let (client, ports) = (plane.client(), [(); 2].map(|()| Port::reserve().unwrap()));
+    let [addr, probes] = ports.each_ref().map(Port::address);
+    let flags = format!(
+        "--webhook-url=https://{addr} --webhook-addr={addr} --probe-addr={probes} --webhook-drain=0"
     );
-    permissions.push(Permission::new("example.com", "backends", &["get", "list", "watch"]));
-    permissions.push(Permission::new("example.com", "backends/status", &["patch"]));
-    let user = plane.add_user("admission", permissions).await.unwrap();
-    // The example binds its own ports, so they are held only until it starts.
-    let ports = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-    let [addr, probes] = [0, 1].map(|at| ports[at].local_addr().unwrap());
-    let url = format!("--webhook-url=https://{addr}");
+    let flags = Vec::from_iter(flags.split(' '));
 
-    let mut printer =
-        Example::start("admission", user.kubeconfig(), &[&url, "--print-crd", "--print-webhooks"]);
-    let objects = [printer.next().await, printer.next().await, printer.next().await];
-    let mut old = objects[0].clone();
+    let mut old: Value = printed("admission", &["--print-crd"]).await.parse().unwrap();
     old["spec"]["conversion"].take();
-    old["spec"]["versions"] = json!([objects[0]["spec"]["versions"][1]]);
+    old["spec"]["versions"] = json!([old["spec"]["versions"][1]]);
     old["spec"]["versions"][0]["storage"] = json!(true);
     install(&client, &old).await;
     let backend = |version: &str, name: &str, spec: Value| json!({ "apiVersion": format!("example.com/{version}"), "kind": "Backend", "metadata": { "name": name }, "spec": spec });
     let stored = backend("v1", "old", json!({ "address": "db:5432" }));
     eventually("the CRD", async || send(&client, "POST", &backends("v1"), &stored).await.is_ok())
         .await;
-    for object in &objects {
-        install(&client, object).await;
-    }
+    let user = install_example(&plane, "admission", &[&flags[..], &["manifests"]].concat()).await;
 
-    drop(ports);
-    let args = [
-        url,
-        format!("--webhook-addr={addr}"),
-        format!("--probe-addr={probes}"),
-        "--webhook-drain=0".into(),
-    ];
-    let mut example =
-        Example::start("admission", user.kubeconfig(), &args.each_ref().map(|it| &**it));
+    let proxy = user.proxy().unwrap();
+    let mut example = Example::start("admission", proxy.kubeconfig(), &flags);
     let observed = async |name: &str| {
         let object = read(&client, &format!("{}/{name}", backends("v2"))).await.unwrap_or_default();
         json!([object["spec"], object["status"]["observedGeneration"]])
@@ -116,7 +99,8 @@ async fn it_starts_with_objects_stored_in_an_old_version_and_does_its_whole_job(
     assert_eq!(spec["initContainers"][0]["restartPolicy"], "Always");
 
     example.terminate().await;
-    assert!(!example.log().contains("forbidden"), "{}", example.log());
+
+    assert_eq!(format!("{:?}", proxy.forbidden_requests()), "[]");
     assert_eq!(
         create_pod("default").await["containers"][0]["name"],
         "app",

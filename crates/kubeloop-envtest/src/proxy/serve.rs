@@ -189,6 +189,9 @@ impl Forwarder {
         let (mut parts, body) =
             self.upstream.send(http::Request::from_parts(parts, body.into())).await?.into_parts();
         request.answered(parts.status);
+        if parts.status == http::StatusCode::FORBIDDEN {
+            self.state.note_forbidden(&request);
+        }
         remove_connection_headers(&mut parts.headers);
         match action {
             Some(Action::LoseResponse) => return Err("lost".into()),

@@ -30,6 +30,7 @@ struct Inner {
     /// Every collection that has been watched, by path and selectors.
     collections: HashMap<[Option<String>; 3], Collection>,
     requests: VecDeque<Request>,
+    forbidden: Vec<Request>,
     connections: usize,
 }
 
@@ -205,6 +206,15 @@ impl State {
             .filter(|request| select.matches(request))
             .cloned()
             .collect()
+    }
+
+    pub(super) fn note_forbidden(&self, request: &Request) {
+        let forbidden = &mut self.inner.lock().forbidden;
+        forbidden.extend((forbidden.len() < 100).then(|| request.clone()));
+    }
+
+    pub(super) fn forbidden(&self) -> Vec<Request> {
+        self.inner.lock().forbidden.clone()
     }
 
     pub(super) fn clear_requests(&self) {

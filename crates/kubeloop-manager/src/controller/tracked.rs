@@ -4,14 +4,12 @@ use std::{mem, sync::Arc};
 
 use kubeloop_client::Client;
 use kubeloop_controller::{Action, Controller, Error};
-use kubeloop_core::{GroupVersionKind, KindOf, Object, ObjectKey, TypedObject};
+use kubeloop_core::{KindOf, Object, ObjectKey, TypedObject};
 use kubeloop_reconcile::{Builder, Usage};
 use kubeloop_source::{Enqueue, IfMissing, Owners, Predicate};
 
-use super::{
-    Common, ControllerBuilder, WatchBuilder, absent::AbsentKeys, declarations, declared,
-    primary::Primary,
-};
+use super::{Common, ControllerBuilder, WatchBuilder, absent::AbsentKeys, primary::Primary};
+use crate::call::Call;
 
 /// What only [`reconcile_with`](ControllerBuilder::reconcile_with) has full use for.
 pub(super) struct Tracked<P> {
@@ -20,7 +18,6 @@ pub(super) struct Tracked<P> {
     implied: Vec<Declare<P>>,
     /// What stands in for the declared kinds in a controller that tracks no reads.
     fallbacks: Vec<Fallback<P>>,
-    managed: Vec<GroupVersionKind>,
     wakes_on_own_writes: bool,
     records_failures: bool,
 }
@@ -30,15 +27,8 @@ type Fallback<P> = Box<dyn FnOnce(ControllerBuilder<P>) -> ControllerBuilder<P> 
 
 impl<P: Object> Tracked<P> {
     pub(super) fn new() -> Self {
-        let (declared, implied, fallbacks, managed) = Default::default();
-        Self {
-            declared,
-            implied,
-            fallbacks,
-            managed,
-            wakes_on_own_writes: false,
-            records_failures: true,
-        }
+        let (declared, implied, fallbacks) = Default::default();
+        Self { declared, implied, fallbacks, wakes_on_own_writes: false, records_failures: true }
     }
 
     pub(super) fn imply<T: Object>(&mut self, kind: KindOf<T>, if_missing: Option<IfMissing>) {
@@ -114,8 +104,19 @@ impl<P: Object> ControllerBuilder<P> {
         F: Fn(Arc<P>, Client) -> Fut + Send + Sync + 'static, // `move |_, _| async move {}`
         Fut: Future<Output = Result<Action, Error>> + Send,   // `Ok(yours.await?)` converts errors
     {
-        let Self { manager, kind, name, predicates, common, sources, kinds, reservations, tracked } =
-            self;
+        let records = self.tracked.records_failures.then_some(Call::Record);
+        let Self {
+            manager,
+            kind,
+            name,
+            predicates,
+            common,
+            sources,
+            kinds,
+            declarations,
+            reservations,
+            tracked,
+        } = self.calls_primary(records);
         let (gvk, cache) = (kind.gvk().clone(), manager.cache());
         let builder = Builder::new(&name, manager.client(), cache.clone(), kind)
             .if_missing(common.if_missing)
@@ -125,18 +126,6 @@ impl<P: Object> ControllerBuilder<P> {
         let builder = predicates.fold(builder, Builder::predicate);
         let all = tracked.declared.into_iter().chain(tracked.implied);
         let builder = all.fold(builder, |builder, declare| declare(&common, builder));
-
-        let mut declarations = declarations(&*cache, &kinds);
-        let writes =
-            tracked.managed.iter().map(|it| declared(&*cache, it, &["create", "delete", "patch"]));
-        declarations.extend(writes);
-        if !tracked.managed.is_empty() {
-            declarations.push(declared(&*cache, &gvk, &["patch"]));
-        }
-        if tracked.records_failures {
-            let events = GroupVersionKind::gvk("events.k8s.io", "v1", "Event");
-            declarations.push(declared(&*cache, &events, &["create", "patch"]));
-        }
 
         let mut wired = Vec::new();
         let controller = builder.build(|held| {
@@ -189,8 +178,12 @@ impl<P: Object, T: Object> WatchBuilder<P, T> {
 
     fn declare(self, usage: Usage) -> ControllerBuilder<P> {
         let Self { mut controller, kind, predicates, if_missing } = self;
+        if usage == Usage::Manages {
+            controller = controller.calls_for(&kind, [Call::Apply, Call::Delete]);
+            // The owner has the record of its children.
+            controller = controller.calls_primary([Call::Patch, Call::SetController]);
+        }
         let tracked = &mut controller.tracked;
-        tracked.managed.extend((usage == Usage::Manages).then(|| kind.gvk().clone()));
         let own: (_, Vec<Predicate<T>>) = (kind.clone(), predicates.clone());
         tracked.declared.push(Box::new(move |common, builder| {
             builder.declare(own.0, usage, common.predicates(own.1).collect(), if_missing)

@@ -4,7 +4,10 @@ use kubeloop_core::{KindOf, Object, ObjectKey, TypedObject};
 use kubeloop_source::{Enqueue, Held, IfMissing, Kind, Owners, Predicate};
 use kubeloop_store::Store;
 
-use super::{ControllerBuilder, companion::WithCompanion, coverage::Coverage, primary::Check};
+use super::{
+    ControllerBuilder, WATCH_VERBS, companion::WithCompanion, coverage::Coverage, primary::Check,
+};
+use crate::call::{Call, in_scope};
 
 /// One more kind, decoded as `T`, for a controller of `P` to watch. Set its options, then say which
 /// primary objects a change concerns.
@@ -57,7 +60,13 @@ impl<P: Object> ControllerBuilder<P> {
     pub fn watch<T: Object>(mut self, kind: KindOf<T>) -> WatchBuilder<P, T> {
         self.kinds.push(kind.gvk().clone());
         self.reservations.extend(self.manager.private.as_ref().map(|it| it.reserve(kind.gvk())));
-        WatchBuilder { controller: self, kind, predicates: Vec::new(), if_missing: None }
+        let watch = in_scope(&*self.manager.cache(), &kind, WATCH_VERBS);
+        WatchBuilder {
+            controller: self.declare(watch),
+            kind,
+            predicates: Vec::new(),
+            if_missing: None,
+        }
     }
 }
 
@@ -73,8 +82,13 @@ impl<P: Object, T: Object> WatchBuilder<P, T> {
         Self { if_missing: Some(if_missing), ..self }
     }
 
-    /// A change concerns the object's owners, before and after it.
-    pub fn owned(self, which: Owners) -> ControllerBuilder<P> {
+    /// A change concerns the object's owners, before and after it. For [`Owners::Controller`],
+    /// generated roles also let the controller create and patch such objects.
+    pub fn owned(mut self, which: Owners) -> ControllerBuilder<P> {
+        if matches!(which, Owners::Controller) {
+            let controller = self.controller.calls_for(&self.kind, [Call::Apply]);
+            self.controller = controller.calls_primary([Call::SetController]);
+        }
         let enqueue = Enqueue::owner(self.controller.manager.cache(), &self.controller.kind, which);
         self.finish(
             |_| enqueue,

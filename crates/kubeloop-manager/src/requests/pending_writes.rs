@@ -36,6 +36,10 @@ impl PendingWrites {
         InFlight { writes: self, sent: Instant::now(), is_known: false, _token }
     }
 
+    pub(crate) fn in_flight(&self) -> usize {
+        self.in_flight.len()
+    }
+
     /// Whether no write can still take effect. Those in flight get `limit` to be answered.
     pub(crate) async fn are_settled(&self, limit: Duration) -> bool {
         self.in_flight.close();

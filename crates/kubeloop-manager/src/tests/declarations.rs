@@ -1,10 +1,9 @@
-use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
+use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod, Secret};
 use kubeloop_cache::Config;
-use kubeloop_core::describe_kind;
 use kubeloop_informer::Scope;
 
 use super::*;
-use crate::Declaration;
+use crate::{Call, Declaration};
 
 #[tokio::test]
 async fn an_offline_manager_says_who_does_what_and_takes_no_port() {
@@ -20,20 +19,31 @@ async fn an_offline_manager_says_who_does_what_and_takes_no_port() {
         .build()
         .unwrap();
     let controller = manager.controller::<ConfigMap>().owns::<Secret>().name("prices");
+    let controller = controller.calls::<Pod>([Call::Evict]);
     manager.add(controller.reconcile(async |_, _| Ok(Action::done()))).unwrap();
+    manager.calls::<Node>([Call::Record]);
     let pods = Declaration::of::<Pod>(&["list", "delete"]);
     manager.add(Task::new("sweeper", async |_| Ok(())).declare(pods.namespace("a"))).unwrap();
 
     let line = |it: &Declaration| {
         let scope = it.namespaces().map_or("*".into(), |all| Vec::from_iter(all).join(","));
         let (who, verbs) = (it.task().unwrap_or("-"), Vec::from_iter(it.verbs()).join(","));
-        format!("{who}: {verbs} {} in {scope}", describe_kind(it.gvk()))
+        let parts = [it.resource().map(|it| it.plural()), it.subresource(), it.object()];
+        format!(
+            "{who}: {verbs} {} in {scope}",
+            Vec::from_iter(parts.into_iter().flatten()).join("/")
+        )
     };
     let expected = [
-        "-: create,get,update coordination.k8s.io/v1 Lease in system",
-        "prices: get,list,watch v1 ConfigMap in a,b",
-        "prices: get,list,watch v1 Secret in *",
-        "sweeper: delete,list v1 Pod in a",
+        "leader election: create,get,update leases/shop in system",
+        "-: create,patch events in default",
+        "prices: get,list,watch configmaps in a,b",
+        "prices: get,list,watch secrets in *",
+        "prices: create,patch secrets in *",
+        "prices: update configmaps/finalizers in a,b",
+        "prices: get pods in a,b",
+        "prices: create pods/eviction in a,b",
+        "sweeper: delete,list pods in a",
     ];
     assert_eq!(Vec::from_iter(manager.declarations().iter().map(line)), expected);
 

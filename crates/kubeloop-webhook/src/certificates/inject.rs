@@ -7,7 +7,7 @@ use futures::{Stream, StreamExt};
 use http::{Method, Request, header};
 use kube_client::Client;
 use kube_core::{DynamicObject, GroupVersionKind, PartialObjectMeta};
-use kubeloop_core::{FieldFilter, KindOf, ResourceInfo};
+use kubeloop_core::{Declaration, FieldFilter, KindOf, ResourceInfo};
 use kubeloop_informer::Informer;
 use kubeloop_wire::Discovery;
 use serde_json::{Value, json};
@@ -45,6 +45,13 @@ impl Named {
         let gvk = GroupVersionKind::gvk(&T::group(&()), &T::version(&()), &T::kind(&()));
         let name = object.meta().name.clone().unwrap_or_default();
         Self { resource: ResourceInfo::cluster(gvk, &T::plural(&())), namespace: None, name }
+    }
+
+    pub(super) fn declaration(&self) -> Declaration {
+        let verbs = ["get", "list", "watch", "patch", "create"];
+        let verbs = if self.namespace.is_some() { &verbs[..] } else { &verbs[..4] };
+        let all = Declaration::of_resource(self.resource.clone(), verbs).on_object(&self.name);
+        self.namespace.iter().fold(all, |it, namespace| it.namespace(namespace)).by("certificates")
     }
 
     /// An item for each change. It is only a reason to look: decisions rest on fresh reads.

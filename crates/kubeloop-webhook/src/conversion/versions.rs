@@ -2,6 +2,7 @@
 
 use std::{
     any::Any,
+    borrow::Cow,
     collections::{BTreeMap, BTreeSet},
     fmt,
     panic::{AssertUnwindSafe, catch_unwind},
@@ -167,7 +168,11 @@ fn through_hub(
             let mut whole: Value = whole.map_err(Fault::Decode)?;
             partial::complete(&mut whole, &from.crd, limit)?;
             let names = whole.as_object().into_iter().flat_map(|it| it.keys());
-            invented.extend(names.filter(|name| member(&given, name).is_none()).cloned());
+            invented.extend(
+                names
+                    .filter(|name| member(&given, name).is_none())
+                    .map(|name| Cow::Owned(name.clone())),
+            );
             let hub = (from.to_hub)(whole.to_string().as_bytes(), limit, &mut metadata);
             hub.inspect(|_| from.note_completed(&missing))
         }
@@ -179,14 +184,17 @@ fn through_hub(
     let edited = edited.map(|(name, map)| (name, (!map.is_empty()).then(|| encode(map))));
     for (name, map) in &edited {
         match map {
-            Some(map) => carried.insert((*name).into(), map),
+            Some(map) => carried.insert((*name).into(), (&**map).into()),
             None => carried.remove(*name),
         };
     }
     let (carried, api_version) = (encode(&carried), encode(&to.api_version));
     let mut result = members(converted.get()).ok_or_else(not_an_object)?;
     result.retain(|name, value| value.get() != "null" && !invented.contains(name));
-    result.extend([("metadata".into(), &*carried), ("apiVersion".into(), &*api_version)]);
+    result.extend([
+        ("metadata".into(), (&*carried).into()),
+        ("apiVersion".into(), (&*api_version).into()),
+    ]);
     result.extend(member(&given, "kind").map(|kind| ("kind".into(), kind)));
     Ok(encode(&result))
 }

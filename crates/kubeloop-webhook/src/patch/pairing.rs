@@ -1,10 +1,13 @@
 //! Which item of one list is which of another.
 
-use std::collections::{HashMap, VecDeque};
+use std::{
+    borrow::Cow,
+    collections::{HashMap, VecDeque},
+};
 
-use serde_json::{Value, value::RawValue};
+use serde_json::Value;
 
-use crate::json::{Members, encode, member, members};
+use crate::json::{Json, Members, encode, member, members};
 
 /// Comparing each item with each is quadratic, so it is not done if it would read more than this.
 const MAX_COMPARED_BYTES: usize = 1 << 20;
@@ -15,13 +18,13 @@ const MAX_COMPARED_BYTES: usize = 1 << 20;
 /// have the same neighbours among those: first if they are mostly alike, and then by position. A
 /// container that takes the place of another must not inherit its unknown fields, so an item that
 /// has another name must have nothing else changed.
-pub(super) fn pair(old: &[&RawValue], new: &[&RawValue]) -> Vec<Option<usize>> {
+pub(super) fn pair(old: &[Json], new: &[Json]) -> Vec<Option<usize>> {
     Pairs::find(old, new, false)
 }
 
 /// For each `decoded` item, its position in `raw`. That is its own, unless the type is a set or
 /// leaves items out.
-pub(super) fn origins(raw: &[&RawValue], decoded: &[&RawValue]) -> Vec<Option<usize>> {
+pub(super) fn origins(raw: &[Json], decoded: &[Json]) -> Vec<Option<usize>> {
     // Go escapes `&`, `<` and `>`, and serde does not.
     let respelt = Vec::from_iter(raw.iter().map(|item| {
         let escaped = Some(item.get()).filter(|text| text.contains("\\u"))?;
@@ -31,9 +34,10 @@ pub(super) fn origins(raw: &[&RawValue], decoded: &[&RawValue]) -> Vec<Option<us
         );
         value.ok().map(|value| encode(&value))
     }));
-    let raw =
-        Vec::from_iter(raw.iter().zip(&respelt).map(|(raw, it)| it.as_deref().unwrap_or(raw)));
-    let agree = |(raw, decoded): (&&RawValue, &&RawValue)| {
+    let raw = Vec::from_iter(
+        raw.iter().zip(&respelt).map(|(raw, it)| it.as_deref().map_or(*raw, Json::from)),
+    );
+    let agree = |(raw, decoded): (&Json, &Json)| {
         let (Some(raw), Some(decoded)) = (members(raw.get()), members(decoded.get())) else {
             return !is_scalar(raw) || raw.get() == decoded.get();
         };
@@ -48,10 +52,13 @@ pub(super) fn origins(raw: &[&RawValue], decoded: &[&RawValue]) -> Vec<Option<us
 }
 
 /// Whether an item is certainly at another position, rather than just written in another way.
-fn is_shuffled(raw: &[&RawValue], decoded: &[&RawValue]) -> bool {
-    let scalars = |item: &RawValue| match members(item.get()) {
+fn is_shuffled(raw: &[Json], decoded: &[Json]) -> bool {
+    let scalars = |item: &Json| match members(item.get()) {
         Some(members) => Vec::from_iter(
-            members.iter().filter(|it| is_scalar(it.1)).map(|(name, it)| format!("{name}:{it}")),
+            members
+                .iter()
+                .filter(|it| is_scalar(it.1))
+                .map(|(name, it)| format!("{name}:{}", it.get())),
         ),
         None => vec![item.get().to_owned()],
     };
@@ -65,27 +72,23 @@ fn is_shuffled(raw: &[&RawValue], decoded: &[&RawValue]) -> bool {
     places.values().any(|[raw, decoded]| raw.len() == 1 && decoded.len() == 1 && raw != decoded)
 }
 
-fn is_scalar(value: &RawValue) -> bool {
+fn is_scalar(value: &Json) -> bool {
     !value.get().starts_with(['{', '['])
 }
 
-fn name(item: &RawValue) -> Option<&str> {
-    member(&members(item.get())?, "name").map(RawValue::get)
+fn name(item: Json<'_>) -> Option<&str> {
+    member(&members(item.get())?, "name").map(Json::get)
 }
 
 struct Pairs<'l, 'a> {
-    old: &'l [&'a RawValue],
-    new: &'l [&'a RawValue],
+    old: &'l [Json<'a>],
+    new: &'l [Json<'a>],
     found: Vec<Option<usize>>,
     is_taken: Vec<bool>,
 }
 
 impl<'l, 'a> Pairs<'l, 'a> {
-    fn find(
-        old: &'l [&'a RawValue],
-        new: &'l [&'a RawValue],
-        is_unordered: bool,
-    ) -> Vec<Option<usize>> {
+    fn find(old: &'l [Json<'a>], new: &'l [Json<'a>], is_unordered: bool) -> Vec<Option<usize>> {
         let (found, is_taken) = (vec![None; new.len()], vec![false; old.len()]);
         let mut pairs = Self { old, new, found, is_taken };
         pairs.in_place();
@@ -120,7 +123,7 @@ impl<'l, 'a> Pairs<'l, 'a> {
         ends.for_each(|(a, b)| self.join(a, b));
     }
 
-    fn by_key(&mut self, key: impl Fn(&'a RawValue) -> Option<&'a str>) {
+    fn by_key(&mut self, key: impl Fn(Json<'a>) -> Option<&'a str>) {
         let (old, new) = self.left();
         if old.is_empty() || new.is_empty() {
             return;
@@ -138,7 +141,7 @@ impl<'l, 'a> Pairs<'l, 'a> {
 
     fn by_likeness(&mut self, is_unordered: bool) {
         let (old, new) = self.left();
-        let bytes = |list: &[&RawValue], left: &[usize]| -> usize {
+        let bytes = |list: &[Json], left: &[usize]| -> usize {
             left.iter().map(|&at| list[at].get().len()).sum()
         };
         let work = bytes(self.old, &old) * new.len() + bytes(self.new, &new) * old.len();
@@ -148,7 +151,7 @@ impl<'l, 'a> Pairs<'l, 'a> {
         // The old position of the nearest paired item before each.
         let old_gaps = gaps(self.is_taken.iter().zip(0..).map(|(is, at)| is.then_some(at)));
         let new_gaps = gaps(self.found.iter().copied());
-        let objects = |list: &[&'a RawValue], left: Vec<usize>| {
+        let objects = |list: &[Json<'a>], left: Vec<usize>| {
             Vec::from_iter(left.into_iter().filter_map(|at| Some((at, members(list[at].get())?))))
         };
         let (old, new) = (objects(self.old, old), objects(self.new, new));
@@ -175,7 +178,7 @@ impl<'l, 'a> Pairs<'l, 'a> {
         let (mut next, mut candidate) = (0, None::<(usize, Members)>);
         for at in 0..self.new.len() {
             if self.found[at].is_none() && self.is_taken.get(next) == Some(&false) {
-                let object = |item: &'a RawValue| members(item.get()).unwrap_or_default();
+                let object = |item: Json<'a>| members(item.get()).unwrap_or_default();
                 candidate.take_if(|(parsed, _)| *parsed != next);
                 let (_, old) = candidate.get_or_insert_with(|| (next, object(self.old[next])));
                 if may_be_one(old, &object(self.new[at])) {
@@ -197,9 +200,8 @@ fn gaps(paired: impl Iterator<Item = Option<usize>>) -> Vec<Option<usize>> {
 
 /// False for two items with names, unless nothing else differs.
 fn may_be_one(one: &Members, other: &Members) -> bool {
-    let is_same = |name: &String| {
-        name == "name"
-            || member(one, name).map(RawValue::get) == member(other, name).map(RawValue::get)
+    let is_same = |name: &Cow<str>| {
+        name == "name" || member(one, name).map(Json::get) == member(other, name).map(Json::get)
     };
     member(one, "name").is_none()
         || member(other, "name").is_none()
@@ -212,7 +214,7 @@ fn compare(one: &Members, other: &Members) -> (usize, usize) {
     for name in one.keys().chain(other.keys().filter(|name| !one.contains_key(*name))) {
         match (member(one, name), member(other, name)) {
             (None, None) => {}
-            (a, b) if a.map(RawValue::get) == b.map(RawValue::get) => equal += 1,
+            (a, b) if a.map(Json::get) == b.map(Json::get) => equal += 1,
             _ => different += 1,
         }
     }

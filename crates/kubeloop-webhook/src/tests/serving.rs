@@ -60,6 +60,7 @@ impl Rig {
                 Ok(disk)
             }
         });
+        let hook = hook.then(Hook::raw_validator("/unused", async |_, _| Ok(())));
         let webhooks = Webhooks::builder("a", "b").hook(hook).conversion(disks());
         let webhooks = webhooks.max_decoded_bytes(1 << 20).build().unwrap();
         let (chain, key) = (identity.cert.pem(), identity.signing_key.serialize_pem());
@@ -179,9 +180,9 @@ async fn each_bad_request_has_its_own_status_and_is_counted_and_none_is_quoted_i
 
     let (good, deep) = (review(None), "[".repeat(100_000) + &"]".repeat(100_000));
     let metadata = |fields: &str| {
-        review_of(&format!(r#"{{"metadata":{{{fields}}},"spec":{{"gibibytes":1}}}}"#))
+        review_of(&format!(r#"{{"metadata":{{{fields}}},"spec":{{"gibibytes":1,"zone":"z"}}}}"#))
     };
-    let owners = format!(r#""managedFields":[{}{{}}]"#, "{},".repeat(100_000));
+    let owners = format!(r#""ownerReferences":[{}{{}}]"#, "{},".repeat(100_000));
     let slow = format!("{PATH}?timeout=100ms");
     let objects = json!([disk("v1", json!({ "size": SECRET }))]);
     let request = json!({ "uid": "7", "desiredAPIVersion": "example.com/v2", "objects": objects });
@@ -194,12 +195,7 @@ async fn each_bad_request_has_its_own_status_and_is_counted_and_none_is_quoted_i
         (PATH, deep.clone(), 400, "not a review"),
         (PATH, good.clone() + &" ".repeat(7 << 20), 413, "7340032 bytes"),
         (PATH, review_of("\"hunter2\""), 200, "\"code\":422"),
-        (
-            PATH,
-            metadata(&format!(r#""managedFields":[{{"fieldsV1":{deep}}}]"#)),
-            200,
-            "nested deeper",
-        ),
+        (PATH, metadata(&format!(r#""deep":{deep}"#)), 200, "nested deeper"),
         (PATH, metadata(&owners), 200, "more memory than the limit"),
         (PATH, review(Some("deny")), 200, "\"code\":403"),
         (PATH, review(Some("panic")), 500, "failed"),

@@ -1,0 +1,339 @@
+//! The command line. The hidden flags and the aliases are kubebuilder's, which existing charts pass.
+
+use std::{
+    any::TypeId,
+    collections::BTreeMap,
+    env,
+    ffi::OsString,
+    fmt,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
+    path::PathBuf,
+    str::FromStr,
+};
+
+use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, ValueEnum, parser::ValueSource};
+use kubeloop_core::is_namespace_name;
+use tracing::level_filters::LevelFilter;
+
+use super::{Error, Operator, error::Fault};
+
+#[derive(Clone, Args)]
+pub(super) struct Standard {
+    /// Print the CRDs, one line of JSON each, and exit
+    #[arg(long)]
+    pub(super) print_crd: bool,
+    /// The kubeconfig to use [default: $KUBECONFIG, ~/.kube/config, or the Pod's ServiceAccount]
+    #[arg(long, value_name = "FILE")]
+    pub(super) kubeconfig: Option<PathBuf>,
+    /// Reconcile only while holding a Lease with the operator's name, in its own namespace
+    #[arg(long, value_name = "BOOL", default_missing_value = "true")]
+    pub(super) leader_elect: Option<bool>,
+    /// Watch only these namespaces, and need roles only there [default: $WATCH_NAMESPACE, or all]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = namespace)]
+    pub(super) watch_namespace: Vec<String>,
+    /// Serve /healthz and /readyz here: IP:PORT, :PORT for every address, or 0 for nowhere
+    #[arg(long, value_name = "ADDR", alias = "health-probe-bind-address")]
+    pub(super) probe_addr: Option<Address>,
+    /// Serve /metrics here
+    #[arg(long, value_name = "ADDR", alias = "metrics-bind-address")]
+    pub(super) metrics_addr: Option<Address>,
+    /// Serve the metrics over HTTPS, and only to tokens that may get /metrics
+    #[arg(long, value_name = "BOOL", default_missing_value = "true")]
+    pub(super) metrics_secure: Option<bool>,
+    /// Read their tls.crt and tls.key from here [default: the webhooks' certificate]
+    #[arg(long, value_name = "FOLDER")]
+    pub(super) metrics_cert_path: Option<String>,
+    /// Serve the webhooks here
+    #[arg(long, value_name = "ADDR", help_heading = WEBHOOKS)]
+    pub(super) webhook_addr: Option<Address>,
+    /// Where the API server reaches them, such as https://127.0.0.1:9443 [default: a Service]
+    #[arg(long, value_name = "URL", help_heading = WEBHOOKS)]
+    #[allow(rustdoc::bare_urls, reason = "it is help text")]
+    pub(super) webhook_url: Option<String>,
+    /// Read their tls.crt and tls.key from here [default: self-managed, in a Secret]
+    #[arg(long, value_name = "FOLDER", help_heading = WEBHOOKS)]
+    pub(super) webhook_cert_path: Option<String>,
+    /// How long to keep serving them after a stop begins [default: 5, and 15 in manifests]
+    #[arg(long, value_name = "SECONDS", help_heading = WEBHOOKS)]
+    pub(super) webhook_drain: Option<u16>,
+    #[arg(long, hide = true, conflicts_with = "webhook_addr")]
+    webhook_port: Option<u16>,
+    #[arg(long, hide = true, value_name = "BOOL", default_missing_value = "true")]
+    pub(super) enable_http2: Option<bool>,
+    /// error, warn, info, debug or trace [default: $RUST_LOG, or info]
+    #[arg(long, value_name = "LEVEL", alias = "zap-log-level", value_parser = level)]
+    pub(super) log_level: Option<LevelFilter>,
+    /// How to write the log [default: text]
+    #[arg(long, value_name = "FORMAT", alias = "zap-encoder")]
+    pub(super) log_format: Option<LogFormat>,
+    #[arg(long, hide = true, value_name = "BOOL", default_missing_value = "true")]
+    zap_devel: Option<bool>,
+    #[arg(long, hide = true)]
+    zap_stacktrace_level: Option<String>,
+    #[arg(long, hide = true)]
+    zap_time_encoding: Option<String>,
+}
+
+const WEBHOOKS: &str = "Webhooks";
+
+/// Print the installation that runs with these flags, for `kubectl apply --server-side -f -`
+#[derive(Clone, Args)]
+pub(super) struct Manifests {
+    /// The namespace to run in
+    #[arg(long, short, value_parser = namespace)]
+    pub(super) namespace: String,
+    /// The operator's image
+    #[arg(long)]
+    pub(super) image: String,
+    /// Print just this part
+    #[arg(long, value_name = "PART")]
+    pub(super) only: Option<Part>,
+    /// Print each permission with who needs it, instead of the objects
+    #[arg(long, conflicts_with = "only")]
+    pub(super) explain: bool,
+    /// Leave the descriptions out of the CRDs
+    #[arg(long)]
+    pub(super) no_descriptions: bool,
+    /// Add a viewer and an editor role for each CRD
+    #[arg(long, value_name = "HOW")]
+    pub(super) user_roles: Option<UserRoles>,
+    /// Print nothing, and fail unless this file has what would be printed
+    #[arg(long, value_name = "FILE")]
+    pub(super) check: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum Part {
+    Crds,
+    Rbac,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(super) enum UserRoles {
+    Unbound,
+    Aggregated,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(super) enum LogFormat {
+    #[value(alias = "console")]
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Address {
+    Off,
+    Everywhere(u16),
+    At(SocketAddr),
+}
+
+#[derive(Clone)]
+pub(super) struct OwnFlag {
+    name: String,
+    help: String,
+    type_id: TypeId,
+    check: fn(&str) -> Result<String, String>,
+}
+
+#[derive(Clone)]
+pub(super) struct Flags {
+    pub(super) standard: Standard,
+    pub(super) manifests: Option<Manifests>,
+    /// What was given, as the Deployment is to get it.
+    pub(super) given: Vec<String>,
+    own: BTreeMap<String, (TypeId, Option<String>)>,
+}
+
+impl Flags {
+    /// The process's arguments and environment.
+    pub(super) fn of_process(operator: &Operator) -> Result<Self, Error> {
+        let mut flags = Self::parse(operator, env::args_os().skip(1))?;
+        let Self { standard, given, .. } = &mut flags;
+        let watched = env::var_os("WATCH_NAMESPACE").unwrap_or_default();
+        if standard.watch_namespace.is_empty() {
+            for name in watched.to_string_lossy().split(',').filter(|it| !it.trim().is_empty()) {
+                let invalid =
+                    |problem| Error::usage(format!("WATCH_NAMESPACE has {name:?}: {problem}"));
+                standard.watch_namespace.push(namespace(name).map_err(invalid)?);
+                given.push(format!("--watch-namespace={}", name.trim()));
+            }
+        }
+        if env::var_os("ENABLE_WEBHOOKS").is_some_and(|it| it == "false")
+            && flags.manifests.is_none()
+        {
+            flags.standard.webhook_addr = Some(Address::Off);
+        }
+        Ok(flags)
+    }
+
+    pub(super) fn parse(
+        operator: &Operator,
+        args: impl IntoIterator<Item = impl Into<OsString> + Clone>,
+    ) -> Result<Self, Error> {
+        let (mut command, usage) = (command(operator)?, |error| Error(Fault::Usage(error)));
+        let matches = command.try_get_matches_from_mut(args).map_err(usage)?;
+        let mut standard = Standard::from_arg_matches(&matches).map_err(usage)?;
+        let port = standard
+            .webhook_port
+            .map(|it| if it == 0 { Address::Off } else { Address::Everywhere(it) });
+        standard.webhook_addr = standard.webhook_addr.or(port);
+        // kubebuilder's charts give a certificate, and count on that program's default.
+        let implied = standard.metrics_cert_path.as_ref().map(|_| true);
+        standard.metrics_secure = standard.metrics_secure.or(implied);
+        if standard.metrics_secure == Some(true) && standard.metrics_addr.is_none() {
+            return Err(Error::usage(
+                "--metrics-secure and --metrics-cert-path need --metrics-addr",
+            ));
+        }
+        let manifests = matches.subcommand().map(|(_, it)| Manifests::from_arg_matches(it));
+        let own = operator.flags.iter().map(|flag| {
+            (flag.name.clone(), (flag.type_id, matches.get_one::<String>(&flag.name).cloned()))
+        });
+        Ok(Self {
+            standard,
+            manifests: manifests.transpose().map_err(usage)?,
+            given: given(&command, &matches),
+            own: own.collect(),
+        })
+    }
+
+    #[track_caller]
+    pub(super) fn own<T: FromStr + 'static>(&self, name: &str) -> Option<T> {
+        let Some((_, value)) = self.own.get(name).filter(|(id, _)| *id == TypeId::of::<T>()) else {
+            panic!("add `.flag::<{}>({name:?}, \"…\")` to the operator", std::any::type_name::<T>())
+        };
+        value.as_ref()?.parse().ok()
+    }
+}
+
+fn command(operator: &Operator) -> Result<Command, Error> {
+    let command = Command::new(operator.name.clone()).bin_name(&operator.name).no_binary_name(true);
+    let mut command =
+        Standard::augment_args(command).about(&operator.about).args_override_self(true);
+    for OwnFlag { name, help, type_id, check } in &operator.flags {
+        let mut taken = command.get_arguments().flat_map(|it| {
+            let aliases = it.get_all_aliases().unwrap_or_default();
+            aliases.into_iter().chain(it.get_long())
+        });
+        let is_taken = taken.any(|it| it == name) || RESERVED.contains(&name.as_str());
+        drop(taken);
+        if is_taken || !is_namespace_name(name) {
+            let problem = "is taken, or has other characters than lower-case letters, digits and inner hyphens";
+            return Err(Error::usage(format!("the operator's flag {name:?} {problem}")));
+        }
+        let arg =
+            Arg::new(name).long(name).help(help).value_parser(*check).help_heading("This operator");
+        command = command.arg(match *type_id == TypeId::of::<bool>() {
+            true => arg.value_name(BOOL).default_missing_value("true"),
+            false => arg.value_name("VALUE"),
+        });
+    }
+    let has_webhooks = operator.has_webhooks();
+    let command = command.mut_args(|arg| {
+        let is_unused = !has_webhooks && arg.get_help_heading() == Some(WEBHOOKS);
+        let arg = if is_unused { arg.hide(true) } else { arg };
+        // As in Go, `--flag` and `--flag=false`, so that `--flag manifests` is not taken for a value.
+        let arg = if is_switch(&arg) {
+            arg.num_args(0..=1).require_equals(true).hide_possible_values(true)
+        } else {
+            arg
+        };
+        arg.global(true)
+    });
+    Ok(command
+        .subcommand(Manifests::augment_args(Command::new("manifests")))
+        .disable_help_subcommand(true))
+}
+
+const BOOL: &str = "BOOL";
+/// Those of `manifests`, and `--help`.
+const RESERVED: &[&str] =
+    &["check", "explain", "help", "image", "namespace", "no-descriptions", "only", "user-roles"];
+
+fn is_switch(arg: &Arg) -> bool {
+    arg.get_value_names().is_some_and(|names| names == [BOOL])
+}
+
+fn given(command: &Command, matches: &ArgMatches) -> Vec<String> {
+    let mut given = Vec::new();
+    let is_passed_on =
+        |arg: &&Arg| !["help", "kubeconfig", "print_crd"].contains(&arg.get_id().as_str());
+    for arg in command.get_arguments().filter(is_passed_on) {
+        let (id, long) = (arg.get_id().as_str(), arg.get_long().unwrap_or_default());
+        let values = matches
+            .get_raw(id)
+            .filter(|_| matches.value_source(id) == Some(ValueSource::CommandLine));
+        given.extend(values.into_iter().flatten().map(|value| {
+            match is_switch(arg) && value == "true" {
+                true => format!("--{long}"),
+                false => format!("--{long}={}", value.display()),
+            }
+        }));
+    }
+    given
+}
+
+impl OwnFlag {
+    pub(super) fn new<T: FromStr<Err: fmt::Display> + 'static>(name: &str, help: &str) -> Self {
+        let check =
+            |text: &str| text.parse::<T>().map(|_| text.into()).map_err(|it| it.to_string());
+        Self { name: name.into(), help: help.into(), type_id: TypeId::of::<T>(), check }
+    }
+}
+
+fn namespace(text: &str) -> Result<String, &'static str> {
+    let name = Some(text.trim()).filter(|name| is_namespace_name(name));
+    name.map(Into::into)
+        .ok_or("a namespace has up to 63 lower-case letters, digits and inner hyphens")
+}
+
+fn level(text: &str) -> Result<LevelFilter, &'static str> {
+    match text {
+        // Go counts verbosity upwards from `info`.
+        "0" => Ok(LevelFilter::INFO),
+        _ if text.parse::<u8>().is_ok() => Ok(LevelFilter::DEBUG),
+        "panic" => Ok(LevelFilter::ERROR),
+        _ => text
+            .parse()
+            .ok()
+            .filter(|_| !text.is_empty())
+            .ok_or("give error, warn, info, debug or trace"),
+    }
+}
+
+impl FromStr for Address {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let address = match text.rsplit_once(':') {
+            None if text == "0" => Some(Self::Off),
+            Some(("", port)) => port.parse().ok().map(Self::Everywhere),
+            Some(("localhost", port)) => {
+                port.parse().ok().map(|it| Self::At((Ipv4Addr::LOCALHOST, it).into()))
+            }
+            _ => text.parse().ok().map(Self::At),
+        };
+        address.ok_or("give IP:PORT, :PORT for every address, or 0 for none")
+    }
+}
+
+impl Address {
+    pub(super) fn port(self) -> Option<u16> {
+        match self {
+            Self::Off => None,
+            Self::Everywhere(port) => Some(port),
+            Self::At(addr) => Some(addr.port()),
+        }
+    }
+
+    pub(super) fn to_bind(self) -> Option<SocketAddr> {
+        let ip: IpAddr = match self {
+            Self::At(addr) => addr.ip(),
+            // A Pod may have either family. Where there is IPv6, `::` takes both.
+            _ if UdpSocket::bind((Ipv6Addr::LOCALHOST, 0)).is_ok() => Ipv6Addr::UNSPECIFIED.into(),
+            _ => Ipv4Addr::UNSPECIFIED.into(),
+        };
+        Some((ip, self.port()?).into())
+    }
+}

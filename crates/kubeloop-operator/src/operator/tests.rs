@@ -1,0 +1,169 @@
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use kube_client::core::DynamicObject;
+use kubeloop_controller::Action;
+use kubeloop_core::{GroupVersionKind, KindOf};
+use kubeloop_manager::Call;
+use serde_json::{Value, json};
+
+use super::*;
+
+fn operator() -> Operator {
+    let operator = Operator::new("sweeper", |manager| {
+        let evicts = manager.flag::<bool>("evict").unwrap_or(false);
+        let configs = manager.controller::<ConfigMap>().calls::<Pod>(evicts.then_some(Call::Evict));
+        Ok(manager.add(configs.reconcile(async |_, _| Ok(Action::done())))?)
+    });
+    operator.flag::<bool>("evict", "Evict Pods").flag::<u8>("batch", "How many at once")
+}
+
+fn print(operator: &Operator, args: &str) -> Result<String, Error> {
+    let flags = Flags::parse(operator, args.split(' '))?;
+    let options = flags.manifests.clone().unwrap();
+    commands::manifests(operator, flags, &options)
+}
+
+fn pod(flags: &[&str]) -> Value {
+    let installation = operator().installation(flags, "tools", "sweeper:1").unwrap();
+    json!(installation.deployment)["spec"]["template"]["spec"].take()
+}
+
+#[tokio::test]
+async fn one_flag_scopes_the_watches_and_the_roles_and_own_flags_reach_the_set_up() {
+    let explain = |flags| {
+        print(&operator(), &format!("{flags} manifests -n tools --image a --explain")).unwrap()
+    };
+    let watch = |place| {
+        String::from_iter(
+            ["get", "list", "watch"].map(|it| format!("{it} configmaps{place}, for configmap\n")),
+        )
+    };
+    assert_eq!(explain("--evict=false"), watch(""));
+    assert_eq!(explain("--watch-namespace a,b"), watch(" in a") + &watch(" in b"));
+    let both = explain("--evict --leader-elect");
+    assert!(
+        both.contains("create pods/eviction")
+            && both.contains("update leases.coordination.k8s.io \"sweeper\" in tools")
+    );
+}
+
+#[tokio::test]
+async fn the_deployment_gets_the_flags_and_kubebuilders_spellings_are_understood() {
+    let go = [
+        "--leader-elect=true",
+        "--health-probe-bind-address=:9000",
+        "--metrics-bind-address=0",
+        "--zap-log-level=debug",
+        "--kubeconfig=/home/config",
+        "--batch=7",
+    ];
+    let args = [
+        "--leader-elect",
+        "--probe-addr=:9000",
+        "--metrics-addr=0",
+        "--log-level=debug",
+        "--batch=7",
+    ];
+    assert_eq!(pod(&go)["containers"][0]["args"], json!(args));
+    assert_eq!(pod(&go), pod(&args));
+    assert_eq!(pod(&go)["containers"][0]["ports"][0]["containerPort"], 9000);
+    assert_eq!(pod(&[])["containers"][0]["args"], json!(["--probe-addr=:8081"]));
+    assert_eq!(pod(&["--probe-addr=0"])["containers"][0]["readinessProbe"], Value::Null);
+
+    let configured = operator().configure(|it| it.probe_addr(Some(([0, 0, 0, 0], 7000).into())));
+    let printed =
+        configured.installation(&["--webhook-cert-path=/unused"], "a", "b").unwrap().to_yaml();
+    assert!(printed.contains("7000") && !printed.contains("8081") && !printed.contains("volumes"));
+
+    let [before, after] =
+        ["--batch 7 manifests -n a --image b", "manifests -n a --image b --batch 7"];
+    assert_eq!(print(&operator(), before).unwrap(), print(&operator(), after).unwrap());
+}
+
+#[tokio::test]
+async fn each_bad_flag_is_named() {
+    for (flags, named) in [
+        ("--probe-addr 8081 manifests -n a --image b", "--probe-addr"),
+        ("--metrics-addr :99999 manifests -n a --image b", "--metrics-addr"),
+        ("--metrics-addr :8081 manifests -n a --image b", "--metrics-addr"),
+        ("--watch-namespace a,B manifests -n a --image b", "--watch-namespace"),
+        ("--leader-elect=maybe manifests -n a --image b", "--leader-elect"),
+        ("--log-level loud manifests -n a --image b", "--log-level"),
+        ("--metrics-cert-path /certs manifests -n a --image b", "--metrics-addr"),
+        ("--batch 300 manifests -n a --image b", "--batch"),
+        ("--shiny manifests -n a --image b", "--shiny"),
+        ("manifests -n a.b --image b", "--namespace"),
+        ("manifests -n a --image b\n:c", "--image"),
+        ("manifests -n a", "--image"),
+    ] {
+        let error = print(&operator(), flags).unwrap_err();
+        assert!(
+            matches!(error.0, error::Fault::Usage(_)) && error.to_string().contains(named),
+            "{flags}: {error}"
+        );
+    }
+    for name in ["leader-elect", "zap-encoder", "image", "batch", "a b"] {
+        let error = operator().flag::<u8>(name, "").installation(&[], "a", "b").unwrap_err();
+        assert!(error.to_string().contains(name), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_dynamic_kind_must_be_declared_before_it_can_be_printed() {
+    let operator = Operator::new("herder", |manager| {
+        let geese =
+            KindOf::<DynamicObject>::dynamic(GroupVersionKind::gvk("example.com", "v1", "Goose"));
+        Ok(manager.add(manager.controller_for(geese).reconcile(async |_, _| Ok(Action::done())))?)
+    });
+    let error = operator.installation(&[], "a", "b").unwrap_err();
+    assert!(std::error::Error::source(&error).unwrap().to_string().contains("v1 Goose"));
+}
+
+#[test]
+fn a_saved_file_is_stale_only_if_its_lines_differ() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for (saved, problem) in [
+        ("a\nb\n", None),
+        ("\u{feff}a\r\nb\r\n\r\n", None),
+        ("a\nc\n", Some("line 2")),
+        ("", Some("line 1")),
+    ] {
+        std::fs::write(&file, saved).unwrap();
+        let error = commands::check(file.path(), "a\nb\n").err().map(|it| format!("{it:?}"));
+        assert_eq!(error.is_some(), problem.is_some());
+        assert!(error.zip(problem).is_none_or(|(error, problem)| error.contains(problem)));
+    }
+}
+
+#[cfg(feature = "webhook")]
+#[tokio::test]
+async fn webhooks_and_protected_metrics_bring_what_they_need() {
+    let hook = || kubeloop_webhook::Hook::validator(async |_: Pod, _| Ok(()));
+    let operator = operator().webhooks(move |it, _| Ok(it.hook(hook())));
+    let describe = |flags: &[&str]| operator.installation(flags, "tools", "a").unwrap();
+    let granted =
+        |it: &Installation, text: &str| it.grants().iter().any(|it| it.to_string().contains(text));
+
+    let managed = describe(&["--metrics-addr=:8443", "--metrics-secure"]);
+    assert!(
+        granted(&managed, "patch secrets \"sweeper-webhook-tls\" in tools")
+            && granted(&managed, "tokenreviews")
+    );
+    assert!(managed.rbac_to_yaml().contains("sweeper.tools:metrics-reader"));
+    assert_eq!((managed.validating_webhooks.len(), managed.services.len()), (1, 2));
+    assert_eq!(
+        json!(managed.deployment)["spec"]["template"]["spec"]["terminationGracePeriodSeconds"],
+        55
+    );
+
+    let mounted = describe(&["--webhook-cert-path=/certs", "--webhook-port=9000"]);
+    assert!(
+        !granted(&mounted, "secrets")
+            && mounted.to_yaml().contains("secretName: sweeper-webhook-tls")
+    );
+    let off = describe(&["--webhook-addr=0"]);
+    assert!(
+        !granted(&off, "secrets") && off.validating_webhooks.is_empty() && off.services.is_empty()
+    );
+    let error = operator.installation(&["--webhook-url=http://a"], "a", "b").unwrap_err();
+    assert!(error.to_string().contains("--webhook-url"), "{error}");
+}

@@ -1,0 +1,176 @@
+use std::{collections::BTreeMap, env, sync::Arc, time::Duration};
+
+use futures::future::try_join_all;
+use kubeloop_envtest::{ControlPlane, Port};
+use kubeloop_manifest::Installation;
+use kubeloop_operator::Operator;
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::sync::OnceCell;
+use tracing_subscriber::{EnvFilter, filter::LevelFilter};
+
+use crate::{Error, Test, admin::Admin, roles, test::Scope};
+
+const IMAGE: &str = "unused";
+/// Tests run side by side. Flags that come later win.
+const NO_PORTS: [&str; 2] = ["--probe-addr=0", "--metrics-addr=0"];
+
+/// Configures a [`Test`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Builder {
+    operator: Operator,
+    flags: Vec<String>,
+    plane: Option<Arc<ControlPlane>>,
+    timeout: Duration,
+}
+
+impl Test {
+    /// Starts a test with the default settings, and waits until the operator is idle.
+    ///
+    /// # Errors
+    /// As for [`Builder::start`].
+    pub async fn start(operator: Operator) -> Result<Self, Error> {
+        Self::builder(operator).start().await
+    }
+
+    /// Settings to start a test with.
+    pub fn builder(operator: Operator) -> Builder {
+        Builder {
+            operator,
+            flags: NO_PORTS.map(Into::into).into(),
+            plane: None,
+            timeout: Duration::from_secs(30),
+        }
+    }
+}
+
+impl Builder {
+    /// Adds flags for the operator. `--watch-namespace` and those for webhooks are the test's own.
+    pub fn flags(mut self, flags: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.flags.extend(flags.into_iter().map(Into::into));
+        self
+    }
+
+    /// Uses this control plane, and installs the operator's CRDs there. A test needs one of its own if
+    /// it or its operator changes cluster-scoped objects, or needs other CRDs.
+    pub fn plane(self, plane: impl Into<Arc<ControlPlane>>) -> Self {
+        Self { plane: Some(plane.into()), ..self }
+    }
+
+    /// How long [`Test::idle`] waits; 30 s by default.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Installs the operator in one new namespace, has it watch another, starts it, and waits until
+    /// it is idle. Its webhooks are served, and called for that namespace.
+    ///
+    /// Tests with the same CRDs share a control plane, which enforces owner-reference permissions. With
+    /// `KUBELOOP_SHARED_PLANE=1` in the environment they share it across processes. An operator that
+    /// converts versions gets its own. The operator's warnings are logged, or what `RUST_LOG` says.
+    ///
+    /// # Errors
+    /// If no control plane starts, the installation is refused, or the operator does not become idle.
+    pub async fn start(self) -> Result<Test, Error> {
+        let filter = EnvFilter::builder().with_default_directive(LevelFilter::WARN.into());
+        // It fails only if there is one already.
+        _ = tracing_subscriber::fmt()
+            .with_env_filter(filter.from_env_lossy())
+            .with_test_writer()
+            .try_init();
+
+        let namespace = format!("test-{}", &uuid::Uuid::new_v4().simple().to_string()[..12]);
+        let (home, mut flags) = (format!("{namespace}-system"), self.flags.clone());
+        flags.push(format!("--watch-namespace={namespace}"));
+        let describe = |flags: &[String]| {
+            self.operator.installation(&Vec::from_iter(flags.iter().map(|it| &**it)), &home, IMAGE)
+        };
+        let mut installation = describe(&flags)?;
+        let plane = self.find_plane(&installation).await?;
+        let has_webhooks = converts(&installation)
+            || !installation.mutating_webhooks.is_empty()
+            || !installation.validating_webhooks.is_empty();
+        let port = has_webhooks.then(Port::reserve).transpose()?;
+        if let Some(port) = &port {
+            let folder = plane.serving_certificate()?.folder().display().to_string();
+            flags.push(format!("--webhook-addr={}", port.address()));
+            flags.extend([format!("--webhook-cert-path={folder}"), "--webhook-drain=0".into()]);
+            installation = describe(&flags)?;
+        }
+
+        let admin = Admin::new(plane.client());
+        install(&admin, &installation, &namespace).await?;
+        let account = installation.service_account.metadata.name.as_deref().unwrap_or_default();
+        let user = plane.add_user(&format!("system:serviceaccount:{home}:{account}"), []).await?;
+        roles::wait_until_granted(&admin, user.name(), &installation, self.timeout).await?;
+        let Self { operator, timeout, .. } = self;
+        let proxy = user.proxy()?;
+        let scope = Scope {
+            operator,
+            flags,
+            namespace,
+            home,
+            installation,
+            admin,
+            proxy,
+            port,
+            timeout,
+            plane,
+        };
+        Test::open(scope).await
+    }
+
+    async fn find_plane(&self, installation: &Installation) -> Result<Arc<ControlPlane>, Error> {
+        type Planes = BTreeMap<String, Arc<OnceCell<Arc<ControlPlane>>>>;
+        static PLANES: Mutex<Planes> = Mutex::new(BTreeMap::new());
+
+        // Those with a conversion are installed once their server runs.
+        let crds = Vec::from_iter(
+            installation.crds.iter().filter(|it| it.spec.conversion.is_none()).cloned(),
+        );
+        if let Some(plane) = &self.plane {
+            plane.install_crds(crds).await?;
+            return Ok(plane.clone());
+        }
+        let key = json!(crds).to_string();
+        let enforced = "--enable-admission-plugins=OwnerReferencesPermissionEnforcement";
+        let builder = ControlPlane::builder().api_server_arg(enforced).crds(crds);
+        if converts(installation) {
+            return Ok(builder.start().await?.into());
+        }
+        let builder =
+            builder.shared(env::var_os("KUBELOOP_SHARED_PLANE").is_some_and(|it| it == "1"));
+        let cell = PLANES.lock().entry(key).or_default().clone();
+        Ok(cell.get_or_try_init(async || builder.start().await.map(Arc::new)).await?.clone())
+    }
+}
+
+pub(crate) fn converts(installation: &Installation) -> bool {
+    installation.crds.iter().any(|crd| crd.spec.conversion.is_some())
+}
+
+/// All but the CRDs, the webhook configurations, and additions whose kinds the server lacks.
+async fn install(admin: &Admin, installation: &Installation, namespace: &str) -> Result<(), Error> {
+    let mut own = installation.clone();
+    own.crds.clear();
+    own.others.clear();
+    for other in &installation.others {
+        match admin.resource_of(other).await {
+            Ok(_) => own.others.push(other.clone()),
+            Err(error) => eprintln!("not installing {}: {error}", other["kind"]),
+        }
+    }
+    own.mutating_webhooks.clear();
+    own.validating_webhooks.clear();
+    let objects = own.objects();
+    let places = objects.iter().filter_map(|it| it["metadata"]["namespace"].as_str());
+    let namespaces = std::collections::BTreeSet::from_iter(places.chain([namespace]));
+    let namespaces = namespaces.into_iter().map(
+        |name| json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": name } }),
+    );
+    for stage in [namespaces.collect(), objects.clone()] {
+        try_join_all(stage.iter().map(|object| admin.apply(object))).await?;
+    }
+    Ok(())
+}

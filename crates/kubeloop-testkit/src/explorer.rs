@@ -1,0 +1,172 @@
+mod attempt;
+mod case;
+mod snapshot;
+
+use std::{
+    fmt,
+    io::{self, Write},
+    rc::Rc,
+};
+
+use futures::{FutureExt, future::LocalBoxFuture};
+use kubeloop_operator::Operator;
+
+use self::{
+    attempt::{Attempt, Ending},
+    case::Case,
+};
+use crate::{Builder, Error, Test};
+
+/// After this many it stops, since one bug often fails most cases.
+const MAX_FAILURES: usize = 5;
+
+type Step = Box<dyn Fn(&Test) -> LocalBoxFuture<'_, Result<(), Error>>>;
+
+/// Reruns a scenario with one fault at a time, and compares the objects with those of a clean run.
+///
+/// A scenario is a list of steps, after each of which the operator may work until it is idle. Each
+/// run has a new [`Test`]. For the operator's Nth write after the first step has begun, Events and
+/// Leases apart, the cases are:
+///
+/// | Case | What happens |
+/// |---|---|
+/// | `refuse@N` | The write gets a 500, and is not made. |
+/// | `lose@N` | It is made, and its answer is lost. |
+/// | `crash@N` | It is made, the operator is killed, and a new one starts. |
+/// | `outage@N` | The same, but the new one starts only after the next step. |
+/// | `stale:RESOURCE@S` | A watch gets no events during step S, and then has to list again. |
+///
+/// After each step it compares the namespace's objects of the kinds that the operator declares. It
+/// masks UIDs, versions, generations, times, `managedFields`, the namespace, generated names and
+/// allocated addresses. Check anything else, such as a mock of an outside system, with [`check`](Self::check).
+#[must_use = "nothing happens until `run` is awaited"]
+pub struct Explorer {
+    builder: Builder,
+    steps: Vec<Step>,
+    checks: Vec<Step>,
+    masks: Vec<String>,
+    only: Option<String>,
+}
+
+/// What an [`Explorer`] tried, when no case failed.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Report {
+    /// The cases whose fault fired, and changed nothing in the end.
+    pub passed: Vec<String>,
+    /// The cases that prove nothing, each with the reason: the write never came, or a step cannot be
+    /// taken while the operator is down. They are also printed.
+    pub untested: Vec<String>,
+}
+
+impl Explorer {
+    /// For an operator with a test's default settings.
+    pub fn new(operator: Operator) -> Self {
+        Self::with(Test::builder(operator))
+    }
+
+    /// For tests with these settings.
+    pub fn with(builder: Builder) -> Self {
+        let only = std::env::var("KUBELOOP_FAULT").ok().filter(|it| !it.is_empty());
+        Self { builder, steps: Vec::new(), checks: Vec::new(), masks: Vec::new(), only }
+    }
+
+    /// Adds a step, which changes objects as a user would. It should not wait for the operator, nor
+    /// assert what that has done, since the operator may be down. Nor may it clear the proxy's requests.
+    pub fn step(mut self, step: impl AsyncFn(&Test) -> Result<(), Error> + 'static) -> Self {
+        self.steps.push(boxed(step));
+        self
+    }
+
+    /// Adds a check of your own, for the end of every run. It may return an error or panic.
+    pub fn check(mut self, check: impl AsyncFn(&Test) -> Result<(), Error> + 'static) -> Self {
+        self.checks.push(boxed(check));
+        self
+    }
+
+    /// Leaves a field of every object out of the comparison, with all below it. Write it as a
+    /// difference shows it, such as `.status.token`.
+    pub fn mask(mut self, path: &str) -> Self {
+        self.masks.push(path.into());
+        self
+    }
+
+    /// Runs just one case, such as `crash@3`. So does `KUBELOOP_FAULT` in the environment.
+    pub fn only(self, case: &str) -> Self {
+        Self { only: Some(case.into()), ..self }
+    }
+
+    /// Makes two clean runs, and then one for each case.
+    ///
+    /// # Errors
+    /// If the clean runs fail or differ, or with the first five cases that fail: each with its write
+    /// and what differed.
+    pub async fn run(self) -> Result<Report, Error> {
+        let (clean, again) = (self.clean().await?, self.clean().await?);
+        if let Some(difference) = clean.difference(&again) {
+            return Err(format!("two clean runs differ; `mask` what may{difference}").into());
+        }
+        let mut cases = Case::all([&clean, &again]);
+        if cases.iter().all(|case| matches!(case, Case::Stale { .. })) {
+            return Err("the operator wrote nothing in this scenario".into());
+        }
+        if let Some(only) = &self.only {
+            let names = Vec::from_iter(cases.iter().map(Case::to_string)).join(", ");
+            cases.retain(|case| case.to_string() == *only);
+            cases.first().ok_or(format!("there is no case {only:?}, only {names}"))?;
+        }
+
+        let (mut report, mut failures) = (Report::default(), Vec::new());
+        for case in cases {
+            let attempt = self.attempt(Some(&case)).await?;
+            let name = format!(
+                "{case}{}",
+                attempt.hit.as_ref().map(|it| format!(" ({it})")).unwrap_or_default()
+            );
+            match (&attempt.ending, clean.difference(&attempt)) {
+                (Ending::Untested(why), _) => report.untested.push(format!("{name}: {why}")),
+                (Ending::Failed(error), _) => failures.push(format!("{name}: {error}")),
+                (Ending::Finished, Some(difference)) => {
+                    failures.push(format!("{name} differs{difference}"))
+                }
+                (Ending::Finished, None) => report.passed.push(case.to_string()),
+            }
+            if failures.len() == MAX_FAILURES {
+                break;
+            }
+        }
+        // Unlike `eprintln!`, this shows for a test that passes.
+        report.untested.iter().for_each(|case| _ = writeln!(io::stderr(), "untested: {case}"));
+        if failures.is_empty() && report.passed.is_empty() {
+            return Err(format!("no case could be tested: {}", report.untested.join("; ")).into());
+        }
+        if failures.is_empty() {
+            return Ok(report);
+        }
+        let failures = failures.join("\n\n");
+        Err(format!("the operator did not recover. To run a case alone, set KUBELOOP_FAULT to its name.\n\n{failures}").into())
+    }
+
+    async fn clean(&self) -> Result<Attempt, Error> {
+        match self.attempt(None).await? {
+            Attempt { ending: Ending::Failed(error), .. } => {
+                Err(format!("a clean run failed: {error}").into())
+            }
+            attempt => Ok(attempt),
+        }
+    }
+}
+
+fn boxed(step: impl AsyncFn(&Test) -> Result<(), Error> + 'static) -> Step {
+    let step = Rc::new(step);
+    Box::new(move |test| {
+        let step = step.clone();
+        async move { step(test).await }.boxed_local()
+    })
+}
+
+impl fmt::Debug for Explorer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Explorer").field("steps", &self.steps.len()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,155 @@
+//! A namespace's objects, without what differs from one run to the next.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kubeloop_core::ResourceInfo;
+use serde_json::Value;
+
+use crate::{DelayedKey, admin::text};
+
+const MAX_LINES: usize = 10;
+const MASKED: &[&str] = &[
+    ".metadata.generation",
+    ".metadata.managedFields",
+    ".metadata.resourceVersion",
+    ".spec.clusterIP",
+    ".spec.clusterIPs",
+    ".spec.healthCheckNodePort",
+];
+
+/// By each object's kind and name, its values by their paths.
+pub(super) struct Snapshot(BTreeMap<String, Fields>);
+
+type Fields = BTreeMap<String, String>;
+
+impl Snapshot {
+    pub(super) fn new(
+        objects: Vec<(ResourceInfo, Value)>,
+        namespace: &str,
+        masks: &[String],
+    ) -> Self {
+        // Labels, annotations and statuses repeat these, so they are replaced wherever they occur.
+        let (mut names, mut versions) = (Vec::new(), BTreeMap::new());
+        let mut ids = Vec::new();
+        for (resource, object) in &objects {
+            let metadata = &object["metadata"];
+            let name = text(&metadata["name"]);
+            let generated = metadata["generateName"].as_str().map(|prefix| format!("{prefix}*"));
+            let id = format!("{resource} {}", generated.as_deref().unwrap_or(name));
+            names.push((text(&metadata["uid"]), format!("<UID of {id}>")));
+            names.extend(generated.map(|it| (name, it)));
+            versions.insert(text(&metadata["resourceVersion"]), format!("<version of {id}>"));
+            ids.push(id);
+        }
+        names.push((namespace, "<namespace>".into()));
+        let rename = |text: &str| {
+            names.iter().fold(text.to_owned(), |text, (old, new)| text.replace(old, new))
+        };
+
+        let mut by_id = BTreeMap::<String, Vec<Fields>>::new();
+        for ((_, object), id) in objects.iter().zip(ids) {
+            let mut fields = Fields::new();
+            visit(object, String::new(), &mut |path, value| {
+                let path = without_uids(&rename(&path));
+                let mut masks = MASKED.iter().copied().chain(masks.iter().map(|it| &**it));
+                if masks.any(|mask| is_below(&path, mask)) || path.ends_with(".nodePort") {
+                    return;
+                }
+                let shown = match value.as_str() {
+                    Some(text) if text.parse::<jiff::Timestamp>().is_ok() => "<time>".into(),
+                    Some(text) => match versions.get(text) {
+                        Some(version) if path.to_lowercase().contains("version") => version.clone(),
+                        _ => format!("{:?}", without_uids(&rename(text))),
+                    },
+                    None if path.ends_with(".observedGeneration") => {
+                        let is_current = *value == object["metadata"]["generation"];
+                        if is_current { "<current>" } else { "<old>" }.into()
+                    }
+                    None => value.to_string(),
+                };
+                fields.insert(path, shown);
+            });
+            by_id.entry(rename(&id)).or_default().push(fields);
+        }
+        let numbered = by_id.into_iter().flat_map(|(id, mut all)| {
+            all.sort();
+            let name = move |n| if n == 1 { id.clone() } else { format!("{id} (number {n})") };
+            all.into_iter().zip(1..).map(move |(fields, n)| (name(n), fields))
+        });
+        Self(numbered.collect())
+    }
+
+    /// Adds the keys that still fail, so that one which should not is a difference too.
+    pub(super) fn with_retries(mut self, delayed: &[DelayedKey], namespace: &str) -> Self {
+        for DelayedKey { controller, key, .. } in delayed.iter().filter(|it| it.is_retry) {
+            let key = key.replace(namespace, "…");
+            self.0.insert(
+                format!("an endless retry of {key} by the controller {controller}"),
+                Fields::new(),
+            );
+        }
+        self
+    }
+
+    /// The lines in which `other` differs from this.
+    pub(super) fn difference(&self, other: &Self) -> Option<String> {
+        let mut lines = Vec::new();
+        for id in BTreeSet::from_iter(self.0.keys().chain(other.0.keys())) {
+            let (Some(clean), Some(other)) = (self.0.get(id), other.0.get(id)) else {
+                lines.push(format!(
+                    "{id} {}",
+                    if self.0.contains_key(id) { "is missing" } else { "should not exist" }
+                ));
+                continue;
+            };
+            for path in BTreeSet::from_iter(clean.keys().chain(other.keys())) {
+                let [expected, found] =
+                    [clean, other].map(|it| it.get(path).map_or("unset", |it| it));
+                lines.extend(
+                    (expected != found)
+                        .then(|| format!("{id}: {path} is {found:.200}, not {expected:.200}")),
+                );
+            }
+        }
+        let more =
+            (lines.len() > MAX_LINES).then(|| format!("and {} more", lines.len() - MAX_LINES));
+        let lines = lines.into_iter().take(MAX_LINES).chain(more).map(|line| format!("\n  {line}"));
+        Some(String::from_iter(lines)).filter(|text| !text.is_empty())
+    }
+}
+
+/// Calls `each` for every scalar. An empty list counts as absent, as null does; an empty map can mean something.
+fn visit(value: &Value, path: String, each: &mut impl FnMut(String, &Value)) {
+    match value {
+        Value::Null => {}
+        Value::Object(fields) if fields.is_empty() => each(path, value),
+        Value::Object(fields) => {
+            fields.iter().for_each(|(name, it)| visit(it, format!("{path}.{name}"), each))
+        }
+        Value::Array(items) => {
+            for (item, at) in items.iter().zip(0..) {
+                // Conditions are in the order in which they were first set.
+                let place = item["type"].as_str().filter(|_| path.ends_with(".conditions"));
+                visit(item, format!("{path}[{}]", place.map_or(format!("{at}"), Into::into)), each);
+            }
+        }
+        scalar => each(path, scalar),
+    }
+}
+
+fn is_below(path: &str, mask: &str) -> bool {
+    path.strip_prefix(mask).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+}
+
+/// Those that are left belong to objects that are gone, or are elsewhere.
+fn without_uids(text: &str) -> String {
+    let (mut plain, mut rest) = (String::new(), text);
+    while let Some(first) = rest.chars().next() {
+        let is_uid = rest.get(..36).is_some_and(|it| uuid::Uuid::try_parse(it).is_ok());
+        let (shown, length) =
+            if is_uid { ("<UID>", 36) } else { (&rest[..first.len_utf8()], first.len_utf8()) };
+        plain += shown;
+        rest = &rest[length..];
+    }
+    plain
+}

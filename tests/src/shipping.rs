@@ -1,0 +1,78 @@
+//! The standard `main` and its manifests, through the `webapp` example.
+
+use serde_json::{Value, json};
+
+use crate::support::{Example, kubectl, own_plane, printed, shared_plane, unique};
+
+#[tokio::test]
+async fn two_installations_coexist_with_names_that_look_like_other_things_and_restricted_pods() {
+    let plane = own_plane().start().await.unwrap();
+    for (namespace, image) in [("no", "1e3"), ("012", "true"), ("1e3", "12:30")] {
+        let args =
+            ["--leader-elect", "--metrics-addr=:8080", "manifests", "--user-roles=aggregated"];
+        let manifests =
+            printed("webapp", &[&args[..], &["-n", namespace, "--image", image]].concat()).await;
+        kubectl(&plane, &["apply", "--server-side", "--validate=strict", "-f-"], &manifests);
+        kubectl(
+            &plane,
+            &["label", "namespace", namespace, "pod-security.kubernetes.io/enforce=restricted"],
+            "",
+        );
+
+        let deployment =
+            kubectl(&plane, &["get", "deployment/webapp", "-n", namespace, "-ojson"], "");
+        let spec = deployment.parse::<Value>().unwrap()["spec"]["template"]["spec"].take();
+        assert_eq!(spec["containers"][0]["image"], image);
+        let pod =
+            json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": "a" }, "spec": spec });
+        kubectl(&plane, &["create", "--dry-run=server", "-n", namespace, "-f-"], &pod.to_string());
+    }
+    let bindings = kubectl(
+        &plane,
+        &["get", "clusterrolebindings", "-oname", "-lapp.kubernetes.io/name=webapp"],
+        "",
+    );
+    assert_eq!(bindings.lines().count(), 3);
+    let conditions = "-ojsonpath={..conditions.x-kubernetes-list-map-keys}";
+    assert_eq!(kubectl(&plane, &["get", "crd/webapps.example.com", conditions], ""), r#"["type"]"#);
+}
+
+#[tokio::test]
+async fn missing_permissions_are_reported_in_one_message() {
+    let watch = kubeloop_envtest::Permission::new("", "secrets", &["get", "list", "watch"]);
+    let user = shared_plane().add_user(&unique("powerless"), [watch]).await.unwrap();
+    let kubeconfig = format!("--kubeconfig={}", user.kubeconfig().display());
+    let mut operator =
+        Example::start("webapp", "/nonexistent".as_ref(), &[&kubeconfig, "--zap-encoder=json"]);
+    operator.logged("lacks these permissions").await;
+    operator.terminate().await;
+    let log = operator.log();
+    let [report] = Vec::from_iter(log.lines().filter(|it| it.contains("lacks these")))[..] else {
+        panic!()
+    };
+    let report = report.parse::<Value>().unwrap()["fields"]["message"].to_string();
+    for missing in ["patch webapps.example.com/status, for webapp", "delete services"] {
+        assert!(report.contains(missing) && !report.contains("secrets"), "{report}");
+    }
+}
+
+#[tokio::test]
+async fn a_bad_flag_and_a_missing_cluster_each_have_their_status_and_their_cause() {
+    for (args, status, named) in [
+        (&["--probe-addr", "nowhere"][..], 2, "--probe-addr"),
+        (&["manifests", "-n", "a", "--image", "a b"], 2, "--image"),
+        (&["--kubeconfig", "/nonexistent"], 1, "No such file"),
+        (&["manifests", "-n", "a", "--image", "b", "--check", "/dev/null"], 1, "stale from line 1"),
+    ] {
+        let mut operator = Example::start("webapp", "/nonexistent".as_ref(), args);
+        assert_eq!(operator.exited().await.code(), Some(status));
+        operator.logged(named).await;
+    }
+    let help = printed("webapp", &["--help"]).await;
+    assert!(
+        help.contains("--leader-elect")
+            && help.contains("manifests")
+            && !help.contains("--webhook"),
+        "{help}"
+    );
+}

@@ -125,7 +125,7 @@ impl Builder {
         type Planes = BTreeMap<String, Arc<OnceCell<Arc<ControlPlane>>>>;
         static PLANES: Mutex<Planes> = Mutex::new(BTreeMap::new());
 
-        // Those with a conversion are installed once their server runs.
+        // Those with a conversion are installed once their server's port is known.
         let crds = Vec::from_iter(
             installation.crds.iter().filter(|it| it.spec.conversion.is_none()).cloned(),
         );

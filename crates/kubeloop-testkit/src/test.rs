@@ -63,12 +63,15 @@ impl Test {
             client: client.build()?,
             scope,
         };
-        test.restart().await?;
         let Scope { plane, port, installation, namespace, .. } = &test.scope;
         if let Some(port) = port {
+            // First, since an operator looks for a missing kind only every 10 s.
             let converted = installation.crds.iter().filter(|crd| crd.spec.conversion.is_some());
-            let setup =
-                plane.webhooks(port.address()).namespace(namespace).crds(converted.cloned());
+            plane.webhooks(port.address()).crds(converted.cloned()).install().await?;
+        }
+        test.restart().await?;
+        if let Some(port) = port {
+            let setup = plane.webhooks(port.address()).namespace(namespace);
             let setup = setup.configurations(installation.mutating_webhooks.clone());
             test.webhooks = Some(
                 setup.configurations(installation.validating_webhooks.clone()).install().await?,

@@ -60,6 +60,17 @@ async fn run(operator: &Operator) -> Result<(), Error> {
         let config = if operator.has_webhooks() { config.await.ok() } else { None };
         let crds = operator
             .all_crds(flags, config.as_ref().map_or("default", |it| &it.default_namespace))?;
+        for crd in &crds {
+            let webhook = crd.spec.conversion.as_ref().and_then(|it| it.webhook.as_ref());
+            if let Some(service) =
+                webhook.and_then(|it| it.client_config.as_ref()?.service.as_ref())
+            {
+                let (kind, namespace) = (&crd.spec.names.kind, &service.namespace);
+                tracing::warn!(
+                    "{kind} will be converted by an operator in the namespace {namespace}; for another, use `manifests --only crds` or --webhook-url"
+                );
+            }
+        }
         return print(&String::from_iter(crds.iter().map(|crd| format!("{}\n", json!(crd)))));
     }
 

@@ -67,7 +67,7 @@ impl Test {
         if let Some(port) = port {
             // First, since an operator looks for a missing kind only every 10 s.
             let converted = installation.crds.iter().filter(|crd| crd.spec.conversion.is_some());
-            plane.webhooks(port.address()).crds(converted.cloned()).install().await?;
+            drop(plane.webhooks(port.address()).crds(converted.cloned()).install().await?);
         }
         test.restart().await?;
         if let Some(port) = port {

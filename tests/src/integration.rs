@@ -7,6 +7,7 @@ mod engine;
 mod envtest;
 mod frozen;
 mod informer;
+mod inspect;
 mod leader;
 mod manager;
 mod pod_updater;

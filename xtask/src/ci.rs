@@ -89,6 +89,12 @@ fn test(steps: &Steps, etcds: &[(String, PathBuf)]) -> Result<()> {
         let tests = || shell::run(test("--test integration").env("TEST_ASSET_ETCD", etcd));
         put_off = put_off.and(steps.run_and_go_on(&name, tests));
     }
+    if shell::which("chromedriver").is_some() {
+        let browser = || shell::run(&mut test("--test integration -- --ignored inspect::"));
+        put_off = put_off.and(steps.run_and_go_on("browser test", browser));
+    } else {
+        steps.skip("browser test", "found no browser; put Chromium's chromedriver on PATH");
+    }
     steps.run("demo", || shell::run(&mut programs::command("demo")?))?;
     // The soak reads `/proc`.
     if let Some((version, etcd)) = etcds.last().filter(|_| cfg!(target_os = "linux")) {

@@ -39,9 +39,10 @@ const LAYERS: &[(&str, u8, Never)] = &[
     ("kubeloop-source", 5, Never::Crate("kubeloop-controller")),
     ("kubeloop-reconcile", 6, Never::Higher),
     ("kubeloop-manager", 7, Never::Higher),
-    ("kubeloop-operator", 8, Never::Higher),
-    ("kubeloop-testkit", 9, Never::Higher),
-    ("kubeloop", 9, Never::Higher),
+    ("kubeloop-inspect", 8, Never::Higher),
+    ("kubeloop-operator", 9, Never::Higher),
+    ("kubeloop-testkit", 10, Never::Higher),
+    ("kubeloop", 10, Never::Higher),
 ];
 
 pub(crate) fn run() -> Result<()> {

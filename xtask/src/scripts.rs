@@ -1,4 +1,4 @@
-//! Lints the shell scripts and the GitHub Actions workflows.
+//! Lints the shell scripts, the debug page's JavaScript and the GitHub Actions workflows.
 
 use std::{fs, path::Path, process::Command};
 
@@ -11,6 +11,7 @@ use crate::{
 
 const SHELLCHECK: Tool = Tool { name: "shellcheck", version: "0.11.0", origin: Origin::Conda };
 const ACTIONLINT: Tool = Tool { name: "actionlint", version: "1.7.12", origin: Origin::Conda };
+const DENO: Tool = Tool { name: "deno", version: "2.8.0", origin: Origin::Conda };
 
 pub(crate) fn run() -> Result<()> {
     let files = shell::files()?;
@@ -21,7 +22,14 @@ pub(crate) fn run() -> Result<()> {
     shell::run(Command::new(&shellcheck).args(&scripts))?;
     let mut actionlint = Command::new(ACTIONLINT.path()?);
     shell::run(actionlint.current_dir(shell::root()).arg("-shellcheck").arg(shellcheck))?;
-    eprintln!("{} shell scripts and the workflows are clean", scripts.len());
+    let modules =
+        Vec::from_iter(files.iter().filter(|it| it.extension().is_some_and(|it| it == "js")));
+    ensure!(!modules.is_empty(), "found no JavaScript to check");
+    for check in ["lint", "check"] {
+        let mut deno = Command::new(DENO.path()?);
+        shell::run(deno.env("DENO_NO_UPDATE_CHECK", "1").arg(check).args(&modules))?;
+    }
+    eprintln!("{} scripts and the workflows are clean", scripts.len() + modules.len());
     Ok(())
 }
 

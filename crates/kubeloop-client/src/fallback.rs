@@ -1,10 +1,12 @@
 //! Why a read went to the server. Each such read is counted, and each reason is logged once.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use kubeloop_core::{GroupVersionKind, describe_kind};
 use metrics::{counter, describe_counter};
 use parking_lot::Mutex;
+
+use crate::Client;
 
 const SERVER_READS: &str = "kubeloop_client_server_reads_total";
 
@@ -34,21 +36,52 @@ pub(crate) enum Verb {
     List,
 }
 
-/// What has been logged.
+/// How often each has happened.
 #[derive(Default)]
-pub(crate) struct Fallbacks(Mutex<HashSet<(GroupVersionKind, Verb, Reason)>>);
+pub(crate) struct Fallbacks(Mutex<HashMap<(GroupVersionKind, Verb, Reason), u64>>);
+
+/// The reads of one kind that went to the server for one reason.
+// Hidden: for a manager's snapshot.
+#[doc(hidden)]
+#[derive(Debug)]
+pub struct FallbackCount {
+    pub kind: String,
+    pub verb: &'static str,
+    pub reason: &'static str,
+    pub advice: Option<&'static str>,
+    pub count: u64,
+}
+
+impl Client {
+    // Hidden: as for `FallbackCount`.
+    #[doc(hidden)]
+    pub fn fallbacks(&self) -> Vec<FallbackCount> {
+        let all = self.shared.fallbacks.0.lock().clone();
+        let counts = all.into_iter().map(|((gvk, verb, reason), count)| {
+            let (reason, advice) = reason.describe();
+            FallbackCount { kind: describe_kind(&gvk), verb: verb.label(), reason, advice, count }
+        });
+        counts.collect()
+    }
+}
+
+impl Verb {
+    fn label(self) -> &'static str {
+        if self == Self::Get { "get" } else { "list" }
+    }
+}
 
 impl Fallbacks {
     pub(crate) fn note(&self, gvk: &GroupVersionKind, verb: Verb, reason: Reason) {
         let (label, why) = reason.describe();
         if cfg!(feature = "metrics") {
-            let (kind, verb) = (describe_kind(gvk), if verb == Verb::Get { "get" } else { "list" });
+            let (kind, verb) = (describe_kind(gvk), verb.label());
             describe_counter!(SERVER_READS, "Reads that the cache did not answer, and why");
             counter!(SERVER_READS, "kind" => kind, "verb" => verb, "reason" => label).increment(1);
         }
-        let Some(why) = why.filter(|_| self.0.lock().insert((gvk.clone(), verb, reason))) else {
-            return;
-        };
+        let count =
+            *self.0.lock().entry((gvk.clone(), verb, reason)).and_modify(|n| *n += 1).or_insert(1);
+        let Some(why) = why.filter(|_| count == 1) else { return };
         let kind = describe_kind(gvk);
         let recurs = matches!(reason, Reason::Namespace | Reason::Selector | Reason::Transform);
         match verb {
@@ -63,7 +96,7 @@ impl Fallbacks {
 
 impl Reason {
     /// Its label, and what to tell the user unless that is just what they asked for.
-    fn describe(self) -> (&'static str, Option<&'static str>) {
+    pub(crate) fn describe(self) -> (&'static str, Option<&'static str>) {
         let (label, why) = match self {
             Self::Live => return ("live", None),
             Self::Unwatched => return ("unwatched", None),

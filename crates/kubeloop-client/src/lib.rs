@@ -67,6 +67,7 @@ pub use builder::Builder;
 pub use client::Client;
 pub use conditions::{ConditionsExt, NewCondition};
 pub use error::Error;
+pub use fallback::FallbackCount;
 pub use kube_core::params::{DeleteParams, ValidationDirective};
 pub use objects::{
     Cleanup, Deleted, Edited, Evicted, Lifecycle, Objects, Subresource, Written, is_built_in,

@@ -39,6 +39,9 @@ pub trait Observer: Any + fmt::Debug + Send + Sync {
     /// `selection` is the `Selection<T>` that has these conditions.
     fn will_list(&self, gvk: &GroupVersionKind, conditions: &Conditions<'_>, selection: &dyn Any);
 
+    /// The read of this key, or without one the latest list, goes to the server.
+    fn asks_server(&self, gvk: &GroupVersionKind, key: Option<&ObjectKey>, reason: &'static str);
+
     /// A write has left this version of an object.
     fn wrote(&self, gvk: &GroupVersionKind, write: &Stored<'_>);
 }

@@ -61,7 +61,7 @@ pub use builder::{Builder, collection};
 pub use fetch::{Ambiguous, Fetch, Matches, Query};
 pub use group::Group;
 pub use labeled::{Labeled, namespace_index};
-pub use registry::Registry;
+pub use registry::{Outline, Registry};
 pub use statics::{StaticSet, StaticValue, Trigger};
 pub use status::Status;
 #[doc(no_inline)]

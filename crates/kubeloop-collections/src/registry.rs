@@ -1,3 +1,5 @@
+mod outline;
+
 use std::{
     collections::BTreeMap,
     fmt::{self, Write},
@@ -10,6 +12,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::{Value as Json, json};
 
+pub use self::outline::Outline;
 use crate::{Key, Value};
 
 /// How long a dump waits for a collection whose function is running.
@@ -270,6 +273,7 @@ pub(crate) trait AnyStore {
     fn id(&self) -> u64;
     fn name(&self) -> &str;
     fn is_synced(&self) -> bool;
+    fn len(&self) -> usize;
     fn keys(&self) -> Vec<String>;
 }
 
@@ -284,6 +288,10 @@ impl<K: Key, V: Value> AnyStore for Store<K, V> {
 
     fn is_synced(&self) -> bool {
         Store::is_synced(self)
+    }
+
+    fn len(&self) -> usize {
+        Store::len(self)
     }
 
     fn keys(&self) -> Vec<String> {

@@ -3,7 +3,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use futures::future::{BoxFuture, Shared};
 use kubeloop_workqueue::{BoxError, Key, Queue, RateLimiter};
 
-use crate::{Permit, Reconciler, error::Classifier, reconciler::DynReconciler};
+use crate::{Permit, Reconciler, error::Classifier, history::History, reconciler::DynReconciler};
 
 const MAX_WORKERS: usize = 10_000;
 
@@ -24,6 +24,8 @@ pub(crate) struct Config<K> {
     pub(crate) timeout: Option<Duration>,
     pub(crate) timeout_grace: Duration,
     pub(crate) sync_timeout: Duration,
+    pub(crate) warn_after: Duration,
+    pub(crate) history: Option<History>,
     pub(crate) recover_panics: bool,
     pub(crate) conflicts: Option<Arc<Classifier>>,
     pub(crate) permits: Vec<Arc<Issuer<K>>>,
@@ -47,6 +49,8 @@ impl<K: Key> Config<K> {
             timeout: None,
             timeout_grace: Duration::from_secs(5),
             sync_timeout: Duration::from_secs(120),
+            warn_after: Duration::from_secs(30),
+            history: None,
             recover_panics: true,
             conflicts: None,
             permits: Vec::new(),
@@ -62,6 +66,7 @@ impl<K: Key> Config<K> {
             (self.ageing != Some(0), "ageing", "be above zero"),
             (self.timeout != Some(Duration::ZERO), "timeout", "be above zero"),
             (!self.sync_timeout.is_zero(), "sync_timeout", "be above zero"),
+            (!self.warn_after.is_zero(), "warn_after", "be above zero"),
         ];
         match checks.into_iter().find(|(valid, ..)| !valid) {
             Some((_, setting, requirement)) => {
@@ -80,7 +85,13 @@ impl<K: Key> Config<K> {
         if let Some(passes) = self.ageing {
             builder = builder.ageing(passes);
         }
-        builder.build().expect("`validate` covers the queue's settings")
+        let queue = builder.build().expect("`validate` covers the queue's settings");
+        self.history.iter().for_each(|_| queue.keep_causes());
+        queue
+    }
+
+    pub(crate) fn describe(&self, key: &K) -> impl fmt::Display {
+        fmt::from_fn(move |f| (self.debug_key)(key, f))
     }
 }
 

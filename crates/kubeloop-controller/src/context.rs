@@ -1,12 +1,12 @@
 use std::sync::{
-    LazyLock,
+    Arc, LazyLock,
     atomic::{AtomicU64, Ordering},
 };
 
 use kubeloop_workqueue::Trigger;
 use tokio_util::sync::CancellationToken;
 
-use crate::Permit;
+use crate::{Permit, history::Journal};
 
 /// Starts at random, so that replicas which share a log do not repeat each other's numbers.
 static NEXT_ID: LazyLock<AtomicU64> = LazyLock::new(|| AtomicU64::new(fastrand::u64(..1 << 52)));
@@ -21,6 +21,7 @@ pub struct Context {
     attempt: u32,
     id: u64,
     trigger: Option<Trigger>,
+    journal: Option<Arc<Journal>>,
 }
 
 impl Context {
@@ -29,8 +30,10 @@ impl Context {
         permits: Vec<Permit>,
         attempt: u32,
         trigger: Option<Trigger>,
+        journal: Option<Arc<Journal>>,
     ) -> Self {
-        Self { cancel, permits, attempt, id: NEXT_ID.fetch_add(1, Ordering::Relaxed), trigger }
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        Self { cancel, permits, attempt, id, trigger, journal }
     }
 
     /// Which try this is: 1, plus the runs of this key in a row that failed or asked for [`requeue`](crate::Action::requeue).
@@ -71,10 +74,17 @@ impl Context {
     pub fn cancellation_token(&self) -> CancellationToken {
         self.cancel.child_token()
     }
+
+    /// Where to note what the run does, if there is a history.
+    // Hidden: as for `Journal`.
+    #[doc(hidden)]
+    pub fn journal(&self) -> Option<&Journal> {
+        self.journal.as_deref()
+    }
 }
 
 impl Default for Context {
     fn default() -> Self {
-        Self::new(CancellationToken::new(), Vec::new(), 1, None)
+        Self::new(CancellationToken::new(), Vec::new(), 1, None, None)
     }
 }

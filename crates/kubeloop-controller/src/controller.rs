@@ -12,6 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{
     Action, Context, Error, Handle, Handlers, InvalidSetting, Permit, Reconciler, RunError,
     config::Config,
+    history::History,
     lifecycle::Begun,
     run::Run,
     store_source::{Replays, StoreSource},
@@ -148,6 +149,21 @@ impl<K: Key> Controller<K> {
     /// With `Duration::MAX`, the timeout only signals.
     pub fn timeout_grace(mut self, grace: Duration) -> Self {
         self.config.timeout_grace = grace;
+        self
+    }
+
+    /// Logs a warning with the key of a reconcile that takes longer than this, and again whenever its
+    /// time has doubled; 30 s by default. With `Duration::MAX` there is none.
+    pub fn warn_after(mut self, limit: Duration) -> Self {
+        self.config.warn_after = limit;
+        self
+    }
+
+    /// Records its runs there.
+    // Hidden: as for `History`.
+    #[doc(hidden)]
+    pub fn history(mut self, history: Option<History>) -> Self {
+        self.config.history = history;
         self
     }
 

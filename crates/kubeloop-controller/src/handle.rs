@@ -1,11 +1,14 @@
 use std::{fmt, sync::Arc, time::Duration};
 
-use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
 use kubeloop_workqueue::{Key, Queue, Source, SourceStatus};
 use parking_lot::Mutex;
 
 use crate::{
     Phase, RunError, SourceHandle,
+    desks::Desks,
+    history::Pulse,
     inbox::{Inbox, When},
     lifecycle::Lifecycle,
     sources::Sources,
@@ -30,7 +33,10 @@ pub(crate) struct Shared<K> {
     pub(crate) lifecycle: Lifecycle,
     /// For each key whose last run did not succeed, how many in a row did not. The rate limiter's count
     /// will not do: it skips early runs, and need not tell keys apart.
-    pub(crate) failures: Mutex<HashMap<K, Failures>>,
+    /// Indexed, so that it can be read in steps.
+    pub(crate) failures: Mutex<IndexMap<K, Failures, RandomState>>,
+    pub(crate) desks: Desks<K>,
+    pub(crate) pulse: Mutex<Option<Pulse>>,
 }
 
 impl<K: Key> Handle<K> {
@@ -44,6 +50,8 @@ impl<K: Key> Handle<K> {
                 sources,
                 lifecycle,
                 failures: Mutex::default(),
+                desks: Desks::new(),
+                pulse: Mutex::default(),
             }),
         }
     }

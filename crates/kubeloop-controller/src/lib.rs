@@ -54,10 +54,14 @@ mod action;
 mod config;
 mod context;
 mod controller;
+mod desks;
 mod error;
 mod finalized;
 mod handle;
 mod handlers;
+// Hidden: for a manager's snapshot, which has the lasting form of all this.
+#[doc(hidden)]
+pub mod history;
 mod inbox;
 mod lifecycle;
 mod metrics;

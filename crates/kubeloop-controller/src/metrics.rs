@@ -1,5 +1,7 @@
 //! controller-runtime's `controller_runtime_*` metrics.
 
+use std::time::Duration;
+
 use metrics::{Counter, Gauge, Histogram, describe_counter, describe_gauge, describe_histogram};
 use tokio::time::Instant;
 
@@ -65,7 +67,7 @@ impl Metrics {
 
     pub(crate) fn begin(&self) -> Active<'_> {
         self.active_workers.increment(1);
-        Active { metrics: self, since: Instant::now() }
+        Active { metrics: self, since: Instant::now(), took: None }
     }
 
     pub(crate) fn succeeded(&self, next: Next) {
@@ -91,12 +93,20 @@ impl Metrics {
 /// A reconcile in progress, until it returns or is aborted.
 pub(crate) struct Active<'a> {
     metrics: &'a Metrics,
-    since: Instant,
+    pub(crate) since: Instant,
+    took: Option<Duration>,
+}
+
+impl Active<'_> {
+    /// Returns how long it took.
+    pub(crate) fn end(mut self) -> Duration {
+        *self.took.insert(self.since.elapsed())
+    }
 }
 
 impl Drop for Active<'_> {
     fn drop(&mut self) {
         self.metrics.active_workers.decrement(1);
-        self.metrics.time.record(self.since.elapsed());
+        self.metrics.time.record(self.took.unwrap_or_else(|| self.since.elapsed()));
     }
 }

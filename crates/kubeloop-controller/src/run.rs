@@ -39,9 +39,10 @@ impl<K: Key> Run<K> {
         };
 
         state.cancel.cancel();
-        while let Some(worker) = self.workers.join_next().await {
-            result = result.and(self.result_of(worker));
+        while let Some(worker) = self.next_to_end().await {
+            result = result.and(worker);
         }
+        self.handle.shared.desks.set_out(0);
         // Sources go last, since they keep alive the stores that reconciles read.
         for source in self.handle.shared.sources.cancel() {
             source.stop().await;
@@ -82,11 +83,20 @@ impl<K: Key> Run<K> {
             metrics,
             self.guard.clone(),
         ));
-        for _ in 0..self.config.workers {
-            self.workers.spawn(worker.clone().run());
+        for desk in self.handle.shared.desks.set_out(self.config.workers) {
+            self.workers.spawn(worker.clone().run(desk));
         }
-        let first = self.workers.join_next().await;
-        first.map_or(Ok(()), |worker| self.result_of(worker))
+        self.next_to_end().await.unwrap_or(Ok(()))
+    }
+
+    /// Waits for a worker to end, and meanwhile warns of slow runs.
+    async fn next_to_end(&mut self) -> Option<Result<(), RunError>> {
+        let worker = tokio::select! {
+            biased;
+            worker = self.workers.join_next() => worker?,
+            never = self.handle.shared.desks.watch(&self.config) => match never {},
+        };
+        Some(self.result_of(worker))
     }
 
     async fn sync_sources(&self, queue: &Queue<K>) -> Result<(), RunError> {

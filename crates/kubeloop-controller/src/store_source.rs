@@ -155,6 +155,7 @@ impl<K: Key, V: Send + Sync + 'static> Cursor<K, V> {
 #[async_trait]
 impl<K: Key, V: Send + Sync + 'static> Source<K> for StoreSource<K, V> {
     async fn run(&self, feed: Feed<K>) -> Result<(), BoxError> {
+        feed.follows(self.store.id());
         let mut cursor = self.cursor.lock().await;
         loop {
             let Err(reason) = self.follow(&mut cursor, &feed).await;

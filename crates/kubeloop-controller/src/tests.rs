@@ -5,6 +5,7 @@ mod metrics;
 mod outcomes;
 mod pacing;
 mod shared;
+mod slow;
 mod sources;
 mod store;
 
@@ -128,9 +129,13 @@ impl Output {
     }
 
     fn errors(&self) -> Vec<String> {
+        self.lines("ERROR")
+    }
+
+    fn lines(&self, level: &str) -> Vec<String> {
         String::from_utf8_lossy(&self.0.lock())
             .lines()
-            .filter(|line| line.contains("ERROR"))
+            .filter(|line| line.contains(level))
             .map(Into::into)
             .collect()
     }

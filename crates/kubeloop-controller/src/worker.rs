@@ -1,6 +1,6 @@
 //! Taking a key, reconciling it and acting on the outcome.
 
-use std::{convert::Infallible, fmt, future::pending, pin::pin, sync::Arc, time::Duration};
+use std::{convert::Infallible, future::pending, pin::pin, sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use kubeloop_store::SharedPace;
@@ -10,8 +10,14 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use crate::{
-    Action, Context, Error, Handle, Permit, RunError, action::Next, config::Config,
-    error::catching_panics, lifecycle::RunGuard, metrics::Metrics,
+    Action, Context, Error, Handle, Permit, RunError,
+    action::Next,
+    config::Config,
+    desks::{Current, Desk, Sitting},
+    error::catching_panics,
+    history::{self, Ending, Journal, Pulse, Record},
+    lifecycle::RunGuard,
+    metrics::Metrics,
 };
 
 const PERMIT_INTERVAL: Duration = Duration::from_millis(100);
@@ -22,7 +28,9 @@ const RECURRING_CONFLICTS: u32 = 10;
 /// The runs of one key since it last succeeded.
 #[derive(Default)]
 pub(crate) struct Failures {
-    runs: u32,
+    pub(crate) runs: u32,
+    /// Whether the last was an error, and did not just ask for a requeue.
+    pub(crate) is_error: bool,
     /// Those that met a conflict, since the last that returned `Ok`.
     conflicts: u32,
 }
@@ -57,10 +65,11 @@ impl<K: Key> Worker<K> {
     }
 
     /// Works until the controller stops, surviving panics in a permit, the rate limiter or the classifier.
-    pub(crate) async fn run(self: Arc<Self>) -> Result<(), RunError> {
+    pub(crate) async fn run(self: Arc<Self>, desk: Arc<Desk<K>>) -> Result<(), RunError> {
         loop {
             let mut unfinished = None;
-            let result = catching_panics(async { Ok(self.work(&mut unfinished).await) }).await;
+            let result =
+                catching_panics(async { Ok(self.work(&desk, &mut unfinished).await) }).await;
             if let Err(error) = &result {
                 tracing::error!(controller = %self.config.name, %error, "worker failed; relaunching it");
                 self.stop().run_until_cancelled(sleep(RELAUNCH_DELAY)).await;
@@ -75,7 +84,11 @@ impl<K: Key> Worker<K> {
     }
 
     /// Leaves in `unfinished` a key that was taken but not seen through.
-    async fn work(&self, unfinished: &mut Option<Claim<K>>) -> Result<(), RunError> {
+    async fn work(
+        &self,
+        desk: &Desk<K>,
+        unfinished: &mut Option<Claim<K>>,
+    ) -> Result<(), RunError> {
         let mut stopped = pin!(self.stop().cancelled());
         loop {
             let claim = tokio::select! {
@@ -92,7 +105,7 @@ impl<K: Key> Worker<K> {
             };
             loop {
                 match self.permits(claim.key()) {
-                    Ok(permits) => break self.process(claim, permits).await?,
+                    Ok(permits) => break self.process(desk, claim, permits).await?,
                     Err(Some(_invalid)) => {
                         _ = self.stop().run_until_cancelled(sleep(PERMIT_INTERVAL)).await
                     }
@@ -126,7 +139,12 @@ impl<K: Key> Worker<K> {
         answers.collect()
     }
 
-    async fn process(&self, claim: &mut Claim<K>, permits: Vec<Permit>) -> Result<(), RunError> {
+    async fn process(
+        &self,
+        desk: &Desk<K>,
+        claim: &mut Claim<K>,
+        permits: Vec<Permit>,
+    ) -> Result<(), RunError> {
         if !self.config.keep_delays {
             claim.cancel_delay();
         }
@@ -139,18 +157,23 @@ impl<K: Key> Worker<K> {
             self.stop().clone()
         };
         let time_limit = self.config.timeout.map(|limit| (limit, cancel.clone()));
-        let cx = Context::new(cancel.clone(), permits, attempt, claim.trigger().cloned());
+        let journal = self.config.history.as_ref().map(|_| Arc::new(Journal::new(&claim.causes())));
+        let trigger = claim.trigger().cloned();
+        let cx = Context::new(cancel.clone(), permits, attempt, trigger, journal.clone());
         let span = tracing::info_span!(
             "reconcile",
             controller = %self.config.name,
-            key = %self.describe(claim.key()),
+            key = %self.config.describe(claim.key()),
             attempt,
             trigger = cx.trigger(),
             id = cx.id(),
         );
 
+        let (active, key) = (self.metrics.begin(), claim.key().clone());
+        let started = active.since;
+        let sitting =
+            desk.begin(Current { key, id: cx.id(), attempt, started, journal, warned_at: None });
         let result = {
-            let _active = self.metrics.begin();
             let run = catching_panics(self.reconcile(claim.key().clone(), cx, time_limit));
             tokio::select! {
                 biased;
@@ -159,7 +182,12 @@ impl<K: Key> Worker<K> {
             }
         };
 
-        let _in_span = span.enter();
+        let (took, _in_span) = (active.end(), span.enter());
+        if took >= self.config.warn_after {
+            let (controller, key) = (&self.config.name, self.config.describe(claim.key()));
+            tracing::warn!(%controller, %key, seconds = took.as_secs_f64(), "a slow reconcile has ended");
+        }
+        self.remember(claim.key(), &sitting, took, &result);
         match result {
             Ok(action) => self.succeeded(claim, attempt, action),
             Err(reason) if reason.is_ignored() => {
@@ -171,12 +199,38 @@ impl<K: Key> Worker<K> {
         Ok(())
     }
 
+    fn remember(
+        &self,
+        key: &K,
+        run: &Sitting<'_, K>,
+        took: Duration,
+        result: &Result<Action, Error>,
+    ) {
+        let Some(history) = &self.config.history else { return };
+        let Some(record) = run.record(took) else { return };
+        let ending = match result.as_ref().map(|action| action.next) {
+            Ok(Next::Done) => Ending::Done,
+            Ok(Next::After(_)) => Ending::RequeueAfter,
+            Ok(Next::Backoff) => Ending::Requeue,
+            Err(reason) if reason.is_ignored() => Ending::Done,
+            Err(error) if error.is_terminal() => Ending::Terminal,
+            Err(error) if error.is_panic() => Ending::Panicked,
+            Err(error) if error.is_conflict(self.config.conflicts.as_deref()) => Ending::Conflict,
+            Err(_) => Ending::Failed,
+        };
+        let error = result.as_ref().err().filter(|it| !it.is_ignored()).map(history::message);
+        self.handle.shared.pulse.lock().get_or_insert_with(Pulse::new).count(error.is_some());
+        let key = history::name(self.config.describe(key));
+        history.add(&self.config.name, &key, Record { ending: Some(ending), error, ..record });
+    }
+
     async fn reconcile(
         &self,
         key: K,
         cx: Context,
         time_limit: Option<(Duration, CancellationToken)>,
     ) -> Result<Action, Error> {
+        tracing::debug!("reconciling");
         let mut run = self.config.reconciler.call(key, cx);
         let Some((limit, cancel)) = time_limit else { return run.await };
         if let Ok(result) = timeout(limit, &mut run).await {
@@ -204,7 +258,7 @@ impl<K: Key> Worker<K> {
                 self.queue.add_with(claim.key().clone(), options);
             }
             Next::Backoff => {
-                self.count_failure(claim, attempt, |_| 0);
+                self.count_failure(claim, attempt, None);
                 claim.retry();
             }
         }
@@ -214,10 +268,9 @@ impl<K: Key> Worker<K> {
         self.metrics.failed(error);
         let is_conflict =
             !error.is_terminal() && error.is_conflict(self.config.conflicts.as_deref());
-        let conflicts =
-            self.count_failure(claim, attempt, |n| n.saturating_add(is_conflict.into()));
+        let conflicts = self.count_failure(claim, attempt, Some(is_conflict));
         // Repeated from the span, which a filter that lets only errors through would disable.
-        let (controller, key) = (&self.config.name, self.describe(claim.key()));
+        let (controller, key) = (&self.config.name, self.config.describe(claim.key()));
         if error.is_panic() && !self.config.recover_panics {
             self.stop().cancel();
             let message = format!("reconcile of {key}: {error}");
@@ -241,27 +294,24 @@ impl<K: Key> Worker<K> {
         Ok(())
     }
 
-    /// `conflicts` gives the new count of conflicts from the old, and that is returned.
-    fn count_failure(&self, claim: &Claim<K>, attempt: u32, conflicts: impl Fn(u32) -> u32) -> u32 {
+    /// `is_conflict` is `None` for a requeue. Returns the new count of conflicts.
+    fn count_failure(&self, claim: &Claim<K>, attempt: u32, is_conflict: Option<bool>) -> u32 {
         let mut all = self.handle.shared.failures.lock();
         let failures = all.entry(claim.key().clone()).or_default();
-        *failures = Failures { runs: attempt, conflicts: conflicts(failures.conflicts) };
-        failures.conflicts
+        let conflicts = is_conflict.map_or(0, |it| failures.conflicts.saturating_add(it.into()));
+        *failures = Failures { runs: attempt, is_error: is_conflict.is_some(), conflicts };
+        conflicts
     }
 
     fn reset_backoff(&self, claim: &Claim<K>, attempt: u32) {
         claim.forget();
         if attempt > 1 {
             let mut failures = self.handle.shared.failures.lock();
-            failures.remove(claim.key());
+            failures.swap_remove(claim.key());
             if failures.is_empty() {
                 failures.shrink_to(64);
             }
         }
-    }
-
-    fn describe(&self, key: &K) -> impl fmt::Display {
-        fmt::from_fn(move |f| (self.config.debug_key)(key, f))
     }
 }
 

@@ -27,6 +27,7 @@
 //! }
 //! ```
 
+mod causes;
 mod declaration;
 mod details;
 mod key;
@@ -39,6 +40,7 @@ mod summary;
 mod uid;
 mod version;
 
+pub use causes::with_causes;
 pub use declaration::Declaration;
 pub use details::{Details, DetailsBuilder, Owner};
 pub use key::ObjectKey;

@@ -1,7 +1,13 @@
 //! Starts a control plane and the `webapp` example, and checks what the operator does as a WebApp is
 //! created and edited, and its Deployment is deleted.
 
-use std::{process::Command, time::Duration};
+mod scene;
+
+use std::{
+    net::{Ipv4Addr, TcpListener},
+    process::Command,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
@@ -24,7 +30,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask demo")]
 struct Args {
-    /// Stay up afterwards, until Ctrl-C
+    /// Stay up afterwards, with the debug page, until Ctrl-C
     #[arg(long)]
     keep: bool,
 }
@@ -43,7 +49,13 @@ async fn main() -> Result<()> {
     let mut command = Command::new(&webapp);
     // Nothing but the kubeconfig, so that no proxy or cluster from the environment is used.
     command.env_clear().env("KUBECONFIG", plane.kubeconfig());
-    command.env("RUST_LOG", std::env::var_os("RUST_LOG").unwrap_or_else(|| "warn".into()));
+    // With the page up, its planned failures would scroll the address away.
+    let level = if args.keep { "warn,kubeloop_controller=off" } else { "warn" };
+    command.env("RUST_LOG", std::env::var_os("RUST_LOG").unwrap_or_else(|| level.into()));
+
+    // The port is free again by the time that the operator binds it.
+    let page = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
+    command.args(args.keep.then(|| format!("--debug-addr={page}")));
 
     let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("example.com", "v1", "WebApp"));
     let mut demo = Demo {
@@ -54,10 +66,17 @@ async fn main() -> Result<()> {
     demo.show().await?;
 
     if args.keep {
-        println!("\nEverything stays up until Ctrl-C. In another terminal:\n");
+        println!("\n4. Create more WebApps, of which two cannot work, and keep rotating a Secret");
+        scene::set(&demo.apps, plane.client()).await?;
+        println!("\nEverything stays up until Ctrl-C. See what the operator is doing, and why:\n");
+        println!("  http://{page}/");
+        println!("\nOr, in another terminal:\n");
         println!("  export KUBECONFIG={}", plane.kubeconfig().display());
         println!("  {} get webapps,deployments", plane.kubectl()?.display());
-        tokio::signal::ctrl_c().await?;
+        tokio::select! {
+            signal = tokio::signal::ctrl_c() => signal?,
+            result = scene::rotate_secret(plane.client()) => result?,
+        }
     }
     let status = demo.operator.stop(Duration::from_secs(10)).await?;
     ensure!(status.success(), "the operator answered SIGTERM with {status}");

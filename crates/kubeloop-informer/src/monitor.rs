@@ -17,6 +17,7 @@ use crate::{Informer, Status, WatchHandle, informer::Shared, served_json};
 pub struct Monitor {
     shared: Arc<Shared>,
     store: Arc<dyn AnyStore>,
+    store_id: u64,
     type_name: &'static str,
 }
 
@@ -77,7 +78,8 @@ impl<T: Object> AnyStore for WeakStore<ObjectKey, T> {
 impl Monitor {
     pub(crate) fn new<T: Object>(informer: &Informer<T>) -> Self {
         let store = Arc::new(informer.store.downgrade());
-        Self { shared: informer.shared.clone(), store, type_name: type_name::<T>() }
+        let store_id = informer.store.id();
+        Self { shared: informer.shared.clone(), store, store_id, type_name: type_name::<T>() }
     }
 
     /// The informer, if it is running and holds objects of type `T`.
@@ -101,6 +103,13 @@ impl Monitor {
     /// The Rust type of its objects, which tells apart informers of one kind.
     pub fn type_name(&self) -> &'static str {
         self.type_name
+    }
+
+    /// The [ID](Store::id) of its store.
+    // Hidden: for a manager's snapshot, which shows what feeds what.
+    #[doc(hidden)]
+    pub fn store_id(&self) -> u64 {
+        self.store_id
     }
 
     /// Whether it is in use and has not been told to stop.

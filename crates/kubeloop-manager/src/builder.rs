@@ -3,6 +3,7 @@ use std::{collections::HashMap, fmt, io, net::SocketAddr, sync::Arc, time::Durat
 use kube_client::client::Body;
 use kubeloop_cache::InformerCache;
 use kubeloop_client::Client;
+use kubeloop_controller::history::History;
 use kubeloop_core::{Declaration, GroupVersionKind, ResourceInfo};
 use kubeloop_leader::{Builder as ElectorBuilder, Elector};
 use kubeloop_serve::{Listener, Routes};
@@ -34,6 +35,7 @@ pub struct Builder {
     grace_period: Duration,
     probe_addr: Option<SocketAddr>,
     metrics_addr: Option<SocketAddr>,
+    history_bytes: usize,
     settings: Settings,
     is_offline: bool,
 }
@@ -86,6 +88,7 @@ impl Builder {
             grace_period: Duration::from_secs(30),
             probe_addr: None,
             metrics_addr: None,
+            history_bytes: 0,
             settings: Settings {
                 sync_timeout: Duration::from_secs(120),
                 if_missing: IfMissing::default(),
@@ -160,6 +163,14 @@ impl Builder {
         Self { metrics_addr: addr.into(), ..self }
     }
 
+    /// Keeps each key's latest runs for [`Manager::inspect_key`], in this much memory for all
+    /// controllers together. The default of 0 keeps none.
+    ///
+    /// When it is full, the keys that ran longest ago are forgotten. Failing keys may keep half of it.
+    pub fn history_bytes(self, history_bytes: usize) -> Self {
+        Self { history_bytes, ..self }
+    }
+
     /// How long each watch of a controller has to sync; 2 min by default.
     pub fn sync_timeout(mut self, timeout: Duration) -> Self {
         self.settings.sync_timeout = timeout;
@@ -211,7 +222,8 @@ impl Builder {
         });
 
         let stopping = self.stop_deadline.stopping.clone();
-        let supervisor = Supervisor::new(stopping, self.grace_period, self.warm_standby);
+        let history = (self.history_bytes > 0).then(|| History::new(self.history_bytes));
+        let supervisor = Supervisor::new(stopping, self.grace_period, self.warm_standby, history);
         let leadership = elector.as_ref().map(Elector::leadership);
         let probes = Probes::new(supervisor.clone(), leadership.clone());
         let mut servers = Vec::new();
@@ -250,6 +262,8 @@ impl Builder {
             engine: Arc::default(),
             stop_deadline: self.stop_deadline,
             views: Default::default(),
+            collections: Default::default(),
+            webhooks: Default::default(),
             startup: startup.into(),
         };
         let manager = Manager::new(core, client);

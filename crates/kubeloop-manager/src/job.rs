@@ -11,8 +11,9 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     error::Error,
     latch::Latch,
+    observer::Observer,
     placement::Placement,
-    task::{Observer, Signals, Task},
+    task::{Signals, Task},
 };
 
 /// If it fails, the manager stops.

@@ -8,6 +8,7 @@ use std::{
 
 use kubeloop_cache::{Cache, InformerCache};
 use kubeloop_client::Client;
+use kubeloop_collections::Registry;
 use kubeloop_controller as controller;
 use kubeloop_core::{Declaration, GroupVersionKind, KindOf, TypedObject};
 use kubeloop_exporter::MetricsRegistry;
@@ -21,6 +22,7 @@ use crate::{
     call::Call,
     engine_state,
     error::Error,
+    inspection::WebhooksReport,
     metrics_page,
     private_cache::PrivateCache,
     probes::{Probe, Probes},
@@ -57,9 +59,13 @@ pub(crate) struct Core {
     pub(crate) stop_deadline: Arc<StopDeadline>,
     /// The caches given to `with_cache`, for metrics.
     pub(crate) views: Mutex<Vec<Weak<dyn Cache>>>,
+    pub(crate) collections: Registry,
+    pub(crate) webhooks: Mutex<Option<Arc<ReportWebhooks>>>,
     /// Here until the manager is run, and from then on the reason why it cannot be.
     pub(crate) startup: Mutex<Result<Startup, Error>>,
 }
+
+type ReportWebhooks = dyn Fn() -> WebhooksReport + Send + Sync;
 
 /// The defaults for controllers that the manager builds.
 pub(crate) struct Settings {
@@ -258,6 +264,17 @@ impl Manager {
     /// Completes once the stop has begun, for whatever reason. A task's own token can come later.
     pub fn stopping(&self) -> impl Future<Output = ()> + Send + use<> {
         self.core.supervisor.stopping.clone().cancelled_owned()
+    }
+
+    /// A function that gives this manager for as long as anyone else has it.
+    // Hidden: for the debug page, whose task would otherwise keep a manager that never runs, and its port.
+    #[doc(hidden)]
+    pub fn downgrade(&self) -> impl Fn() -> Option<Self> + Send + Sync + use<> {
+        let (core, cache, client) = (Arc::downgrade(&self.core), self.cache(), self.client());
+        move || {
+            let (core, cache, client) = (core.upgrade()?, cache.clone(), client.clone());
+            Some(Self { core, cache, client, private: None, controller_name: None })
+        }
     }
 
     pub(crate) fn view(&self, cache: Arc<dyn Cache>, private: Option<Arc<PrivateCache>>) -> Self {

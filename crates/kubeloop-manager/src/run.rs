@@ -224,6 +224,8 @@ impl Drop for AbortOnDrop<'_> {
     fn drop(&mut self) {
         self.0.supervisor.abort(&Placement::START_ORDER);
         self.0.probes.clear();
+        // Their handlers may hold the manager.
+        drop(self.0.webhooks.lock().take());
         // Like the checks, the routes may hold the manager.
         self.0.probe_site.iter().chain(&self.0.metrics_site).for_each(|site| site.routes.clear());
         self.0.stop_deadline.end();

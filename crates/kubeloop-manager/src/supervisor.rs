@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, future::pending, sync::Arc, time::Duration};
 
+use kubeloop_controller::history::History;
 use parking_lot::Mutex;
 use tokio::runtime;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -18,6 +19,7 @@ pub(crate) struct Supervisor {
     pub(crate) term: Arc<Term>,
     pub(crate) grace_period: Duration,
     warm_standby: bool,
+    pub(crate) history: Option<History>,
     /// Cancelled when the manager is to stop, for whatever reason.
     pub(crate) stopping: CancellationToken,
     /// Indexed by [`Placement`].
@@ -47,11 +49,13 @@ impl Supervisor {
         stopping: CancellationToken,
         grace_period: Duration,
         warm_standby: bool,
+        history: Option<History>,
     ) -> Arc<Self> {
         Arc::new(Self {
             term: Arc::new(Term::new(stopping.clone())),
             grace_period,
             warm_standby,
+            history,
             stopping,
             groups: Default::default(),
             state: Mutex::default(),
@@ -124,6 +128,7 @@ impl Supervisor {
         let signals = Signals {
             term: self.term.clone(),
             warm_standby: self.warm_standby,
+            history: self.history.clone(),
             stop: job.stop.clone(),
             abort: self.groups[job.placement as usize].abort.clone(),
         };

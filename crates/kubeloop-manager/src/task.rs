@@ -1,12 +1,18 @@
 use std::{fmt, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
-use kubeloop_controller::{self as controller, Controller, Handle, InvalidSetting, Phase};
+use kubeloop_controller::{self as controller, Controller, InvalidSetting, history::History};
 use kubeloop_core::Declaration;
-use kubeloop_workqueue::{Key, SourceStatus, Standing};
+use kubeloop_workqueue::Key;
 use tokio_util::sync::CancellationToken;
 
-use crate::{error::Error, placement::Placement, series::Series, term::Term};
+use crate::{
+    error::Error,
+    observer::{Observed, Observer},
+    placement::Placement,
+    series::Series,
+    term::Term,
+};
 
 type Function =
     Box<dyn FnOnce(CancellationToken) -> BoxFuture<'static, Result<(), controller::Error>> + Send>;
@@ -28,6 +34,7 @@ pub struct Task {
 pub(crate) struct Signals {
     pub(crate) term: Arc<Term>,
     pub(crate) warm_standby: bool,
+    pub(crate) history: Option<History>,
     pub(crate) stop: CancellationToken,
     /// Drops it at its next `await`.
     pub(crate) abort: CancellationToken,
@@ -123,7 +130,7 @@ impl Task {
     }
 
     async fn run_in_turn(self, signals: Signals) -> Result<(), Error> {
-        let (Self { name, placement, body, .. }, Signals { term, warm_standby, stop, .. }) =
+        let (Self { name, placement, body, .. }, Signals { term, warm_standby, history, stop, .. }) =
             (self, signals);
         let term = (placement == Placement::Leader).then_some(term);
         let warms_up = warm_standby && matches!(body, Body::Controller(_));
@@ -136,7 +143,7 @@ impl Task {
         let outcome = catching_panics(async {
             match body {
                 Body::Function(run) => run(stop.child_token()).await.map(Ok),
-                Body::Controller(controller) => Ok(controller.run(term, stop).await),
+                Body::Controller(controller) => Ok(controller.run(term, history, stop).await),
             }
         });
         outcome.await.map_err(|error| Error::Task { name, error: error.into_boxed().into() })?
@@ -167,6 +174,7 @@ trait AnyController: Send {
     fn run(
         self: Box<Self>,
         term: Option<Arc<Term>>,
+        history: Option<History>,
         stop: CancellationToken,
     ) -> BoxFuture<'static, Result<(), Error>>;
 }
@@ -183,9 +191,10 @@ impl<K: Key> AnyController for Controller<K> {
     fn run(
         self: Box<Self>,
         term: Option<Arc<Term>>,
+        history: Option<History>,
         stop: CancellationToken,
     ) -> BoxFuture<'static, Result<(), Error>> {
-        let mut controller = *self;
+        let mut controller = self.history(history);
         if let Some(term) = term {
             let issuer = term.clone();
             controller = controller
@@ -195,41 +204,6 @@ impl<K: Key> AnyController for Controller<K> {
         Box::pin(
             async move { controller.run_until(stop.cancelled()).await.map_err(Error::controller) },
         )
-    }
-}
-
-/// A controller's [`Handle`], whatever its key type.
-pub(crate) trait Observer: Send + Sync {
-    fn phase(&self) -> Phase;
-    fn sources(&self) -> Vec<SourceStatus>;
-    fn keys(&self) -> Vec<(String, Standing)>;
-    fn skip_delays(&self, retries_only: bool) -> usize;
-    /// Waits until its reconciles are gone, even if they were aborted.
-    fn stop(&self) -> BoxFuture<'_, ()>;
-}
-
-struct Observed<K>(Handle<K>, fn(&K, &mut fmt::Formatter<'_>) -> fmt::Result);
-
-impl<K: Key> Observer for Observed<K> {
-    fn phase(&self) -> Phase {
-        self.0.phase()
-    }
-
-    fn sources(&self) -> Vec<SourceStatus> {
-        self.0.sources()
-    }
-
-    fn keys(&self) -> Vec<(String, Standing)> {
-        let keys = self.0.queue().into_iter().flat_map(|queue| queue.standings());
-        keys.map(|(key, it)| (fmt::from_fn(|f| self.1(&key, f)).to_string(), it)).collect()
-    }
-
-    fn skip_delays(&self, retries_only: bool) -> usize {
-        self.0.queue().map_or(0, |queue| queue.skip_delays(retries_only))
-    }
-
-    fn stop(&self) -> BoxFuture<'_, ()> {
-        Box::pin(self.0.stop())
     }
 }
 

@@ -5,6 +5,7 @@ mod declarations;
 mod election;
 mod engine;
 mod imports;
+mod inspection;
 mod lifecycle;
 mod outages;
 mod requests;

@@ -44,10 +44,12 @@ impl ServeExt for Manager {
         }
         let (readiness, drain, stopping) =
             (server.readiness(), server.drain_time(), self.stopping());
+        let (report, tallies) = (server.readiness(), server.tallies());
         let task = Task::new(WEBHOOKS, async move |close| {
             Ok(server.run_in_stages(stopping, close.cancelled()).await?)
         });
         self.add(task.linger(drain))?;
+        self.inspect_webhooks(report, tallies);
         self.serving_check(WEBHOOKS, move || ready(readiness().map_err(Into::into)))
     }
 

@@ -152,6 +152,14 @@ impl Children {
         let set = &scope.run.children.set;
         set.lock().unfinished += 1;
         let written = Box::pin(scope.apply(&child, &mut id)).await;
+        let result = match &written {
+            Ok(written) if written.was_created() => "created",
+            Ok(written) if written.changed() == Some(false) => "unchanged",
+            Ok(_) => "updated",
+            Err(_) => "not applied",
+        };
+        let now = written.as_ref().ok().map(|it| it.meta());
+        scope.run.notes().child_was(&id.kind, &id.key, result, now);
         let written = written.map_err(|cause| failed(&id, cause))?;
         let mut set = set.lock();
         set.applied.insert(id, Some(child.readiness_of(written.clone().into_object())));
@@ -178,6 +186,8 @@ impl Children {
         let namespace = key.namespace().or(scope.run.id.key.namespace());
         let keys = [ObjectKey::new(namespace, key.name()), ObjectKey::cluster(key.name())];
         let ids = keys.map(|key| ChildId { kind: GroupKind::of(kind.gvk()), key });
+        scope.run.notes().child(&ids[0].kind, key);
+        scope.run.notes().child_was(&ids[0].kind, key, "kept", None);
         scope.run.children.set.lock().kept.extend(ids);
     }
 

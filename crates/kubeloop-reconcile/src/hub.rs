@@ -4,7 +4,7 @@ use std::sync::{OnceLock, Weak};
 
 use foldhash::HashMap;
 use kubeloop_core::ObjectKey;
-use kubeloop_workqueue::{AddOptions, BoxError, Feed, Source, async_trait};
+use kubeloop_workqueue::{AddOptions, BoxError, Cause, Feed, Source, async_trait};
 use metrics::{counter, describe_counter};
 use parking_lot::Mutex;
 
@@ -46,6 +46,11 @@ impl Hub {
     pub(crate) fn enqueue(&self, key: ObjectKey, options: AddOptions) {
         let feed = self.feed.lock().clone();
         feed.inspect(|feed| feed.add_with(key, options));
+    }
+
+    pub(crate) fn enqueue_because(&self, key: ObjectKey, cause: impl FnOnce() -> Cause) {
+        let Some(feed) = self.feed.lock().clone() else { return };
+        feed.because(cause).unwrap_or(feed).add(key);
     }
 
     /// Counts the keys that were spared, and returns those to wake.

@@ -65,6 +65,7 @@ mod children;
 mod conflict;
 mod group_kind;
 mod hub;
+mod notes;
 mod readiness;
 mod reconciler;
 mod run;

@@ -9,13 +9,14 @@ use kubeloop_controller::{Action, Context, Error, Reconciler};
 use kubeloop_core::{Details, GroupVersionKind, KindOf, Object, ObjectKey, Summary};
 use kubeloop_informer::{Undecodable, WatchHandle};
 use kubeloop_source::Metadata;
-use kubeloop_workqueue::{AddOptions, LOW_PRIORITY};
+use kubeloop_workqueue::{AddOptions, Cause, LOW_PRIORITY, Trigger};
 
 use crate::{
     Children, children,
     group_kind::GroupKind,
     hub::Hub,
     run::{Primary, Run},
+    tracker::{News, Target},
     unwatched::Warnings,
     watch::{AnyWatch, OnDemand, Watch},
 };
@@ -53,6 +54,15 @@ impl Shared {
 
     pub(crate) fn child_watches(&self) -> impl Iterator<Item = &dyn AnyWatch> {
         self.watches.iter().map(|watch| &**watch).filter(|watch| watch.has_children())
+    }
+
+    fn cause_of(&self, missed: Option<&(Target, News)>) -> Cause {
+        let object = missed.map(|(it, _)| format!("{} {}", self.kinds[it.kind], it.key));
+        let version = match missed {
+            Some((_, News::Stored(version))) => Some(version.number.to_string()),
+            _ => None,
+        };
+        Cause { event: "changed during the run before", object, version }
     }
 
     pub(crate) fn warn(&self, key: &ObjectKey, uid: &str, reason: &str, note: &str) {
@@ -196,7 +206,7 @@ impl Drop for Ending<'_> {
     fn drop(&mut self) {
         let (run, is_good) = (self.run, matches!(self.outcome, Outcome::Good));
         let (shared, hub, key) = (&run.shared, &run.shared.hub, &run.id.key);
-        let (is_current, unanswered, (outcome, failures)) = {
+        let (is_current, unanswered, (mut outcome, failures)) = {
             let mut tracker = hub.tracker.lock();
             (
                 tracker.is_running(&run.id),
@@ -211,14 +221,19 @@ impl Drop for Ending<'_> {
         if is_good {
             run.children.forget_others(hub, key);
         }
+        let missed = outcome.missed.take();
         for key in hub.keys_to_wake(outcome) {
-            hub.enqueue(key, AddOptions::new());
+            hub.enqueue_because(key, || shared.cause_of(missed.as_ref()));
         }
         // A failed read that the reconcile passed over. A kind that is not served has a watch for that.
         let is_served = |&kind: &usize| shared.watches_of(kind).any(|it| it.resource().is_some());
         if run.needs_polling() || (is_good && unanswered.iter().any(is_served)) {
             let delay = Duration::from_millis(fastrand::u64(POLL_DELAY));
-            hub.enqueue(key.clone(), AddOptions::new().after(delay).priority(LOW_PRIORITY));
+            let options = AddOptions::new().after(delay).priority(LOW_PRIORITY);
+            hub.enqueue(
+                key.clone(),
+                options.trigger(Trigger::new("a poll of what no watch can see")),
+            );
         }
 
         let is_recurring = failures >= RECURRING_FAILURES;

@@ -18,6 +18,7 @@ use serde::Deserialize;
 
 use crate::{
     Children, children,
+    notes::Notes,
     reconciler::Shared,
     tracker::{PRIMARY, RunId, Seen, Target, Version},
     unwatched::Unwatched,
@@ -80,6 +81,10 @@ impl Run {
         (client.observer()?.clone() as Arc<dyn Any + Send + Sync>).downcast().ok()
     }
 
+    pub(crate) fn notes(&self) -> Notes<'_> {
+        Notes::of(&self.cx)
+    }
+
     pub(crate) fn is_running(&self) -> bool {
         self.shared.hub.tracker.lock().is_running(&self.id)
     }
@@ -98,6 +103,12 @@ impl Run {
             self.poll();
             self.shared.warnings.report(&self.shared.hub.controller, &self.id.key, gvk, why);
         }
+    }
+
+    /// For a get of `key`, or else for a list.
+    fn unwatched_read(&self, gvk: &GroupVersionKind, key: Option<&ObjectKey>, why: Unwatched) {
+        self.notes().amend_read(gvk, key, |step| step.is_unwatched = true);
+        self.unwatched(gvk, why);
     }
 
     /// `None` if the kind is not declared.
@@ -170,15 +181,17 @@ fn nearest<T>(answers: impl Iterator<Item = Result<T, Unwatched>>) -> Result<T, 
 
 impl Observer for Run {
     fn will_get(&self, gvk: &GroupVersionKind, key: &ObjectKey) {
+        self.notes().will_get(gvk, key);
         if self.register(gvk, key).is_none() {
-            self.unwatched(gvk, Unwatched::Undeclared);
+            self.unwatched_read(gvk, Some(key), Unwatched::Undeclared);
         }
     }
 
     fn got(&self, gvk: &GroupVersionKind, key: &ObjectKey, found: Option<&ObjectMeta>) {
+        self.notes().got(gvk, key, found);
         let Some(target) = self.target(gvk, key) else { return };
         if let Err(why) = self.record(&target, found, Seen::of(found.map(Version::of_meta))) {
-            self.unwatched(gvk, why);
+            self.unwatched_read(gvk, Some(key), why);
         }
     }
 
@@ -194,12 +207,17 @@ impl Observer for Run {
     }
 
     fn will_list(&self, gvk: &GroupVersionKind, conditions: &Conditions<'_>, selection: &dyn Any) {
+        self.notes().will_list(gvk, conditions);
         let watches = self.shared.kind_number(gvk).into_iter();
         let watches = watches.flat_map(|kind| self.shared.watches_of(kind));
         match nearest(watches.map(|watch| watch.follow(conditions, selection))) {
             Ok(list) => self.shared.hub.tracker.lock().will_list(&self.id, list),
-            Err(why) => self.unwatched(gvk, why),
+            Err(why) => self.unwatched_read(gvk, None, why),
         }
+    }
+
+    fn asks_server(&self, gvk: &GroupVersionKind, key: Option<&ObjectKey>, reason: &'static str) {
+        self.notes().amend_read(gvk, key, |step| step.server_reason = Some(reason));
     }
 
     fn wrote(&self, gvk: &GroupVersionKind, write: &Stored<'_>) {

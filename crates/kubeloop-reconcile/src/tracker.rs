@@ -68,6 +68,8 @@ pub(crate) struct Outcome {
     pub(crate) wake: Vec<ObjectKey>,
     /// How many keys it would have woken, had it not been their own write.
     pub(crate) spared: u64,
+    /// At the end of a reconcile, an event that came meanwhile and wakes the key.
+    pub(crate) missed: Option<(Target, News)>,
 }
 
 impl Outcome {
@@ -185,7 +187,8 @@ impl Tracker {
             return (outcome, 0);
         };
         let mut dropped = Vec::from_iter(record.gets.iter().map(|kept| kept.read.0.clone()));
-        let verdicts = record.settle(*running, is_good);
+        let (verdicts, missed) = record.settle(*running, is_good);
+        outcome.missed = missed;
         verdicts.into_iter().for_each(|verdict| outcome.add(key, verdict));
         outcome.wake.truncate(1);
 

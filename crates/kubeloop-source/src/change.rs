@@ -10,6 +10,7 @@ use foldhash::HashSet;
 use kube_core::{DynamicObject, PartialObjectMeta, Resource};
 use kubeloop_core::{Details, ObjectKey, Summary};
 use kubeloop_store::{Access, Entry, Event, Record};
+use kubeloop_workqueue as queue;
 
 /// The metadata of an object of any kind; see [`Predicate::for_kind`](crate::Predicate::for_kind).
 pub type Metadata = PartialObjectMeta<DynamicObject>;
@@ -151,6 +152,26 @@ impl<T: 'static> Change<T> {
     pub(crate) fn sides(&self) -> impl Iterator<Item = &Side<T>> {
         let replaced = self.replaced.iter().filter(|old| !old.entry.ptr_eq(&self.latest.entry));
         replaced.chain([&self.latest]).map(|side| &**side)
+    }
+
+    /// For a history. A value that is no object is named only if its key is a name.
+    pub(crate) fn as_cause(&self, stored_as: &dyn Any) -> queue::Cause {
+        let event = match self.cause {
+            Cause::Add { initial: true } => "listed",
+            Cause::Add { initial: false } => "added",
+            Cause::Update { resync: true } => "resynced",
+            Cause::Update { resync: false } => "changed",
+            Cause::Delete { .. } => "deleted",
+            Cause::Generic => "sent",
+        };
+        let name = stored_as.downcast_ref().map(ObjectKey::to_string);
+        let name = name.or_else(|| stored_as.downcast_ref::<String>().cloned());
+        let version = self.latest.entry.summary().map(Summary::resource_version);
+        queue::Cause {
+            event,
+            object: name.or_else(|| self.label()),
+            version: version.map(ToString::to_string),
+        }
     }
 
     /// The object's key for a log, if the store knows it.

@@ -129,7 +129,7 @@ impl<T: Send + Sync + 'static, K: Key> Source<K> for ChannelSource<T, K> {
         tokio::join!(self.channel.distribute(), async {
             while let Some(value) = dispatch.pace.wait(values.recv()).await {
                 dispatch.start_batch();
-                dispatch.send(Change::generic(value), |_| {}).await;
+                dispatch.send(&(), Change::generic(value), |_| {}).await;
             }
         });
         Ok(())

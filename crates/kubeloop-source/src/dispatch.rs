@@ -1,6 +1,9 @@
 //! Takes one change through a source's predicates and enqueuer.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::{
+    any::Any,
+    panic::{AssertUnwindSafe, catch_unwind},
+};
 
 use foldhash::HashMap;
 use futures::FutureExt;
@@ -68,15 +71,21 @@ impl<T: Send + Sync + 'static, K: Key> Dispatch<'_, T, K> {
         self.pipeline.enqueue.keeps_namespace
     }
 
-    /// `extra` can add keys besides the enqueuer's.
-    pub(crate) async fn send(&mut self, change: Change<T>, extra: impl FnOnce(&mut Keys<'_, K>)) {
+    /// `stored_as` is the value's key in its store. `extra` can add keys besides the enqueuer's.
+    pub(crate) async fn send(
+        &mut self,
+        stored_as: &(dyn Any + Sync),
+        change: Change<T>,
+        extra: impl FnOnce(&mut Keys<'_, K>),
+    ) {
         // A long list is always ready, and would otherwise keep other tasks off this thread.
         self.pace.step().await;
         if !self.pipeline.predicates.iter().all(|predicate| self.passes(predicate, &change)) {
             return;
         }
         let enqueue = async {
-            let mut keys = Keys::new(self.feed, &change);
+            let feed = self.feed.because(|| change.as_cause(stored_as));
+            let mut keys = Keys::new(feed.as_ref().unwrap_or(self.feed), &change);
             extra(&mut keys);
             match &self.rule {
                 Rule::Now(handle) => handle(&change, &mut keys),

@@ -137,7 +137,7 @@ impl<'a, S: Key, T: Send + Sync + 'static, K: Key> Follower<'a, S, T, K> {
                     keys.is_replay = true;
                     self.by_key.iter().for_each(|add| add(&key, keys));
                 };
-                self.dispatch.send(Change::add(entry.clone(), true), by_key).await;
+                self.dispatch.send(&key, Change::add(entry.clone(), true), by_key).await;
             }
         }
         if self.replay.is_empty() {
@@ -175,7 +175,7 @@ impl<'a, S: Key, T: Send + Sync + 'static, K: Key> Follower<'a, S, T, K> {
 
     async fn send(&mut self, key: &S, change: Change<T>) {
         let by_key = |keys: &mut Keys<'_, K>| self.by_key.iter().for_each(|add| add(key, keys));
-        self.dispatch.send(change, by_key).await;
+        self.dispatch.send(key, change, by_key).await;
     }
 }
 

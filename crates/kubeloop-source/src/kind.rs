@@ -135,6 +135,7 @@ impl<T: Object, K: Key> Kind<T, K> {
         loop {
             let informer = self.cache.informer(self.kind()).await?;
             let store = informer.store();
+            feed.follows(store.id());
             let watches = informer.watches();
             let missing = observe(&watches, |failures| {
                 match self.failure_to_report(failures) {

@@ -83,6 +83,7 @@ impl<S: Key, T: Send + Sync + 'static, K: Key> StoreSource<S, T, K> {
 impl<S: Key, T: Send + Sync + 'static, K: Key> Source<K> for StoreSource<S, T, K> {
     async fn run(&self, feed: Feed<K>) -> Result<(), BoxError> {
         let mut follower = Follower::new(self.pipeline.begin(&feed).await, self.by_key.as_deref());
+        feed.follows(self.store.id());
         self.store.synced().await?;
         loop {
             let mut changes = self.store.subscribe_with(self.options.clone());

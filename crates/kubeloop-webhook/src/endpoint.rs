@@ -8,7 +8,7 @@ use kubeloop_serve::{Request, Response, text};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
-use crate::{json::encode, metrics::InFlight};
+use crate::{json::encode, metrics::InFlight, tally::Tally};
 
 /// The longest that the API server ever waits.
 const MAX_TIMEOUT: Duration = Duration::from_secs(30);
@@ -77,10 +77,11 @@ impl Envelope {
 /// `arrival` is a request, or the refusal of one whose body could not be read.
 pub(crate) async fn respond<Fut: Future<Output = Answer>>(
     path: &Arc<str>,
+    tally: &Tally,
     arrival: Result<Request, Box<Response>>,
     handle: impl FnOnce(Bytes) -> Fut,
 ) -> Response {
-    let in_flight = InFlight::begin(path);
+    let in_flight = InFlight::begin(path, tally);
     let (verdict, response) = match arrival {
         Err(refusal) => (Verdict::Failed, *refusal),
         Ok(request) if !is_json(&request) => {

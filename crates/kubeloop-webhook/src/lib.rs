@@ -50,6 +50,7 @@ mod patch;
 mod rejection;
 mod review;
 mod server;
+mod tally;
 #[cfg(test)]
 mod tests;
 mod trial;

@@ -9,7 +9,7 @@ use http::StatusCode;
 use metrics::{counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram};
 use tokio::time::Instant;
 
-use crate::endpoint::Verdict;
+use crate::{endpoint::Verdict, tally::Tally};
 
 const REQUESTS: &str = "controller_runtime_webhook_requests_total";
 const IN_FLIGHT: &str = "controller_runtime_webhook_requests_in_flight";
@@ -64,14 +64,15 @@ pub(crate) fn start(paths: impl Iterator<Item = String>) {
 /// A request. Dropping it unfinished means that its caller hung up.
 pub(crate) struct InFlight<'a> {
     path: &'a Arc<str>,
+    tally: &'a Tally,
     began: Instant,
     outcome: Option<(Verdict, StatusCode)>,
 }
 
 impl<'a> InFlight<'a> {
-    pub(crate) fn begin(path: &'a Arc<str>) -> Self {
+    pub(crate) fn begin(path: &'a Arc<str>, tally: &'a Tally) -> Self {
         gauge!(IN_FLIGHT, "webhook" => path.clone()).increment(1);
-        Self { path, began: Instant::now(), outcome: None }
+        Self { path, tally, began: Instant::now(), outcome: None }
     }
 
     pub(crate) fn finish(mut self, verdict: Verdict, status: StatusCode) {
@@ -88,7 +89,9 @@ impl Drop for InFlight<'_> {
         } else {
             tracing::warn!(webhook = &**path, ?took, "the connection closed before the answer");
         }
-        let result = match self.outcome.map(|(verdict, _)| verdict) {
+        let verdict = self.outcome.map(|(verdict, _)| verdict);
+        self.tally.count(verdict);
+        let result = match verdict {
             Some(Verdict::Allowed) => "allowed",
             Some(Verdict::Patched) => "patched",
             Some(Verdict::Denied) => "denied",

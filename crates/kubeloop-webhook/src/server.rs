@@ -103,6 +103,14 @@ impl WebhookServer {
         self.run_in_stages(stop, draining.cancelled().then(|()| sleep(drain))).await
     }
 
+    /// A function that gives each path with how many requests it accepted, denied and failed.
+    // Hidden: for a manager's snapshot.
+    #[doc(hidden)]
+    pub fn tallies(&self) -> impl Fn() -> Vec<(String, [u64; 3])> + Send + Sync + use<> {
+        let webhooks = self.webhooks.clone();
+        move || webhooks.tallies()
+    }
+
     /// What was given to `drain`.
     // Hidden: for a manager, which keeps the time itself.
     #[doc(hidden)]

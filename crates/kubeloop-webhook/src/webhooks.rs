@@ -21,6 +21,7 @@ use crate::{
     endpoint::{self, Answer},
     error::require,
     hook::validate_path,
+    tally::Tally,
 };
 
 /// The hooks and conversions of one installation, and how the API server reaches them. It needs no
@@ -33,6 +34,8 @@ pub(crate) struct Checked {
     /// The name or address that the API server expects in the certificate.
     pub(crate) host: String,
     crds: Vec<CustomResourceDefinition>,
+    /// For each path.
+    pub(crate) tallies: Vec<Tally>,
 }
 
 /// Configures [`Webhooks`].
@@ -110,14 +113,15 @@ impl Webhooks {
         let (settings, routes) = (&self.0.settings, Routes::new());
         let hooks = (0..settings.hooks.len()).map(|at| (Some(at), settings.max_review_bytes));
         let targets = hooks.chain([(None, settings.max_conversion_bytes)]);
-        for (path, (hook, max_bytes)) in settings.paths().zip(targets) {
+        for (at, (path, (hook, max_bytes))) in settings.paths().zip(targets).enumerate() {
             let shared = Arc::new((self.clone(), Arc::<str>::from(&*path), draining.clone()));
             let respond = move |arrival| {
                 let shared = shared.clone();
                 async move {
                     let (webhooks, path, draining) = &*shared;
                     let review = |body| webhooks.review(hook, path, body);
-                    let mut response = endpoint::respond(path, arrival, review).await;
+                    let tally = &webhooks.0.tallies[at];
+                    let mut response = endpoint::respond(path, tally, arrival, review).await;
                     if draining.is_cancelled() {
                         let close = HeaderValue::from_static("close");
                         response.headers_mut().insert(header::CONNECTION, close);
@@ -205,7 +209,8 @@ impl Builder {
             crd.spec.conversion = Some(self.crd_conversion());
             crds.push(crd);
         }
-        Ok(Webhooks(Arc::new(Checked { settings: self, host, crds })))
+        let tallies = self.paths().map(|_| Tally::default()).collect();
+        Ok(Webhooks(Arc::new(Checked { settings: self, host, crds, tallies })))
     }
 
     /// Those of the hooks, and then that of the conversions if there are any.

@@ -2,7 +2,7 @@ use std::{fmt, sync::LazyLock};
 
 use tokio::time::Instant;
 
-use crate::{AddOptions, Key, Queue, Slot, Trigger, options::Request, timers::Timer};
+use crate::{AddOptions, Causes, Key, Queue, Slot, Trigger, options::Request, timers::Timer};
 
 static RETRY: LazyLock<Trigger> = LazyLock::new(|| Trigger::new("retry"));
 
@@ -42,6 +42,14 @@ impl<K: Key> Claim<K> {
     /// What caused this run: the trigger of the first add that had the highest priority.
     pub fn trigger(&self) -> Option<&Trigger> {
         self.request.trigger.as_ref()
+    }
+
+    /// Takes the adds that this run serves, if the queue keeps them.
+    // Hidden: for a manager's history.
+    #[doc(hidden)]
+    pub fn causes(&self) -> Causes {
+        let taken = self.queue.shared.update(|it| Some(it.causes.as_mut()?.take_held(self.slot)));
+        taken.unwrap_or_default()
     }
 
     /// Resets the key's backoff. Call it when the work succeeds, or the limiter remembers the key for ever.

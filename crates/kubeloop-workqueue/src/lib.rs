@@ -43,6 +43,7 @@
 //! With the `metrics` feature, a [named](Builder::name) queue reports controller-runtime's `workqueue_*` metrics.
 
 mod builder;
+mod causes;
 mod claim;
 pub mod limiter;
 mod metrics;
@@ -60,6 +61,7 @@ pub use async_trait::async_trait;
 
 pub use crate::{
     builder::{Builder, InvalidSetting},
+    causes::{Cause, Causes},
     claim::Claim,
     limiter::RateLimiter,
     options::{AddOptions, LOW_PRIORITY, Trigger},

@@ -1,5 +1,7 @@
 use std::{fmt, sync::Arc, time::Duration};
 
+use crate::Cause;
+
 /// The priority for work that reflects no fresh change, such as an initial list. The default priority is 0.
 pub const LOW_PRIORITY: i32 = -100;
 
@@ -55,18 +57,42 @@ impl AddOptions {
 
 /// A description of what caused an add, for logs and spans. Make it once: cloning does not allocate.
 // The second indirection keeps it to one word in each queued entry.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Trigger(Arc<Box<str>>);
+#[derive(Clone)]
+pub struct Trigger(Arc<(Arc<str>, Option<Box<Cause>>)>);
 
 impl Trigger {
     /// A trigger with this description.
     pub fn new(description: impl Into<Box<str>>) -> Self {
-        Self(Arc::new(description.into()))
+        Self(Arc::new((description.into().into(), None)))
     }
 
     /// The description.
     pub fn as_str(&self) -> &str {
-        &self.0
+        &self.0.0
+    }
+
+    // Hidden: as for `Cause`.
+    #[doc(hidden)]
+    pub fn cause(&self) -> Option<&Cause> {
+        self.0.1.as_deref()
+    }
+
+    pub(crate) fn because(&self, cause: Cause) -> Self {
+        Self(Arc::new((self.0.0.clone(), Some(cause.into()))))
+    }
+}
+
+impl PartialEq for Trigger {
+    fn eq(&self, other: &Self) -> bool {
+        self.as_str() == other.as_str()
+    }
+}
+
+impl Eq for Trigger {}
+
+impl fmt::Debug for Trigger {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Trigger").field(&self.as_str()).finish()
     }
 }
 

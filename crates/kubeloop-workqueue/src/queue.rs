@@ -1,7 +1,10 @@
 use std::{
     fmt,
     hash::BuildHasher,
-    sync::{Arc, Weak},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     task::Waker,
     time::Duration,
 };
@@ -38,6 +41,8 @@ pub(crate) struct Shared<K> {
     /// Notified when the last claim is dropped after shutdown.
     pub(crate) drained: Notify,
     pub(crate) gaps: watch::Sender<Reported>,
+    /// Whether the state has a table of them, for those who would rather not take the lock.
+    pub(crate) keeps_causes: AtomicBool,
     name: Option<String>,
 }
 
@@ -115,6 +120,7 @@ impl<K: Key> Queue<K> {
                 limiter,
                 drained: Notify::new(),
                 gaps: watch::Sender::default(),
+                keeps_causes: AtomicBool::new(false),
                 name,
             }
         });
@@ -231,7 +237,25 @@ impl<K: Key> Queue<K> {
     // Hidden: for a manager's snapshot.
     #[doc(hidden)]
     pub fn standings(&self) -> Vec<(K, Standing)> {
-        self.shared.update(|state| state.standings())
+        self.shared.update(|state| state.standings(0..usize::MAX)).unwrap_or_default()
+    }
+
+    /// Like `standings`, but it takes the lock for a few keys at a time. So a key that leaves the
+    /// queue and comes back meanwhile may be missed, or come twice.
+    // Hidden: for a manager's snapshot.
+    #[doc(hidden)]
+    pub fn standings_in_steps(&self) -> impl Iterator<Item = (K, Standing)> {
+        const STEP: usize = 512;
+        let step = |first| self.shared.update(|state| state.standings(first..first + STEP));
+        (0..).step_by(STEP).map_while(step).flatten()
+    }
+
+    /// From now on, keeps what [`Claim::causes`] returns.
+    // Hidden: for a manager's history.
+    #[doc(hidden)]
+    pub fn keep_causes(&self) {
+        self.shared.update(|state| _ = state.causes.get_or_insert_default());
+        self.shared.keeps_causes.store(true, Relaxed);
     }
 
     /// Makes delayed keys due now, and counts them.

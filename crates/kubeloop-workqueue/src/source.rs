@@ -4,7 +4,10 @@ mod gap;
 mod running;
 mod status;
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 use tokio::sync::watch;
 
@@ -15,7 +18,7 @@ pub use self::{
     running::{Running, start},
     status::{SourceError, SourceState, SourceStatus, Started},
 };
-use crate::{AddOptions, BoxError, Key, Queue, Trigger};
+use crate::{AddOptions, BoxError, Cause, Key, Queue, Trigger};
 
 /// Something that adds keys to a queue for as long as it is polled.
 ///
@@ -108,6 +111,21 @@ impl<K: Key> Feed<K> {
     pub fn add_with(&self, key: K, mut options: AddOptions) {
         options.request.trigger.get_or_insert_with(|| self.name.clone());
         self.queue.add_with(key, options);
+    }
+
+    /// This feed with a cause for its adds, if the queue keeps causes.
+    // Hidden: as for `Cause`.
+    #[doc(hidden)]
+    pub fn because(&self, cause: impl FnOnce() -> Cause) -> Option<Self> {
+        let is_kept = self.queue.shared.keeps_causes.load(Relaxed);
+        is_kept.then(|| Self { name: self.name.because(cause()), ..self.clone() })
+    }
+
+    /// Reports the ID of the store whose changes it now adds.
+    // Hidden: for a manager's snapshot, which shows what feeds what.
+    #[doc(hidden)]
+    pub fn follows(&self, store: u64) {
+        self.progress.send_modify(|progress| progress.status.store = Some(store));
     }
 
     /// The queue itself. Adds made directly do not carry the source's name.

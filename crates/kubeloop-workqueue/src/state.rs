@@ -1,6 +1,6 @@
 //! Everything behind the queue's lock: which keys exist, and what each is waiting for.
 
-use std::mem;
+use std::{mem, ops::Range};
 
 use hashbrown::{HashTable, hash_table};
 use slab::Slab;
@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use crate::{
     Key, Slot,
+    causes::CauseTable,
     metrics::Metrics,
     options::Request,
     queue::Standing,
@@ -34,6 +35,7 @@ pub(crate) struct State<K> {
     timers: Timers,
     pub(crate) waiters: Waiters,
     pub(crate) metrics: Option<Box<Metrics>>,
+    pub(crate) causes: Option<Box<CauseTable>>,
     pub(crate) has_handed_out: bool,
     held: usize,
     shut_down: bool,
@@ -65,6 +67,7 @@ impl<K> State<K> {
             timers: Timers::default(),
             waiters: Waiters::default(),
             metrics,
+            causes: None,
             has_handed_out: false,
             held: 0,
             shut_down: false,
@@ -114,6 +117,9 @@ impl<K> State<K> {
     }
 
     fn want(&mut self, slot: Slot, request: Request, since: Option<Instant>) {
+        if let Some(causes) = &mut self.causes {
+            causes.added(slot, request.trigger.as_ref());
+        }
         let entry = &mut self.entries[slot as usize];
         let yields = request.yields_to_retry && (!entry.wanted || entry.request.yields_to_retry);
         if !entry.wanted {
@@ -170,6 +176,9 @@ impl<K> State<K> {
             return None;
         }
         let Entry { key, hash, .. } = self.entries.remove(slot as usize);
+        if let Some(causes) = &mut self.causes {
+            causes.removed(slot);
+        }
         self.removed.push((hash, slot));
         if self.removed.len() >= REMOVAL_BATCH || self.entries.len() < REMOVAL_BATCH {
             self.unindex_removed();
@@ -193,6 +202,9 @@ impl<K> State<K> {
         self.index = HashTable::new();
         self.timers = Timers::default();
         self.ready.shrink();
+        if let Some(causes) = &mut self.causes {
+            **causes = CauseTable::default();
+        }
         if let Some(metrics) = &mut self.metrics {
             metrics.shrink();
         }
@@ -207,14 +219,17 @@ impl<K> State<K> {
 }
 
 impl<K: Key> State<K> {
-    pub(crate) fn standings(&self) -> Vec<(K, Standing)> {
+    /// Of the keys in these slots; `None` if no slot from the first of them on can be in use.
+    pub(crate) fn standings(&self, slots: Range<usize>) -> Option<Vec<(K, Standing)>> {
         let standing = |slot, entry: &Entry<K>| match self.timer(slot as Slot) {
             _ if entry.held => Some(Standing::Held),
             _ if entry.wanted => Some(Standing::Ready),
             timer => timer.map(|it| Standing::Delayed { until: it.deadline, is_retry: it.charged }),
         };
-        let entries = self.entries.iter();
-        entries.filter_map(|(slot, it)| Some((it.key.clone(), standing(slot, it)?))).collect()
+        let slots = slots.start..slots.end.min(self.entries.capacity());
+        let entries = slots.clone().filter_map(|slot| Some((slot, self.entries.get(slot)?)));
+        let found = entries.filter_map(|(slot, it)| Some((it.key.clone(), standing(slot, it)?)));
+        (!slots.is_empty()).then(|| found.collect())
     }
 
     pub(crate) fn fire_timers(&mut self, retries_only: bool) -> usize {
@@ -265,6 +280,9 @@ impl<K: Key> State<K> {
         entry.held = true;
         self.held += 1;
         self.has_handed_out = true;
+        if let Some(causes) = &mut self.causes {
+            causes.taken(slot);
+        }
         if let Some(metrics) = &mut self.metrics {
             metrics.taken(slot, entry.request.priority);
         }

@@ -31,7 +31,8 @@
 //! The default features are `latest`, which builds `k8s-openapi` for its newest Kubernetes version, and
 //! `rustls-tls` and `ring`, which are `kube-client`'s. Without them, choose a version with a feature of
 //! `k8s-openapi`, such as `v1_33`. The feature `operator` adds the standard `main` and generated
-//! manifests, `webhook` adds webhooks and protected metrics, and `serve-tls` adds HTTPS to [`serve`].
+//! manifests, and includes `inspect`, which adds the debug page. `webhook` adds webhooks and protected
+//! metrics, and `serve-tls` adds HTTPS to [`serve`].
 
 #[cfg(doctest)]
 mod manual;
@@ -67,6 +68,8 @@ modules! {
     exporter: kubeloop_exporter,
     handler: kubeloop_handler,
     informer: kubeloop_informer,
+    #[cfg(feature = "inspect")]
+    inspect: kubeloop_inspect,
     leader: kubeloop_leader,
     manager: kubeloop_manager,
     #[cfg(feature = "operator")]

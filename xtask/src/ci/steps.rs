@@ -11,13 +11,19 @@ pub(super) struct Steps {
     start: Instant,
     /// Each with how long it took and whether it passed.
     done: Mutex<Vec<(String, Duration, bool)>>,
+    skipped: Mutex<Vec<String>>,
     /// The failure after which no step begins.
     failure: OnceLock<String>,
 }
 
 impl Steps {
     pub(super) fn new() -> Self {
-        Self { start: now(), done: Mutex::default(), failure: OnceLock::new() }
+        Self {
+            start: now(),
+            done: Mutex::default(),
+            skipped: Mutex::default(),
+            failure: OnceLock::new(),
+        }
     }
 
     /// If it fails, so does each later step, at once and with the same message.
@@ -44,12 +50,22 @@ impl Steps {
         outcome
     }
 
+    /// Says so now, and again at the end.
+    pub(super) fn skip(&self, name: &str, why: &str) {
+        let warning = format!("warning: the {name} was NOT run: {why}");
+        eprintln!("\n{warning}");
+        self.skipped.lock().expect("a push does not panic").push(warning);
+    }
+
     pub(super) fn summarise(self) {
         eprintln!();
         for (name, took, passed) in self.done.into_inner().expect("a push does not panic") {
             eprintln!("{:>8.1} s  {name}{}", took.as_secs_f64(), verdict(passed));
         }
         eprintln!("{:>8.1} s  in all, with some side by side", (now() - self.start).as_secs_f64());
+        for warning in self.skipped.into_inner().expect("a push does not panic") {
+            eprintln!("{warning}");
+        }
     }
 }
 

@@ -61,7 +61,7 @@ impl<T: Object> Objects<T> {
         // Checked for a miss too, so that a bad name fails alike whether or not the kind is cached.
         let uri = path(resource, key.namespace(), Some(key.name()), None)?;
         let Err(reason) = cached else { return Ok(None) };
-        self.note(Verb::Get, reason);
+        self.note(Verb::Get, Some(&key), reason);
         // Boxed, like every slow step, so that a cached read moves a small future.
         let found = Box::pin(self.live_get(&key, &uri, informer.is_some())).await;
         found.map_err(|error| self.explain(error, informer, key.namespace()))
@@ -157,7 +157,7 @@ impl<T: Object> Objects<T> {
                 Err(reason) => (reason, Purpose::Whole),
             },
         };
-        self.note(Verb::List, reason);
+        self.note(Verb::List, None, reason);
         Box::pin(self.live_list(resource, selection, purpose)).await
     }
 
@@ -170,7 +170,7 @@ impl<T: Object> Objects<T> {
         uncertain: Uncertain,
     ) -> Result<Listed<T>, Error> {
         let ask = |(key, reason): (ObjectKey, Reason)| async move {
-            self.note(Verb::Get, reason);
+            self.note(Verb::Get, None, reason);
             self.live_list(resource, selection, Purpose::Key(&key)).await
         };
         let answers = stream::iter(uncertain).map(ask).buffer_unordered(CONCURRENT_KEYS);
@@ -193,7 +193,7 @@ impl<T: Object> Objects<T> {
         };
         match self.current(informer, watch, key).await {
             Ok(found) => return Ok(found),
-            Err(reason) => self.note(Verb::Get, reason),
+            Err(reason) => self.note(Verb::Get, Some(key), reason),
         }
         match Box::pin(self.fetch_for(informer, watch, key)).await {
             // Unless the informer still has it, since a server that is starting can say this too.
@@ -244,8 +244,12 @@ impl<T: Object> Objects<T> {
         if self.client.options.live { Reason::Live } else { Reason::Unwatched }
     }
 
-    fn note(&self, verb: Verb, reason: Reason) {
+    /// `key` is that of a get that is no part of a list.
+    fn note(&self, verb: Verb, key: Option<&ObjectKey>, reason: Reason) {
         self.shared().fallbacks.note(self.kind.gvk(), verb, reason);
+        if let Some(observer) = self.client.read_observer() {
+            observer.asks_server(self.kind.gvk(), key, reason.describe().0);
+        }
     }
 
     /// A program that watches only some namespaces usually has permissions in only those.

@@ -47,6 +47,8 @@ impl Observer for Log {
         self.note("will list");
     }
 
+    fn asks_server(&self, _: &GroupVersionKind, _: Option<&ObjectKey>, _: &'static str) {}
+
     fn wrote(&self, _: &GroupVersionKind, write: &Stored<'_>) {
         self.note(format!("wrote {}", write.object.resource_version()));
     }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use kubeloop_inspect::DebugPage;
 use kubeloop_manager::{Builder, Manager};
 use kubeloop_manifest::{self as manifest, Installation};
 use kubeloop_source::IfMissing;
@@ -16,6 +17,8 @@ use super::{
 const PROBE_PORT: u16 = 8081;
 const WEBHOOK_PORT: u16 = 9443;
 const DRAIN_SECONDS: u16 = 15;
+/// With `--debug-addr`, unless `configure` says otherwise.
+const HISTORY_BYTES: usize = 16 << 20;
 
 impl Operator {
     pub(super) fn online(&self, flags: Flags, kube: kube_client::Client) -> Result<Manager, Error> {
@@ -30,6 +33,10 @@ impl Operator {
         let setup = self.set_up(builder, flags)?;
         #[cfg(feature = "webhook")]
         self.servers(&setup)?.start(&setup)?;
+        if let Some(addr) = setup.flags.standard.debug_addr.and_then(Address::to_bind) {
+            let page = DebugPage::bind(addr).map_err(step("serve at --debug-addr"))?;
+            setup.add(page.task(&setup)).map_err(step("serve the debug page"))?;
+        }
         Ok(setup.manager)
     }
 
@@ -57,12 +64,19 @@ impl Operator {
             .metrics_reader(protects_metrics)
             .time_to_stop(manager.grace_period().saturating_add(Duration::from_secs(drain.into())));
         // Without its flag, an address may have come from `configure`. A Pod should have probes.
-        builder = match standard.probe_addr.or(manager.probe_addr().map(Address::At)) {
+        let probes = standard.probe_addr.or(manager.probe_addr().map(Address::At));
+        builder = match probes {
             Some(addr) => addr.port().into_iter().fold(builder, manifest::Builder::probe_port),
             None => builder.probe_port(PROBE_PORT).args([format!("--probe-addr=:{PROBE_PORT}")]),
         };
         let metrics = standard.metrics_addr.or(manager.metrics_addr().map(Address::At));
         builder = port(metrics).into_iter().fold(builder, manifest::Builder::metrics_port);
+        let webhooks = standard.webhook_addr.filter(|_| serves_webhooks);
+        let taken = [probes.map_or(Some(PROBE_PORT), Address::port), port(metrics), port(webhooks)];
+        if let Some(port) = port(standard.debug_addr).filter(|it| taken.contains(&Some(*it))) {
+            let problem = "is also that of the probes, the metrics or the webhooks";
+            return Err(Error::usage(format!("invalid --debug-addr: the port {port} {problem}")));
+        }
         let has_own = protects_metrics && standard.metrics_cert_path.is_some();
         for (path, secret, is_used) in [
             (&standard.metrics_cert_path, "metrics", has_own),
@@ -118,7 +132,8 @@ impl Operator {
         if *metrics_secure == Some(true) && !cfg!(feature = "webhook") {
             return Err(Error::usage("--metrics-secure needs a build with the feature `webhook`"));
         }
-        let builder = builder.if_missing(IfMissing::Wait);
+        let history = port(flags.standard.debug_addr).map_or(0, |_| HISTORY_BYTES);
+        let builder = builder.if_missing(IfMissing::Wait).history_bytes(history);
         let builder = self.adjustments.iter().fold(builder, |builder, adjust| adjust(builder));
         let builder =
             builder.cache(|cache| cache.namespaces(watch_namespace.iter().map(|it| &**it)));

@@ -1,10 +1,8 @@
 //! What `main` does for each command.
 
 use std::{
-    error::Error as StdError,
     fs,
     io::{self, Write},
-    iter,
     path::{Path, PathBuf},
     process::ExitCode,
 };
@@ -13,6 +11,7 @@ use kube_client::{
     Client, Config,
     config::{KubeConfigOptions, Kubeconfig},
 };
+use kubeloop_core::with_causes;
 use serde_json::json;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::EnvFilter;
@@ -37,14 +36,6 @@ pub(super) async fn main(operator: &Operator) -> ExitCode {
             ExitCode::FAILURE
         }
     }
-}
-
-/// Some errors repeat their cause in their own message.
-fn with_causes(error: &dyn StdError) -> String {
-    let causes = iter::successors(Some(error), |&error| error.source()).map(ToString::to_string);
-    causes
-        .reduce(|text, cause| if text.contains(&cause) { text } else { format!("{text}: {cause}") })
-        .unwrap_or_default()
 }
 
 async fn run(operator: &Operator) -> Result<(), Error> {

@@ -43,6 +43,9 @@ pub(super) struct Standard {
     /// Read their tls.crt and tls.key from here [default: the webhooks' certificate]
     #[arg(long, value_name = "FOLDER")]
     pub(super) metrics_cert_path: Option<String>,
+    /// Serve a page that shows what each controller is doing, and why: PORT for loopback, or IP:PORT
+    #[arg(long, value_name = "ADDR", value_parser = private_address)]
+    pub(super) debug_addr: Option<Address>,
     /// Serve the webhooks here
     #[arg(long, value_name = "ADDR", help_heading = WEBHOOKS)]
     pub(super) webhook_addr: Option<Address>,
@@ -286,6 +289,15 @@ fn namespace(text: &str) -> Result<String, &'static str> {
     let name = Some(text.trim()).filter(|name| is_namespace_name(name));
     name.map(Into::into)
         .ok_or("a namespace has up to 63 lower-case letters, digits and inner hyphens")
+}
+
+/// Where nothing says which address to bind, it is loopback.
+fn private_address(text: &str) -> Result<Address, &'static str> {
+    let port =
+        text.strip_prefix(':').or((text != "0").then_some(text)).and_then(|it| it.parse().ok());
+    let on_loopback = port.map(|port: u16| Address::At((Ipv4Addr::LOCALHOST, port).into()));
+    let address = on_loopback.or_else(|| text.parse().ok());
+    address.ok_or("give PORT for loopback, IP:PORT, or 0 for none")
 }
 
 fn level(text: &str) -> Result<LevelFilter, &'static str> {

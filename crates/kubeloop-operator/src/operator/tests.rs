@@ -167,3 +167,26 @@ async fn webhooks_and_protected_metrics_bring_what_they_need() {
     let error = operator.installation(&["--webhook-url=http://a"], "a", "b").unwrap_err();
     assert!(error.to_string().contains("--webhook-url"), "{error}");
 }
+
+#[tokio::test]
+async fn the_debug_page_binds_loopback_unless_told_otherwise_and_gets_no_port_of_the_pod() {
+    let bound = |text| {
+        let flags =
+            Flags::parse(&operator(), ["--debug-addr", text]).map_err(|it| it.to_string())?;
+        Ok::<_, String>(flags.standard.debug_addr.unwrap().to_bind().map(|it| it.to_string()))
+    };
+    for text in ["8082", ":8082", "localhost:8082"] {
+        assert_eq!(bound(text).unwrap().as_deref(), Some("127.0.0.1:8082"));
+    }
+    assert_eq!(bound("0.0.0.0:1").unwrap().as_deref(), Some("0.0.0.0:1"));
+    assert_eq!(bound("0"), Ok(None));
+    for text in ["70000", ":70000", "example.com:80", ""] {
+        assert!(bound(text).unwrap_err().contains("--debug-addr"), "{text}");
+    }
+
+    let (with, without) = (pod(&["--debug-addr=8082"]), pod(&[]));
+    assert_eq!(with["containers"][0]["args"][0], "--debug-addr=8082");
+    assert_eq!(with["containers"][0]["ports"], without["containers"][0]["ports"]);
+    let clash = operator().installation(&["--debug-addr=8081"], "a", "b").unwrap_err();
+    assert!(clash.to_string().contains("--debug-addr: the port 8081"), "{clash}");
+}

@@ -9,7 +9,7 @@ use kube_core::{DynamicObject, ObjectMeta};
 use kubeloop_client::{Error, Objects, Patch, Written};
 use kubeloop_core::{KindOf, Object, ObjectKey};
 use kubeloop_informer::Informer;
-use kubeloop_workqueue::AddOptions;
+use kubeloop_workqueue::{AddOptions, Trigger};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -58,6 +58,7 @@ impl Scope {
             return Err(Cause::Deleting);
         }
         id.key = self.locate(&child.kind, &id.key).await?;
+        self.run.notes().child(&id.kind, &id.key);
         self.enter(id)?;
         let mut body = child.body(&id.key)?;
         self.marks().put(&mut body["metadata"], id, &self.given)?;
@@ -289,7 +290,8 @@ impl<T: Object + Serialize> Apply<'_, T> {
     fn is_in_a_fight(&self, memo: &Memo) -> bool {
         let Some((pause, is_known)) = memo.repairs.pause() else { return false };
         let (shared, key) = (&self.scope.run.shared, &self.owner.key);
-        shared.hub.enqueue(key.clone(), AddOptions::new().after(pause));
+        let trigger = Trigger::new("a paused repair of a contested child");
+        shared.hub.enqueue(key.clone(), AddOptions::new().after(pause).trigger(trigger));
         if !is_known {
             let note = format!(
                 "something keeps changing {}, so it is repaired at most five times a minute; \

@@ -145,7 +145,16 @@ impl Scope {
         let (mut removal, mut errors, mut failures) = (Removal::default(), Vec::new(), 0);
         for child in children {
             let (id, was_deleting) = (child.id.clone(), child.meta.deletion_timestamp.is_some());
-            match self.delete_proven(child, owner).await {
+            self.run.notes().child(&id.kind, &id.key);
+            let deleted = self.delete_proven(child, owner).await;
+            let result = match &deleted {
+                Ok(Deleted::Already) => "no longer a child",
+                Ok(Deleted::Pending) => "being deleted",
+                Ok(_) => "pruned",
+                Err(_) => "not pruned",
+            };
+            self.run.notes().child_was(&id.kind, &id.key, result, None);
+            match deleted {
                 Ok(Deleted::Already) => {}
                 Ok(deleted) => {
                     removal.deleted += usize::from(!was_deleting);

@@ -121,8 +121,13 @@ impl Record {
         writes.any(|(_, number)| *number == version.number)
     }
 
-    /// Takes over what `run` read. Returns a verdict on each event that came meanwhile.
-    pub(super) fn settle(&mut self, run: Running, is_good: bool) -> Vec<Verdict> {
+    /// Takes over what `run` read. Returns a verdict on each event that came meanwhile, and one of
+    /// those that wake the key.
+    pub(super) fn settle(
+        &mut self,
+        run: Running,
+        is_good: bool,
+    ) -> (Vec<Verdict>, Option<(Target, News)>) {
         let Running { mut gets, lists, mut writes, heard, hits, has_too_many_hits, .. } = run;
         let mut kept_gets = Vec::with_capacity(gets.len());
         for Kept { read: (target, seen), .. } in still_good(&mut self.gets, is_good) {
@@ -140,10 +145,21 @@ impl Record {
         self.writes = writes.into();
         self.failures = if is_good { 0 } else { self.failures.saturating_add(1) };
 
-        let heard = heard.iter().map(|(target, it)| self.judge(target, &it.news, it.is_own));
-        let mut verdicts = Vec::from_iter(heard.chain(has_too_many_hits.then_some(Verdict::Wake)));
-        verdicts.extend(hits.iter().map(|(list, target, news)| self.hit(list, target, news)));
-        verdicts
+        let (mut verdicts, mut cause) =
+            (Vec::from_iter(has_too_many_hits.then_some(Verdict::Wake)), None);
+        let mut add = |verdict, target, news| {
+            verdicts.push(verdict);
+            if verdict == Verdict::Wake {
+                cause.get_or_insert((target, news));
+            }
+        };
+        for (target, it) in heard {
+            add(self.judge(&target, &it.news, it.is_own), target, it.news);
+        }
+        for (list, target, news) in hits {
+            add(self.hit(&list, &target, &news), target, news);
+        }
+        (verdicts, cause)
     }
 }
 

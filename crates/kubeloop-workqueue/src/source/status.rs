@@ -96,6 +96,7 @@ pub struct SourceStatus {
     state: SourceState,
     is_synced: bool,
     last_error: Option<SharedError>,
+    pub(super) store: Option<u64>,
 }
 
 impl SourceStatus {
@@ -123,6 +124,12 @@ impl SourceStatus {
     pub fn last_error(&self) -> Option<&(dyn Error + Send + Sync + 'static)> {
         self.last_error.as_deref()
     }
+
+    // Hidden: as for `Feed::follows`.
+    #[doc(hidden)]
+    pub fn store(&self) -> Option<u64> {
+        self.store
+    }
 }
 
 impl fmt::Display for SourceStatus {
@@ -143,8 +150,8 @@ pub(super) struct Progress {
 
 impl Progress {
     pub(super) fn new(name: Trigger) -> Self {
-        let status =
-            SourceStatus { name, state: SourceState::Starting, is_synced: false, last_error: None };
+        let state = SourceState::Starting;
+        let status = SourceStatus { name, state, is_synced: false, last_error: None, store: None };
         Self { status, outcome: None, gone: false }
     }
 

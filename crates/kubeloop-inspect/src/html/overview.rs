@@ -1,0 +1,103 @@
+//! The first view: trouble, and then everything else.
+
+use kubeloop_leader::State;
+use kubeloop_manager::inspection::{ControllerReport, Inspection};
+use maud::{Markup, html};
+
+use super::{
+    drawing, keys,
+    tables::{self, ROWS, left_out},
+    words::{Tone, badge, count, number, phase, word},
+};
+use crate::{
+    flow::Flow,
+    trouble::{self, Trouble},
+    view::controller_link,
+};
+
+pub(super) fn render(state: &Inspection) -> Markup {
+    let troubles = trouble::find(state);
+    let total = troubles.iter().map(|it| it.count).sum();
+    let tone = troubles.first().map_or(Tone::Good, |it| it.tone);
+    let mut controllers = Vec::from_iter(&state.controllers);
+    controllers.sort_by_key(|it| it.failing + it.slow == 0);
+    html! {
+        div.title {
+            h1 class={ "verdict " (word(tone)) } {
+                @match total {
+                    0 => "Nothing is failing",
+                    1 => "1 thing needs attention",
+                    _ => { (count(total, "thing")) " need attention" }
+                }
+            }
+            (standing(state))
+        }
+        @if !troubles.is_empty() {
+            ul #trouble.card { @for it in troubles.iter().take(ROWS) { (trouble(it)) } }
+            (left_out(troubles.len()))
+        }
+        h2 { "Controllers" }
+        @if controllers.is_empty() { p.quiet { "There are none." } }
+        div.cards { @for it in controllers.iter().take(ROWS) { (controller(it)) } }
+        (left_out(controllers.len()))
+        (drawing::flow(Flow::of(state, None)))
+        (tables::watches(&state.watches))
+        (tables::collections(state))
+        @if let Some(webhooks) = &state.webhooks { (tables::webhooks(webhooks)) }
+        (tables::server_reads(&state.server_reads))
+        p.quiet {
+            @match &state.history {
+                Some(it) => { "The history of runs uses " (number(it.bytes.div_ceil(1024))) " of " (number(it.limit.div_ceil(1024))) " KiB." }
+                None => { "Past runs and their errors are not kept. Set " code { "history_bytes" } " on the manager's builder." }
+            }
+        }
+    }
+}
+
+fn standing(state: &Inspection) -> Markup {
+    html! {
+        p.quiet {
+            @if state.is_stopping { (badge(Tone::Warn, "stopping")) " " }
+            @match &state.leadership {
+                None => "No leader election",
+                Some(it) if it.state == State::Leading => { (badge(Tone::Good, "leader")) " as " code { (it.identity) } }
+                Some(it) => {
+                    @if it.state == State::Candidate { (badge(Tone::Warn, "standby")) } @else { (badge(Tone::Warn, &word(it.state))) }
+                    @match &it.holder {
+                        Some(holder) => { " The Lease is held by " code { (holder) } }
+                        None => " No leader is known",
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn trouble(it: &Trouble) -> Markup {
+    html! {
+        li {
+            (badge(it.tone, it.label))
+            div {
+                @match &it.link {
+                    Some(link) => a.name href=(link) { (it.subject) },
+                    None => span.name { (it.subject) },
+                }
+                " " span.quiet { (it.remark) }
+                @if let Some(error) = &it.error { p.error.brief { (error) } }
+            }
+        }
+    }
+}
+
+fn controller(it: &ControllerReport) -> Markup {
+    let (tone, label) = phase(it);
+    html! {
+        section.card.controller {
+            div.title {
+                h3 { a href=(controller_link(&it.name)) { (it.name) } " " (badge(tone, &label)) }
+                span.quiet { (count(it.workers, "worker")) }
+            }
+            div.gauges { (keys::counts(it, None)) (drawing::pulse(&it.recent_runs)) }
+        }
+    }
+}

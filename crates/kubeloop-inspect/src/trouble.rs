@@ -1,0 +1,123 @@
+//! What in a snapshot needs someone's attention.
+
+use kubeloop_controller::Phase;
+use kubeloop_informer::State;
+use kubeloop_manager::inspection::{ControllerReport, Inspection, KeyReport, WatchReport};
+use kubeloop_workqueue::SourceState;
+
+use crate::{
+    html::words::{Tone, count, key_state, source_name},
+    view::{Filter, KeyList, controller_link, key_link},
+};
+
+const KEYS_PER_CONTROLLER: usize = 5;
+
+pub(crate) struct Trouble {
+    pub(crate) tone: Tone,
+    pub(crate) label: &'static str,
+    pub(crate) subject: String,
+    pub(crate) link: Option<String>,
+    pub(crate) remark: String,
+    pub(crate) error: Option<String>,
+    /// How many things it stands for.
+    pub(crate) count: usize,
+}
+
+impl Trouble {
+    fn new(tone: Tone, label: &'static str, subject: &str, remark: impl Into<String>) -> Self {
+        let (subject, remark) = (subject.into(), remark.into());
+        Self { tone, label, subject, link: None, remark, error: None, count: 1 }
+    }
+
+    fn error(self, error: Option<&String>) -> Self {
+        Self { error: error.cloned(), ..self }
+    }
+
+    fn link(self, link: String) -> Self {
+        Self { link: Some(link), ..self }
+    }
+}
+
+/// The worst first, and among those, likely causes before their effects.
+pub(crate) fn find(state: &Inspection) -> Vec<Trouble> {
+    let mut found = Vec::new();
+    if let Some(error) = state.leadership.as_ref().and_then(|it| it.error.as_ref()) {
+        let trouble =
+            Trouble::new(Tone::Bad, "lease", "Leader election", "the last attempt failed");
+        found.push(trouble.error(Some(error)));
+    }
+    if let Some(webhooks) = &state.webhooks {
+        found.extend(
+            webhooks.problem.map(|it| Trouble::new(Tone::Bad, "not ready", "Webhooks", it)),
+        );
+    }
+    found.extend(state.watches.iter().flat_map(of_watch));
+    for it in state.collections.iter().filter(|it| it.is_busy) {
+        found.push(Trouble::new(
+            Tone::Warn,
+            "slow",
+            &it.name,
+            "its function has run for over a second",
+        ));
+    }
+    found.extend(state.controllers.iter().flat_map(|it| of_controller(it, &state.watches)));
+    found.sort_by_key(|it| it.tone != Tone::Bad);
+    found
+}
+
+fn of_watch(watch: &WatchReport) -> impl Iterator<Item = Trouble> {
+    let place = watch.namespace.as_ref().map(|it| format!(" in {it}")).unwrap_or_default();
+    let subject = format!("{}{place}", watch.kind);
+    let failing = (watch.state == State::Failing).then(|| {
+        let remark = format!("its watch has failed {}", count(watch.failures as usize, "time"));
+        Trouble::new(Tone::Bad, "watch", &subject, remark).error(watch.error.as_ref())
+    });
+    let undecodable = (watch.undecodable > 0).then(|| {
+        let remark = format!("{} could not be decoded", count(watch.undecodable, "object"));
+        let errors = watch.undecodable_errors.join("\n");
+        Trouble::new(Tone::Warn, "skipped", &subject, remark).error(Some(&errors))
+    });
+    failing.into_iter().chain(undecodable)
+}
+
+fn of_controller(controller: &ControllerReport, watches: &[WatchReport]) -> Vec<Trouble> {
+    let (name, mut found) = (&controller.name, Vec::new());
+    for source in &controller.sources {
+        let is_told =
+            |it: &WatchReport| Some(it.store) == source.store && it.state == State::Failing;
+        let (tone, label, verb) = match source.state {
+            SourceState::Retrying if watches.iter().any(is_told) => continue,
+            SourceState::Retrying => (Tone::Bad, "source", "keeps trying to follow"),
+            SourceState::Failed => (Tone::Bad, "source", "no longer hears of"),
+            SourceState::Starting if controller.phase == Phase::Syncing => {
+                (Tone::Warn, "syncing", "is waiting for")
+            }
+            _ => continue,
+        };
+        let trouble =
+            Trouble::new(tone, label, name, format!("{verb} {}", source_name(&source.name)));
+        found.push(trouble.error(source.error.as_ref()).link(controller_link(name)));
+    }
+
+    let keys = controller.keys.iter().filter(|key| key.is_slow || key.failures > 0);
+    let keys = Vec::from_iter(keys.take(KEYS_PER_CONTROLLER));
+    found.extend(keys.iter().copied().map(of_key));
+    let shown = |test: fn(&KeyReport) -> bool| keys.iter().filter(|key| test(key)).count();
+    for (left, tone, label, filter) in [
+        (controller.failing - shown(|key| key.failures > 0), Tone::Bad, "failing", Filter::Failing),
+        (controller.slow - shown(|key| key.is_slow), Tone::Warn, "slow", Filter::Running),
+    ] {
+        if left > 0 {
+            let more = Trouble::new(tone, label, &count(left, "more key"), format!("in {name}"));
+            found
+                .push(Trouble { count: left, ..more.link(KeyList::of(name, Some(filter)).link()) });
+        }
+    }
+    found
+}
+
+fn of_key(key: &KeyReport) -> Trouble {
+    let (tone, label, remark) = key_state(key);
+    let trouble = Trouble::new(tone, label, &key.key, format!("in {} · {remark}", key.controller));
+    trouble.error(key.error.as_ref()).link(key_link(&key.controller, &key.key))
+}

@@ -1,0 +1,137 @@
+//! Reads an [`Inspection`] off a manager.
+
+mod keys;
+mod runs;
+
+use std::{cmp::Reverse, collections::BTreeMap, error::Error, sync::Arc};
+
+use kubeloop_collections::Registry;
+use kubeloop_controller::history::message;
+use kubeloop_core::{describe_kind, with_causes};
+use kubeloop_informer::Monitor;
+
+use crate::{
+    inspection::{
+        CollectionReport, HistoryReport, Inspection, LeadershipReport, ServerReads, WatchReport,
+        WebhookReport, WebhooksReport,
+    },
+    manager::Manager,
+};
+
+const UNDECODABLE_NAMED: usize = 5;
+
+impl Manager {
+    /// What its watches, controllers, election, webhooks and collections are doing.
+    ///
+    /// It takes time in proportion to the keys that are queued or failing, and waits up to a second
+    /// for each collection whose function is running. It holds up no worker meanwhile, but it does
+    /// not yield: in a big program, call it in `spawn_blocking`.
+    pub fn inspect(&self) -> Inspection {
+        let core = &self.core;
+        let mut watches = Vec::from_iter(core.informers().iter().flat_map(watches_of));
+        watches.sort_by(|a, b| (&a.kind, a.store).cmp(&(&b.kind, b.store)));
+        let webhooks = core.webhooks.lock().clone();
+        Inspection {
+            name: core.name.clone(),
+            is_stopping: core.supervisor.stopping.is_cancelled(),
+            leadership: core.leadership.as_ref().map(|it| LeadershipReport {
+                state: it.state(),
+                identity: it.identity().into(),
+                holder: it.holder(),
+                error: it.last_error().map(|error| describe(&error)),
+            }),
+            watches,
+            controllers: self.controller_reports(),
+            collections: collections_in(&core.collections),
+            webhooks: webhooks.map(|report| report()),
+            server_reads: self.server_reads(),
+            history: (core.supervisor.history.as_ref())
+                .map(|it| HistoryReport { bytes: it.bytes(), limit: it.limit() }),
+        }
+    }
+
+    /// The collections that [`inspect`](Self::inspect) shows. Give it to each one's
+    /// [builder](kubeloop_collections::Builder::registry).
+    pub fn collections(&self) -> Registry {
+        self.core.collections.clone()
+    }
+
+    /// `tallies` gives each path with how many requests it accepted, denied and failed.
+    // Hidden: for `kubeloop-operator`, since a manager knows no webhooks.
+    #[doc(hidden)]
+    pub fn inspect_webhooks(
+        &self,
+        readiness: impl Fn() -> Result<(), &'static str> + Send + Sync + 'static,
+        tallies: impl Fn() -> Vec<(String, [u64; 3])> + Send + Sync + 'static,
+    ) {
+        let report = |(path, [accepted, denied, failed]): (_, [_; 3])| WebhookReport {
+            path,
+            accepted,
+            denied,
+            failed,
+        };
+        *self.core.webhooks.lock() = Some(Arc::new(move || WebhooksReport {
+            problem: readiness().err(),
+            paths: tallies().into_iter().map(report).collect(),
+        }));
+    }
+
+    fn server_reads(&self) -> Vec<ServerReads> {
+        let mut counts = BTreeMap::<_, u64>::new();
+        for it in [self.client(), self.server_client()].iter().flat_map(|it| it.fallbacks()) {
+            *counts.entry((it.kind, it.verb, it.reason, it.advice)).or_default() += it.count;
+        }
+        let mut reads =
+            Vec::from_iter(counts.into_iter().map(|((kind, verb, reason, advice), count)| {
+                ServerReads { kind, verb, reason, advice, count }
+            }));
+        reads.sort_by_key(|it| Reverse(it.count));
+        reads
+    }
+}
+
+fn watches_of((cache, informer): &(String, Monitor)) -> Vec<WatchReport> {
+    let (watches, objects, backlog) = (informer.watches(), informer.objects(), informer.backlog());
+    let reports = watches.iter().map(|watch| {
+        let status = watch.status();
+        let mut selectors = vec![watch.labels().to_string(), watch.fields().to_string()];
+        selectors.retain(|it| !it.is_empty());
+        let undecodable = status.undecodable().values().take(UNDECODABLE_NAMED);
+        WatchReport {
+            kind: describe_kind(informer.gvk()),
+            rust_type: informer.type_name(),
+            cache: cache.clone(),
+            namespace: watch.namespace().map(Into::into),
+            selector: selectors.join(","),
+            state: status.state(),
+            error: status.failure().map(|error| describe(error)),
+            failures: status.failures(),
+            lists: status.lists(),
+            version: status.applied_version().map(ToString::to_string),
+            quiet_for: status.last_contact().map(|it| it.elapsed()),
+            undecodable: status.undecodable().len(),
+            undecodable_errors: undecodable.map(|error| describe(error)).collect(),
+            store: informer.store_id(),
+            objects,
+            backlog,
+        }
+    });
+    reports.collect()
+}
+
+fn collections_in(registry: &Registry) -> Vec<CollectionReport> {
+    let reports = registry.outline().into_iter().map(|it| CollectionReport {
+        name: it.name,
+        store: it.id,
+        is_synced: it.is_synced,
+        is_busy: it.is_busy,
+        values: it.len,
+        inputs: it.inputs,
+        fetches: it.fetches,
+    });
+    reports.collect()
+}
+
+fn describe(error: &dyn Error) -> String {
+    message(with_causes(error))
+}

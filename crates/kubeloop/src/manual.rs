@@ -15,6 +15,8 @@ pages! {
     caching: "docs/caching.md",
     client: "docs/client.md",
     informers: "docs/informers.md",
+    #[cfg(feature = "inspect")]
+    debugging: "docs/debugging.md",
     engine: "docs/engine.md",
     manager: "docs/manager.md",
     #[cfg(feature = "webhook")]

@@ -1,5 +1,5 @@
 //! Starts a control plane and the `webapp` example, and checks what the operator does as a WebApp is
-//! created and edited, and its Deployment is deleted.
+//! created and edited, as its Deployment is deleted, and as others fail.
 
 mod scene;
 
@@ -49,13 +49,13 @@ async fn main() -> Result<()> {
     let mut command = Command::new(&webapp);
     // Nothing but the kubeconfig, so that no proxy or cluster from the environment is used.
     command.env_clear().env("KUBECONFIG", plane.kubeconfig());
-    // With the page up, its planned failures would scroll the address away.
-    let level = if args.keep { "warn,kubeloop_controller=off" } else { "warn" };
+    // The retries of the planned failures would scroll everything else away.
+    let level = "warn,kubeloop_controller=off";
     command.env("RUST_LOG", std::env::var_os("RUST_LOG").unwrap_or_else(|| level.into()));
 
     // The port is free again by the time that the operator binds it.
     let page = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
-    command.args(args.keep.then(|| format!("--debug-addr={page}")));
+    command.arg(format!("--debug-addr={page}"));
 
     let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("example.com", "v1", "WebApp"));
     let mut demo = Demo {
@@ -64,10 +64,11 @@ async fn main() -> Result<()> {
         deployments: Api::default_namespaced(plane.client()),
     };
     demo.show().await?;
+    println!("\n4. Create more WebApps, of which two cannot work");
+    scene::set(&demo.apps, plane.client()).await?;
+    scene::expect_failures(page).await?;
 
     if args.keep {
-        println!("\n4. Create more WebApps, of which two cannot work, and keep rotating a Secret");
-        scene::set(&demo.apps, plane.client()).await?;
         println!("\nEverything stays up until Ctrl-C. See what the operator is doing, and why:\n");
         println!("  http://{page}/");
         println!("\nOr, in another terminal:\n");

@@ -37,7 +37,7 @@ pub(crate) fn document(manager: &Manager, view: &View, nonce: &str) -> (StatusCo
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 title { (title) " · " (manager.name()) }
                 link rel="icon" href="data:,";
-                style nonce=(nonce) { (STYLE) }
+                style { (STYLE) }
             }
             body {
                 header { div {

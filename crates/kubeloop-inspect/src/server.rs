@@ -117,7 +117,7 @@ fn page(manager: &Manager, view: &View) -> Response {
     let mut response = typed(status, markup.into_string(), "text/html; charset=utf-8");
     // Should some text ever be taken for markup, it still cannot run or load anything.
     let policy = format!(
-        "default-src 'none'; script-src 'nonce-{nonce}'; style-src 'nonce-{nonce}'; img-src data:; \
+        "default-src 'none'; script-src 'nonce-{nonce}'; style-src 'unsafe-inline'; img-src data:; \
          connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
     );
     let policy = policy.try_into().expect("it is ASCII");

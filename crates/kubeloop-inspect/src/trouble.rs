@@ -6,7 +6,7 @@ use kubeloop_manager::inspection::{ControllerReport, Inspection, KeyReport, Watc
 use kubeloop_workqueue::SourceState;
 
 use crate::{
-    html::words::{Tone, count, key_state, source_name},
+    html::words::{Tone, brief, count, key_state, source_name},
     view::{Filter, KeyList, controller_link, key_link},
 };
 
@@ -119,5 +119,7 @@ fn of_controller(controller: &ControllerReport, watches: &[WatchReport]) -> Vec<
 fn of_key(key: &KeyReport) -> Trouble {
     let (tone, label, remark) = key_state(key);
     let trouble = Trouble::new(tone, label, &key.key, format!("in {} · {remark}", key.controller));
-    trouble.error(key.error.as_ref()).link(key_link(&key.controller, &key.key))
+    trouble
+        .error(key.error.as_deref().map(brief).as_ref())
+        .link(key_link(&key.controller, &key.key))
 }

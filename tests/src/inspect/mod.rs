@@ -181,6 +181,7 @@ async fn a_browser_goes_from_the_overview_to_a_failing_key_and_reads_its_cause_a
     let page = DebugPage::bind(([127, 0, 0, 1], 0).into()).unwrap();
     let (url, key) = (format!("http://{}/", page.addr()), format!("{}/shop", env.namespace));
     manager.add(page.task(&manager)).unwrap();
+    let error = format!("terminal error: {MARKUP}");
     let shows = async |selector, text: &str| {
         eventually_eq(selector, Some(text.to_owned()), async || browser.text(selector).await).await;
     };
@@ -189,10 +190,10 @@ async fn a_browser_goes_from_the_overview_to_a_failing_key_and_reads_its_cause_a
         shows("h1", "Nothing is failing").await;
         // From here on, the page must refresh itself.
         env.put_config_map("shop", "fail").await;
-        shows("#trouble .error", MARKUP).await;
+        shows("#trouble .error", &error).await;
         browser.click("#trouble a").await;
         shows("h1", &key).await;
-        shows(".runs .error", MARKUP).await;
+        shows(".runs .error", &error).await;
         shows(".runs dd code", &key).await;
         assert_eq!(browser.text("main img, .error b, main script").await, None);
 

@@ -3,7 +3,7 @@
 use kubeloop_manager::inspection::RunCount;
 use maud::{Markup, html};
 
-use super::words::{count, number, word};
+use super::words::{count, number, shortened, word};
 use crate::{
     flow::{Flow, HEIGHT, Layout, Node, Point, Sort, WIDTH},
     view::controller_link,
@@ -12,7 +12,7 @@ use crate::{
 /// A drawing of more is of no use, and would take long to lay out.
 const MAX_NODES: usize = 150;
 const MAX_NAME_CHARS: usize = 20;
-/// Around the flow, for the outlines and the arrowheads.
+/// Around the flow, for the outlines.
 const MARGIN: usize = 2;
 
 pub(super) fn logo() -> Markup {
@@ -88,14 +88,12 @@ fn curve(points: &[Point]) -> String {
 }
 
 fn node(node: &Node, (x, middle): Point) -> Markup {
-    let is_long = node.name.chars().count() > MAX_NAME_CHARS;
-    let shown = String::from_iter(node.name.chars().take(MAX_NAME_CHARS - usize::from(is_long)));
     html! {
         g class={ "node is-" (word(node.sort)) " " (word(node.tone)) } transform={ "translate(" (x) " " (middle - HEIGHT / 2) ")" } {
             title { (node.name) }
             rect width=(WIDTH) height=(HEIGHT) rx="9" {}
             circle cx="16" cy="18" r="4" {}
-            text x="28" y="23" { (shown) @if is_long { "…" } }
+            text x="28" y="23" { (shortened(&node.name, MAX_NAME_CHARS)) }
             text.remark x="28" y="40" { (word(node.sort)) " · " (node.remark) }
         }
     }

@@ -39,9 +39,11 @@ fn run(run: &RunReport) -> Markup {
         li class=(word(tone)) { div.card {
             div.title {
                 span {
-                    (badge(tone, &label)) " " b { (ago(run.started_ago)) }
+                    @let is_running = run.outcome == RunOutcome::Running;
+                    (badge(tone, &label)) " "
+                    b { @if is_running { "for " (time(run.duration)) } @else { (ago(run.started_ago)) } }
                     span.quiet {
-                        @if run.outcome == RunOutcome::Running { " · " (time(run.duration)) " so far" } @else { " · took " (time(run.duration)) }
+                        @if !is_running { " · took " (time(run.duration)) }
                         @if run.attempt > 1 { " · attempt " (run.attempt) }
                     }
                 }
@@ -70,7 +72,7 @@ fn group<T>(title: &str, items: &[T], more: u32, render: fn(&T) -> Markup) -> Ma
 }
 
 fn version(version: Option<&String>) -> Markup {
-    html! { @if let Some(version) = version { " " span.quiet { "at version " (version) } } }
+    html! { @if let Some(version) = version { " " span.quiet.version { "at version " (version) } } }
 }
 
 fn wake(it: &WakeReport) -> Markup {

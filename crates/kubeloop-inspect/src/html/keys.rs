@@ -6,10 +6,10 @@ use maud::{Markup, html};
 use super::{
     drawing,
     tables::{ROWS, table},
-    words::{ago, badge, count, key_state, number, phase, source_name, source_tone, word},
+    words::{ago, badge, brief, count, key_state, number, phase, source_name, source_tone, word},
 };
 use crate::{
-    flow::Flow,
+    flow::{Flow, TRACKED_READS},
     view::{Filter, KeyList, PAGE_SIZE, controller_link, key_link},
 };
 
@@ -18,12 +18,13 @@ pub(super) fn render(state: &Inspection, list: &KeyList, page: &KeyPage) -> Opti
     let Some(name) = &list.controller else { return Some(search(state, list, page)) };
     let controller = state.controllers.iter().find(|it| it.name == *name)?;
     let (tone, label) = phase(controller);
-    let sources = table(["Source", "State", "Error"], controller.sources.iter().take(ROWS), |it| {
-        [
-            html! { span.name { (source_name(&it.name)) } },
-            badge(source_tone(it.state), &word(it.state)),
-            html! { @if let Some(error) = &it.error { p.error { (error) } } },
-        ]
+    let sources = controller.sources.iter().filter(|it| it.name != TRACKED_READS);
+    let sources = table(["Source", "State"], sources.take(ROWS), |it| {
+        let state = html! {
+            (badge(source_tone(it.state), &word(it.state)))
+            @if let Some(error) = &it.error { p.error { (error) } }
+        };
+        [html! { span.name { (source_name(&it.name)) } }, state]
     });
     Some(html! {
         nav { a href="?" { "Overview" } }
@@ -83,7 +84,7 @@ fn keys(list: &KeyList, page: &KeyPage) -> Markup {
             },
             html! {
                 (badge(tone, label)) " " span.quiet { (remark) }
-                @if let Some(error) = &key.error { p.error.brief { (error) } }
+                @if let Some(error) = &key.error { p.error { (brief(error)) } }
             },
             html! { (key.last_run_ago.map(ago).unwrap_or_default()) },
         ]

@@ -83,7 +83,7 @@ fn trouble(it: &Trouble) -> Markup {
                     None => span.name { (it.subject) },
                 }
                 " " span.quiet { (it.remark) }
-                @if let Some(error) = &it.error { p.error.brief { (error) } }
+                @if let Some(error) = &it.error { p.error { (error) } }
             }
         }
     }

@@ -77,6 +77,18 @@ pub(crate) fn key_state(key: &KeyReport) -> (Tone, &'static str, String) {
     }
 }
 
+/// The start of a key's error, for a list. The key's own view has all of it.
+pub(crate) fn brief(error: &str) -> String {
+    shortened(error, 320)
+}
+
+pub(crate) fn shortened(text: &str, chars: usize) -> String {
+    match text.chars().nth(chars) {
+        Some(_) => text.chars().take(chars - 1).chain(['…']).collect(),
+        None => text.into(),
+    }
+}
+
 /// A source's name without its sort, where the rest says enough.
 pub(crate) fn source_name(name: &str) -> &str {
     let sorts = ["kind source: ", "store source: "];

@@ -21,7 +21,7 @@ use tokio::time::Instant;
 pub(crate) use self::pulse::Pulse;
 pub use self::{
     journal::{Journal, Role, Step, Steps},
-    pulse::{Beat, PERIOD},
+    pulse::Beat,
     standing::KeyStanding,
 };
 

@@ -52,7 +52,7 @@ pub(crate) fn document(manager: &Manager, view: &View, nonce: &str) -> (StatusCo
                         Some(content) => (content),
                         None => {
                             h1 { "No such controller" }
-                            p.quiet { "It may have been stopped. " a href="?" { "See those that run." } }
+                            p.quiet { "It may have been stopped, or have failed. " a href="?" { "See the overview." } }
                         }
                     }
                 }

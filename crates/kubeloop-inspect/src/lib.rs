@@ -2,7 +2,7 @@
 //! failing or slow and why, what woke each reconcile, what it read, and when it runs next.
 //!
 //! - It only reads, and shows names, versions and error text, but no object's contents.
-//! - Each view is one response that loads nothing else. Its data is at `/state.json`.
+//! - Each view is one response that loads nothing else. The data is at `/state.json`.
 //! - It has no authentication. On a loopback address it answers only to a loopback `Host`, so
 //!   that no web site can read it through the browser of whoever forwards the port.
 //!

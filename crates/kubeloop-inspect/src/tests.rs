@@ -147,6 +147,9 @@ async fn no_view_grows_with_the_keys() {
         until_failing(&manager, 10_050).await;
         for (view, text) in [
             ("", "10,050 things need attention"),
+            // Most of the errors have left the history.
+            ("", "terminal error: no"),
+            ("?controller=many&page=100", "error not kept"),
             ("state.json", "\"failing\":10050"),
             ("?controller=many&page=2", "101 to 200 of 10,050"),
             ("?controller=many&page=101", "10,001 to 10,050 of 10,050"),

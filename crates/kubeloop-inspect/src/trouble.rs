@@ -60,6 +60,10 @@ pub(crate) fn find(state: &Inspection) -> Vec<Trouble> {
             "its function has run for over a second",
         ));
     }
+    for (name, error) in &state.failed_controllers {
+        let remark = "the controller has failed, and stays stopped until it is started again";
+        found.push(Trouble::new(Tone::Bad, "stopped", name, remark).error(Some(error)));
+    }
     found.extend(state.controllers.iter().flat_map(|it| of_controller(it, &state.watches)));
     found.sort_by_key(|it| it.tone != Tone::Bad);
     found

@@ -31,6 +31,7 @@ impl Manager {
         let mut watches = Vec::from_iter(core.informers().iter().flat_map(watches_of));
         watches.sort_by(|a, b| (&a.kind, a.store).cmp(&(&b.kind, b.store)));
         let webhooks = core.webhooks.lock().clone();
+        let failed = core.engine.lock().errors.clone().into_iter();
         Inspection {
             name: core.name.clone(),
             is_stopping: core.supervisor.stopping.is_cancelled(),
@@ -42,6 +43,7 @@ impl Manager {
             }),
             watches,
             controllers: self.controller_reports(),
+            failed_controllers: failed.map(|(name, error)| (name, describe(&error))).collect(),
             collections: collections_in(&core.collections),
             webhooks: webhooks.map(|report| report()),
             server_reads: self.server_reads(),

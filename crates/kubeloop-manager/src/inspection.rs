@@ -7,7 +7,7 @@
 mod keys;
 mod parts;
 
-use std::{fmt, time::Duration};
+use std::{collections::BTreeMap, fmt, time::Duration};
 
 use kubeloop_controller::Phase;
 use kubeloop_workqueue::SourceState;
@@ -39,6 +39,9 @@ pub struct Inspection {
     pub watches: Vec<WatchReport>,
     /// By name, the engine's too.
     pub controllers: Vec<ControllerReport>,
+    /// The error of each controller that the engine has given up on, by name; see
+    /// [`Engine::error`](crate::Engine::error).
+    pub failed_controllers: BTreeMap<String, String>,
     /// Those in [`Manager::collections`](crate::Manager::collections), and the stores that they read.
     pub collections: Vec<CollectionReport>,
     /// `None` unless it serves any.

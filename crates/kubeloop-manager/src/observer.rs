@@ -18,7 +18,7 @@ pub(crate) trait Observer: Send + Sync {
     /// The queue at one instant.
     fn keys(&self) -> Vec<(String, Standing)>;
     /// More than `keys`, but read in steps.
-    fn standings(&self) -> Vec<(String, KeyStanding)>;
+    fn standings(&self) -> Box<dyn Iterator<Item = (String, KeyStanding)> + '_>;
     fn skip_delays(&self, retries_only: bool) -> usize;
     /// Waits until its reconciles are gone, even if they were aborted.
     fn stop(&self) -> BoxFuture<'_, ()>;
@@ -43,9 +43,9 @@ impl<K: Key> Observer for Observed<K> {
         keys.map(|(key, it)| (fmt::from_fn(|f| self.1(&key, f)).to_string(), it)).collect()
     }
 
-    fn standings(&self) -> Vec<(String, KeyStanding)> {
+    fn standings(&self) -> Box<dyn Iterator<Item = (String, KeyStanding)> + '_> {
         let name = |key| history::name(fmt::from_fn(|f| self.1(&key, f)));
-        self.0.standings().map(|(key, standing)| (name(key), standing)).collect()
+        Box::new(self.0.standings().map(move |(key, standing)| (name(key), standing)))
     }
 
     fn workers(&self) -> usize {

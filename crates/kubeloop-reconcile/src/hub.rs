@@ -48,9 +48,16 @@ impl Hub {
         feed.inspect(|feed| feed.add_with(key, options));
     }
 
-    pub(crate) fn enqueue_because(&self, key: ObjectKey, cause: impl FnOnce() -> Cause) {
+    /// Once for each cause if the queue keeps them, and otherwise once.
+    pub(crate) fn enqueue_because(
+        &self,
+        key: ObjectKey,
+        causes: impl Iterator<Item = impl FnOnce() -> Cause>,
+    ) {
         let Some(feed) = self.feed.lock().clone() else { return };
-        feed.because(cause).unwrap_or(feed).add(key);
+        let mut feeds = causes.map_while(|cause| feed.because(cause));
+        feeds.next().as_ref().unwrap_or(&feed).add(key.clone());
+        feeds.for_each(|feed| feed.add(key.clone()));
     }
 
     /// Counts the keys that were spared, and returns those to wake.

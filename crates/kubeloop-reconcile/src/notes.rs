@@ -50,18 +50,16 @@ impl<'a> Notes<'a> {
         change: impl FnOnce(&mut Step),
     ) {
         let Some(journal) = self.0 else { return };
-        let (kind, key) = (name(describe_kind(gvk)), key.map(name));
-        let is_meant = |step: &Step| match &key {
-            Some(key) => step.role == Role::Get && step.name == *key,
-            None => step.role == Role::List,
-        };
-        journal.amend(|step| step.kind == kind && is_meant(step), change);
+        let kind = name(describe_kind(gvk));
+        let Some(key) = key.map(name) else { return journal.amend_list(&kind, change) };
+        journal.amend(|it| (it.role, &it.kind, &it.name) == (Role::Get, &kind, &key), change);
     }
 
     pub(crate) fn child(self, kind: &impl Display, key: &ObjectKey) {
         self.0.inspect(|it| it.add(Role::Child, name(kind), name(key)));
     }
 
+    /// The first result stands, since it is the most exact.
     pub(crate) fn child_was(
         self,
         kind: &impl Display,
@@ -74,7 +72,7 @@ impl<'a> Notes<'a> {
         journal.amend(
             |step| (step.role, &step.kind, &step.name) == id,
             |step| {
-                step.result = Some(result);
+                step.result.get_or_insert(result);
                 step.version = now.and_then(|it| it.resource_version.as_ref()).map(name);
             },
         );

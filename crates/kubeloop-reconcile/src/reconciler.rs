@@ -1,6 +1,6 @@
 //! What happens around each call of the user's function.
 
-use std::{sync::Arc, time::Duration};
+use std::{mem, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use kubeloop_cache::Cache;
@@ -56,13 +56,16 @@ impl Shared {
         self.watches.iter().map(|watch| &**watch).filter(|watch| watch.has_children())
     }
 
-    fn cause_of(&self, missed: Option<&(Target, News)>) -> Cause {
-        let object = missed.map(|(it, _)| format!("{} {}", self.kinds[it.kind], it.key));
-        let version = match missed {
-            Some((_, News::Stored(version))) => Some(version.number.to_string()),
-            _ => None,
+    fn cause_of(&self, (target, news): &(Target, News)) -> Cause {
+        let (event, version) = match news {
+            News::Stored(it) => ("changed during the run before", Some(it.number.to_string())),
+            News::Changed => ("changed or deleted during the run before", None),
         };
-        Cause { event: "changed during the run before", object, version }
+        Cause {
+            event,
+            object: Some(format!("{} {}", self.kinds[target.kind], target.key)),
+            version,
+        }
     }
 
     pub(crate) fn warn(&self, key: &ObjectKey, uid: &str, reason: &str, note: &str) {
@@ -221,9 +224,9 @@ impl Drop for Ending<'_> {
         if is_good {
             run.children.forget_others(hub, key);
         }
-        let missed = outcome.missed.take();
+        let missed = mem::take(&mut outcome.missed);
         for key in hub.keys_to_wake(outcome) {
-            hub.enqueue_because(key, || shared.cause_of(missed.as_ref()));
+            hub.enqueue_because(key, missed.iter().map(|it| || shared.cause_of(it)));
         }
         // A failed read that the reconcile passed over. A kind that is not served has a watch for that.
         let is_served = |&kind: &usize| shared.watches_of(kind).any(|it| it.resource().is_some());

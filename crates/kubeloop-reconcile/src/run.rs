@@ -202,8 +202,9 @@ impl Observer for Run {
         key: &'a ObjectKey,
     ) -> Option<Fetched<'a>> {
         let kind = self.shared.on_demand.iter().find(|kind| kind.holds(gvk, object_type))?;
-        let key = self.target(gvk, key)?.key;
-        Some(Box::pin(async move { kind.get(&self.shared.client, &key).await }))
+        let located = self.target(gvk, key)?.key;
+        let note = move || self.asks_server(kind.gvk(), Some(key), "live");
+        Some(Box::pin(async move { kind.get(&self.shared.client, &located, note).await }))
     }
 
     fn will_list(&self, gvk: &GroupVersionKind, conditions: &Conditions<'_>, selection: &dyn Any) {

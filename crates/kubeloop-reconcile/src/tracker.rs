@@ -68,8 +68,8 @@ pub(crate) struct Outcome {
     pub(crate) wake: Vec<ObjectKey>,
     /// How many keys it would have woken, had it not been their own write.
     pub(crate) spared: u64,
-    /// At the end of a reconcile, an event that came meanwhile and wakes the key.
-    pub(crate) missed: Option<(Target, News)>,
+    /// At the end of a reconcile, the events that came meanwhile and wake the key.
+    pub(crate) missed: Vec<(Target, News)>,
 }
 
 impl Outcome {

@@ -60,6 +60,10 @@ impl CauseTable {
 
     pub(crate) fn removed(&mut self, slot: Slot) {
         self.held.remove(&slot);
+        self.withdrawn(slot);
+    }
+
+    pub(crate) fn withdrawn(&mut self, slot: Slot) {
         self.waiting.get_mut(slot as usize).map(mem::take);
     }
 }

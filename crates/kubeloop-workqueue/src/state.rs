@@ -263,6 +263,9 @@ impl<K: Key> State<K> {
             entry.wanted &= !yields;
             entry.delayed = true;
             self.timers.set(slot, timer);
+            if let Some(causes) = self.causes.as_mut().filter(|_| yields) {
+                causes.withdrawn(slot);
+            }
             if let Some(metrics) = &mut self.metrics {
                 if yields {
                     metrics.withdrawn(entry.request.priority);

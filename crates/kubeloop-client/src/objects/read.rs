@@ -50,7 +50,7 @@ impl<T: Object> Objects<T> {
         resource: &ResourceInfo,
         key: &ObjectKey,
     ) -> Result<Option<Arc<T>>, Error> {
-        let key = self.locate(resource, key)?;
+        let (given, key) = (key, self.locate(resource, key)?);
         let cached = match informer {
             Some(informer) => self.cached_get(informer, &key).await,
             None => Err(self.why_uncached()),
@@ -61,7 +61,7 @@ impl<T: Object> Objects<T> {
         // Checked for a miss too, so that a bad name fails alike whether or not the kind is cached.
         let uri = path(resource, key.namespace(), Some(key.name()), None)?;
         let Err(reason) = cached else { return Ok(None) };
-        self.note(Verb::Get, Some(&key), reason);
+        self.note(Verb::Get, Some(given), reason);
         // Boxed, like every slow step, so that a cached read moves a small future.
         let found = Box::pin(self.live_get(&key, &uri, informer.is_some())).await;
         found.map_err(|error| self.explain(error, informer, key.namespace()))

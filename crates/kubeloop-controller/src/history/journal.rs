@@ -25,6 +25,8 @@ pub struct Steps {
     pub kept: Vec<Step>,
     pub more_reads: u32,
     pub more_children: u32,
+    /// Its place, if it was kept.
+    latest_list: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,11 +58,17 @@ impl Journal {
     /// Adds a step, unless the run has taken it before.
     pub fn add(&self, role: Role, kind: String, name: String) {
         let steps = &mut *self.steps.lock();
-        if steps.kept.iter().any(|it| (it.role, &it.kind, &it.name) == (role, &kind, &name)) {
+        let is_same = |it: &Step| (it.role, &it.kind, &it.name) == (role, &kind, &name);
+        let earlier = steps.kept.iter().position(is_same);
+        let is_child = role == Role::Child;
+        let taken = steps.kept.iter().filter(|it| (it.role == Role::Child) == is_child).count();
+        if role == Role::List {
+            steps.latest_list = earlier.or((taken < MAX_STEPS).then_some(steps.kept.len()));
+        }
+        if earlier.is_some() {
             return;
         }
-        let is_child = role == Role::Child;
-        if steps.kept.iter().filter(|it| (it.role == Role::Child) == is_child).count() < MAX_STEPS {
+        if taken < MAX_STEPS {
             let (result, version, server_reason, is_unwatched) = Default::default();
             steps.kept.push(Step {
                 role,
@@ -77,8 +85,14 @@ impl Journal {
         }
     }
 
-    /// Changes the latest step that `is_meant` picks, if that was kept.
+    /// Changes the step that `is_meant` picks, if that was kept.
     pub fn amend(&self, is_meant: impl Fn(&Step) -> bool, change: impl FnOnce(&mut Step)) {
-        self.steps.lock().kept.iter_mut().rfind(|step| is_meant(step)).map(change);
+        self.steps.lock().kept.iter_mut().find(|step| is_meant(step)).map(change);
+    }
+
+    /// Changes the list that was made last, if that was kept and is of this kind.
+    pub fn amend_list(&self, kind: &str, change: impl FnOnce(&mut Step)) {
+        let steps = &mut *self.steps.lock();
+        steps.latest_list.map(|at| &mut steps.kept[at]).filter(|it| it.kind == kind).map(change);
     }
 }

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, iter, time::Duration};
 
 use tokio::time::Instant;
 
-pub const PERIOD: Duration = Duration::from_secs(5);
+pub(super) const PERIOD: Duration = Duration::from_secs(5);
 const PERIODS: usize = 60;
 
 /// The runs that ended in one period.

@@ -34,7 +34,9 @@ impl<K: Key> Handle<K> {
             let failing = some.iter().filter(|(_, failures)| failures.is_error);
             Some(Vec::from_iter(failing.map(|(key, failures)| (key.clone(), failures.runs))))
         };
-        for (key, failures) in (0..).step_by(STEP).map_while(step).flatten() {
+        // Backwards, since a removal moves the last key forward.
+        let firsts = (0..self.shared.failures.lock().len()).step_by(STEP).rev();
+        for (key, failures) in firsts.filter_map(step).flatten() {
             keys.entry(key).or_default().failures = failures;
         }
         for (key, run, is_slow) in self.shared.desks.running() {

@@ -1,4 +1,4 @@
-use super::*;
+use super::{pulse::PERIOD, *};
 
 fn run(error: Option<&str>) -> Record {
     let journal = Journal::new(&Causes { first: vec![None; 4], more: 0 });
@@ -71,4 +71,17 @@ async fn the_pulse_forgets_runs_after_five_minutes() {
     );
     tokio::time::sleep(PERIOD * 1000).await;
     assert_eq!(*pulse.beats(), [Beat::default(); 60]);
+}
+
+#[test]
+fn a_note_on_the_latest_list_lands_on_that_list_or_nowhere() {
+    let journal = Journal::new(&Causes::default());
+    let list = |place: &str| journal.add(Role::List, name("Pod"), name(place));
+    ["a", "b", "a"].into_iter().for_each(list);
+    journal.amend_list("Pod", |step| step.is_unwatched = true);
+    (0..60).for_each(|n| list(&n.to_string()));
+    journal.amend_list("Pod", |step| step.is_unwatched = true);
+    let steps = journal.steps.lock();
+    let noted = steps.kept.iter().filter(|it| it.is_unwatched).map(|it| &*it.name);
+    assert_eq!((Vec::from_iter(noted), steps.kept.len(), steps.more_reads), (vec!["a"], 50, 12));
 }

@@ -1,6 +1,6 @@
 //! Counts, finds and pages the keys of controllers.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashSet, sync::Arc};
 
 use kubeloop_controller::history::{KeyStanding, Record};
 use kubeloop_workqueue::Standing;
@@ -23,6 +23,7 @@ struct Row<'a> {
     controller: &'a str,
     key: String,
     standing: KeyStanding,
+    is_in_history: bool,
 }
 
 impl Manager {
@@ -34,12 +35,9 @@ impl Manager {
         controllers.retain(|(name, _)| query.controller.as_ref().is_none_or(|it| it == name));
         let mut rows = Vec::new();
         for (controller, observer) in &controllers {
-            let mut keys = HashMap::<_, _>::from_iter(observer.standings());
-            for key in self.core.supervisor.history.iter().flat_map(|it| it.keys(controller)) {
-                keys.entry(key.to_string()).or_default();
-            }
-            let all = keys.into_iter().map(|(key, standing)| Row { controller, key, standing });
-            rows.extend(all.filter(|row| row.matches(query)));
+            let (busy, idle) = self.rows(controller, &**observer);
+            let idle = idle.into_iter().map(|key| Row::idle(controller, &key));
+            rows.extend(busy.into_iter().chain(idle).filter(|row| row.matches(query)));
         }
         KeyPage { total: rows.len(), keys: self.page(rows, query.skip, query.limit) }
     }
@@ -48,9 +46,8 @@ impl Manager {
     /// controller. A key of which nothing is known is idle, and has no runs.
     pub fn inspect_key(&self, controller: &str, key: &str) -> Option<KeyHistory> {
         let (_, observer) = self.observers().into_iter().find(|(name, _)| name == controller)?;
-        let standing = observer.standings().into_iter().find(|(other, _)| other == key);
-        let standing = standing.map(|it| it.1).unwrap_or_default();
-        let mut row = Row { controller, key: key.into(), standing };
+        let standing = observer.standings().find(|(other, _)| other == key).unwrap_or_default().1;
+        let mut row = Row { standing, ..Row::idle(controller, key) };
         let past = self.runs_of(&row);
         // It may have ended since.
         row.standing.run.take_if(|run| past.iter().any(|it| it.id == run.id));
@@ -63,8 +60,7 @@ impl Manager {
     }
 
     fn controller_report(&self, controller: &str, observer: &dyn Observer) -> ControllerReport {
-        let rows = observer.standings().into_iter();
-        let rows = Vec::from_iter(rows.map(|(key, standing)| Row { controller, key, standing }));
+        let (rows, _) = self.rows(controller, observer);
         let count = |test: &dyn Fn(&Row<'_>) -> bool| rows.iter().filter(|row| test(row)).count();
         let sources = observer.sources().into_iter().map(|it| SourceReport {
             name: it.name().into(),
@@ -86,6 +82,23 @@ impl Manager {
             keys: self.page(rows, 0, KEYS_SHOWN),
             recent_runs: pulse.map(|it| RunCount { good: it.good, failed: it.failed }).collect(),
         }
+    }
+
+    /// The keys that the controller has in hand, and the others that are in the history.
+    fn rows<'a>(
+        &self,
+        controller: &'a str,
+        observer: &dyn Observer,
+    ) -> (Vec<Row<'a>>, HashSet<Arc<str>>) {
+        let history = self.core.supervisor.history.iter();
+        let mut others = HashSet::from_iter(history.flat_map(|it| it.keys(controller)));
+        let rows = observer.standings().map(|(key, standing)| Row {
+            controller,
+            is_in_history: others.remove(&*key),
+            key,
+            standing,
+        });
+        (rows.collect(), others)
     }
 
     fn observers(&self) -> Vec<(String, Arc<dyn Observer>)> {
@@ -110,7 +123,11 @@ impl Manager {
     }
 }
 
-impl Row<'_> {
+impl<'a> Row<'a> {
+    fn idle(controller: &'a str, key: &str) -> Self {
+        Self { controller, key: key.into(), standing: KeyStanding::default(), is_in_history: true }
+    }
+
     fn state(&self) -> KeyState {
         match self.standing.queued {
             Some(Standing::Held) => KeyState::Running,
@@ -131,9 +148,10 @@ impl Row<'_> {
     }
 
     /// A failing key keeps its place while it goes through its retries.
-    fn rank(&self) -> (bool, Option<KeyState>, &str, &str) {
+    fn rank(&self) -> (bool, Option<KeyState>, bool, &str, &str) {
         let state = (!self.is_failing()).then(|| self.state());
-        (!self.standing.is_slow, state, &self.key, self.controller)
+        let lacks_error = self.is_failing() && !self.is_in_history;
+        (!self.standing.is_slow, state, lacks_error, &self.key, self.controller)
     }
 
     fn report(&self, past: &[Arc<Record>]) -> KeyReport {

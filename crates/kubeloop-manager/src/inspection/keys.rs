@@ -62,6 +62,7 @@ pub struct KeyPage {
     /// How many keys match, on all pages.
     pub total: usize,
     /// The slow ones, then the failing ones, then the rest by [state](KeyState); each group by name.
+    /// Failing keys whose error has left the history come after the others that fail.
     pub keys: Vec<KeyReport>,
 }
 
@@ -148,7 +149,7 @@ pub struct RunReport {
     /// The first 50 different reads that were tracked, which takes
     /// [`reconcile_with`](crate::ControllerBuilder::reconcile_with).
     pub reads: Vec<ReadReport>,
-    /// How many more there were.
+    /// How many other reads it made, repeats included.
     pub more_reads: u32,
     /// The first 50 children that it applied, kept or pruned.
     pub children: Vec<ChildReport>,

@@ -182,7 +182,13 @@ impl<T: Object + Serialize> Apply<'_, T> {
         let claim = scope.marks().claim(meta, self.id, self.owner, self.child.adopts)?;
         let is_marked = scope.marks().are_all_on(meta, self.id, self.owner);
         let skip = || Ok(Step::Done(Written::skipped(current.clone())));
-        if meta.deletion_timestamp.is_some() || (is_marked && self.child.is_created_once) {
+        let leave = |why| {
+            scope.run.notes().child_was(&self.id.kind, &self.id.key, why, None);
+            skip()
+        };
+        if meta.deletion_timestamp.is_some() {
+            return leave("not applied: it is being deleted");
+        } else if is_marked && self.child.is_created_once {
             return skip();
         }
         let memo = self.memo().filter(|memo| memo.body == self.body_hash);
@@ -195,7 +201,7 @@ impl<T: Object + Serialize> Apply<'_, T> {
                 self.remember(Memo { version, ..memo.clone() });
                 return skip();
             } else if self.is_in_a_fight(memo) {
-                return skip();
+                return leave("not repaired: something keeps changing it");
             }
         }
         // The garbage collector removes the reference when it orphans a child.

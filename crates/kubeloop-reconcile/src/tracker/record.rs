@@ -121,13 +121,13 @@ impl Record {
         writes.any(|(_, number)| *number == version.number)
     }
 
-    /// Takes over what `run` read. Returns a verdict on each event that came meanwhile, and one of
+    /// Takes over what `run` read. Returns a verdict on each event that came meanwhile, and
     /// those that wake the key.
     pub(super) fn settle(
         &mut self,
         run: Running,
         is_good: bool,
-    ) -> (Vec<Verdict>, Option<(Target, News)>) {
+    ) -> (Vec<Verdict>, Vec<(Target, News)>) {
         let Running { mut gets, lists, mut writes, heard, hits, has_too_many_hits, .. } = run;
         let mut kept_gets = Vec::with_capacity(gets.len());
         for Kept { read: (target, seen), .. } in still_good(&mut self.gets, is_good) {
@@ -145,12 +145,12 @@ impl Record {
         self.writes = writes.into();
         self.failures = if is_good { 0 } else { self.failures.saturating_add(1) };
 
-        let (mut verdicts, mut cause) =
-            (Vec::from_iter(has_too_many_hits.then_some(Verdict::Wake)), None);
+        let mut verdicts = Vec::from_iter(has_too_many_hits.then_some(Verdict::Wake));
+        let mut missed = Vec::new();
         let mut add = |verdict, target, news| {
             verdicts.push(verdict);
             if verdict == Verdict::Wake {
-                cause.get_or_insert((target, news));
+                missed.push((target, news));
             }
         };
         for (target, it) in heard {
@@ -159,7 +159,7 @@ impl Record {
         for (list, target, news) in hits {
             add(self.hit(&list, &target, &news), target, news);
         }
-        (verdicts, cause)
+        (verdicts, missed)
     }
 }
 

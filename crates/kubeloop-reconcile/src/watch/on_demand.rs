@@ -33,13 +33,25 @@ impl OnDemand {
         Variant { name: "on demand".into(), scope: Scope::new().transform(transform) }
     }
 
+    pub(crate) fn gvk(&self) -> &GroupVersionKind {
+        self.watch.gvk()
+    }
+
     pub(crate) fn holds(&self, gvk: &GroupVersionKind, object_type: TypeId) -> bool {
         self.object_type == object_type && self.watch.gvk() == gvk
     }
 
-    /// `client` must track no reads.
-    pub(crate) async fn get(&self, client: &Client, key: &ObjectKey) -> Found {
-        let fetch = || (self.fetch)(client.live(), self.watch.gvk().clone(), key.clone());
+    /// `client` must track no reads. `asks_server` is called if the object is not in memory.
+    pub(crate) async fn get(
+        &self,
+        client: &Client,
+        key: &ObjectKey,
+        asks_server: impl Fn(),
+    ) -> Found {
+        let fetch = || {
+            asks_server();
+            (self.fetch)(client.live(), self.watch.gvk().clone(), key.clone())
+        };
         let is_located = |is_namespaced| is_namespaced == key.namespace().is_some();
         let informer = self.watch.informer().filter(|informer| {
             self.watch.resource().is_some_and(|it| is_located(it.is_namespaced()))

@@ -17,6 +17,7 @@ enum Never {
 }
 
 const LAYERS: &[(&str, u8, Never)] = &[
+    ("kubeloop-yaml", 0, Never::Kubernetes),
     ("kubeloop-workqueue", 1, Never::Kubernetes),
     ("kubeloop-handler", 1, Never::Anything),
     ("kubeloop-retry", 1, Never::Kubernetes),
@@ -30,6 +31,7 @@ const LAYERS: &[(&str, u8, Never)] = &[
     ("kubeloop-informer", 3, Never::Crate("kubeloop-workqueue")),
     ("kubeloop-controller", 3, Never::Kubernetes),
     ("kubeloop-collections", 3, Never::Crate("kube-client")),
+    ("kubeloop-files", 3, Never::Crate("kubeloop-workqueue")),
     ("kubeloop-pod-updater", 3, Never::Crate("kube-client")),
     ("kubeloop-leader", 3, Never::Crate("kubeloop-controller")),
     ("kubeloop-cache", 4, Never::Crate("kubeloop-workqueue")),

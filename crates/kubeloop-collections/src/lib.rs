@@ -43,6 +43,7 @@
 //! ```
 
 mod builder;
+mod by_uid;
 mod combine;
 mod cursor;
 mod derive;
@@ -58,6 +59,7 @@ mod task;
 mod tests;
 
 pub use builder::{Builder, collection};
+pub use by_uid::ByUid;
 pub use fetch::{Ambiguous, Fetch, Matches, Query};
 pub use group::Group;
 pub use labeled::{Labeled, namespace_index};

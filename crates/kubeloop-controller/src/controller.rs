@@ -165,6 +165,16 @@ impl<K: Key> Controller<K> {
         self
     }
 
+    /// Whether a source that fails after the sync stops the controller, with [`RunError::SourceFailed`].
+    /// A manager then stops too and gives up its Lease, so that another replica can take over.
+    ///
+    /// By default the failure is logged and counted, and the controller goes on without that source.
+    /// A source that finishes, as a finite stream or a closed channel does, never stops it.
+    pub fn stop_on_source_failure(mut self, stop: bool) -> Self {
+        self.config.stop_on_source_failure = stop;
+        self
+    }
+
     /// Recognises [conflicts](Error::conflict), which are retried quietly at first. `is_conflict` is asked
     /// about a failed reconcile's error and each of its causes. It replaces any given earlier.
     pub fn conflicts(
@@ -258,8 +268,8 @@ impl<K: Key> Controller<K> {
     /// # Errors
     ///
     /// If a setting is invalid, the controller is already running, or the start hook or a source fails
-    /// before sync. Being stopped before sync is no error, and a source that fails after it only shows
-    /// in [`Handle::sources`].
+    /// before sync. Being stopped before sync is no error, and a source that fails after it is one only
+    /// with [`stop_on_source_failure`](Self::stop_on_source_failure).
     pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<(), RunError> {
         self.validate()?;
         let lifecycle = &self.handle.shared.lifecycle;

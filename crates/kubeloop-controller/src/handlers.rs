@@ -1,6 +1,9 @@
 use std::{
     fmt,
-    sync::{Arc, Weak},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
 };
 
 use futures::future::BoxFuture;
@@ -11,7 +14,7 @@ use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
 use crate::{
-    Action, Context, Controller, Deletion, Error, Handle,
+    Action, Context, Controller, Deletion, Error, Handle, Transaction,
     error::catching_panics,
     finalized::{Finalized, RECHECK},
     store_source::Replays,
@@ -67,8 +70,50 @@ struct Chain<K, V> {
 struct Handler<K, V> {
     name: Arc<str>,
     call: Box<Call<K, V>>,
-    /// Counts the calls in progress. Closed when the handler is removed.
+    group: Arc<Group>,
+}
+
+/// What the handlers of one transaction share.
+#[derive(Default)]
+pub(crate) struct Group {
+    /// Set once they are all in their chains. Until then, runs leave them out.
+    is_committed: AtomicBool,
+    /// Counts the calls in progress. Closed when the handlers are removed.
     calls: TaskTracker,
+}
+
+impl Group {
+    pub(crate) fn commit(&self) {
+        self.is_committed.store(true, SeqCst);
+    }
+}
+
+/// A handler that has yet to join its chain, whatever their types.
+pub(crate) trait Pending: Send + Sync {
+    fn append(&self) -> Weak<dyn Prune>;
+    /// Enqueues every stored key, so that the handler sees it.
+    fn announce(&self);
+}
+
+impl<K: Key, V: Send + Sync + 'static> Pending for (Handlers<K, V>, Arc<Handler<K, V>>) {
+    fn append(&self) -> Weak<dyn Prune> {
+        let (Handlers { chain, .. }, handler) = self;
+        chain.handlers.lock().push(handler.clone());
+        Arc::<Chain<K, V>>::downgrade(chain)
+    }
+
+    fn announce(&self) {
+        let (Handlers { store, handle, replays, .. }, handler) = self;
+        let trigger = Trigger::new(format!("new handler: {}", handler.name));
+        replays.send_replace(Some(trigger.clone()));
+        // The source ends with the store, whose contents can still be reconciled.
+        if store.end_reason().is_some()
+            && let Some(queue) = handle.shared.inbox.queue()
+        {
+            let options = AddOptions::new().priority(LOW_PRIORITY).trigger(trigger);
+            store.keys().into_iter().for_each(|key| queue.add_with(key, options.clone()));
+        }
+    }
 }
 
 impl<K: Key, V: Send + Sync + 'static> Handlers<K, V> {
@@ -90,29 +135,30 @@ impl<K: Key, V: Send + Sync + 'static> Handlers<K, V> {
     ///
     /// If the controller has started, every stored key is then enqueued at low priority, in steps, so
     /// that the new handler sees it. The name appears in spans and errors, and need not be unique.
+    /// A [`Transaction`] registers several at once.
     pub fn register<F, Fut>(&self, name: &str, handler: F) -> Registration
     where
         F: Fn(K, Option<Arc<V>>, Context) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<Option<Arc<V>>, Error>> + Send + 'static,
     {
-        let calls = TaskTracker::new();
+        let mut transaction = Transaction::new();
+        transaction.register(self, name, handler);
+        transaction.commit()
+    }
+
+    pub(crate) fn prepare<F, Fut>(
+        &self,
+        name: &str,
+        handler: F,
+        group: Arc<Group>,
+    ) -> Box<dyn Pending>
+    where
+        F: Fn(K, Option<Arc<V>>, Context) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<Option<Arc<V>>, Error>> + Send + 'static,
+    {
         let call: Box<Call<K, V>> =
             Box::new(move |key, value, cx| Box::pin(handler(key, value, cx)));
-        self.chain.handlers.lock().push(Arc::new(Handler {
-            name: name.into(),
-            call,
-            calls: calls.clone(),
-        }));
-        let trigger = Trigger::new(format!("new handler: {name}"));
-        self.replays.send_replace(Some(trigger.clone()));
-        // The source ends with the store, whose contents can still be reconciled.
-        if self.store.end_reason().is_some()
-            && let Some(queue) = self.handle.shared.inbox.queue()
-        {
-            let options = AddOptions::new().priority(LOW_PRIORITY).trigger(trigger);
-            self.store.keys().into_iter().for_each(|key| queue.add_with(key, options.clone()));
-        }
-        Registration { chain: Arc::<Chain<K, V>>::downgrade(&self.chain), calls, detached: false }
+        Box::new((self.clone(), Arc::new(Handler { name: name.into(), call, group })))
     }
 
     /// Keeps handlers from seeing a stale copy of an object whose last finalizer they have removed.
@@ -129,7 +175,7 @@ impl<K: Key, V: Send + Sync + 'static> Handlers<K, V> {
 
     /// The names of the handlers, in order.
     pub fn names(&self) -> Vec<String> {
-        self.chain.handlers.lock().iter().map(|handler| handler.name.to_string()).collect()
+        self.chain.committed().iter().map(|handler| handler.name.to_string()).collect()
     }
 
     /// The store that the controller follows.
@@ -144,6 +190,16 @@ impl<K: Key, V: Send + Sync + 'static> Handlers<K, V> {
 }
 
 impl<K: Key, V: Send + Sync + 'static> Chain<K, V> {
+    /// The handlers, with all of each transaction or none of it.
+    fn committed(&self) -> Vec<Arc<Handler<K, V>>> {
+        let handlers = self.handlers.lock();
+        // A commit can come between two of these reads, so one "no" decides for the whole group.
+        let groups = handlers.iter().map(|handler| &handler.group);
+        let open = Vec::from_iter(groups.filter(|group| !group.is_committed.load(SeqCst)));
+        let is_open = |group| open.iter().any(|open| Arc::ptr_eq(open, group));
+        handlers.iter().filter(|handler| !is_open(&handler.group)).cloned().collect()
+    }
+
     async fn run(
         self: Arc<Self>,
         key: K,
@@ -159,12 +215,12 @@ impl<K: Key, V: Send + Sync + 'static> Chain<K, V> {
             return Ok(Action::requeue_after(RECHECK));
         }
 
-        let handlers = self.handlers.lock().clone();
+        let handlers = self.committed();
         let mut failures = Vec::new();
         for handler in handlers {
             // Taken before the check, so that a removal either is seen here or waits for this call.
-            let _in_progress = handler.calls.token();
-            if handler.calls.is_closed() {
+            let _in_progress = handler.group.calls.token();
+            if handler.group.calls.is_closed() {
                 continue;
             }
             let call = catching_panics(async {
@@ -205,28 +261,36 @@ impl<K: Key, V: Send + Sync + 'static> fmt::Debug for Handlers<K, V> {
 }
 
 /// A chain, whatever its types.
-trait Prune: Send + Sync {
+pub(crate) trait Prune: Send + Sync {
     fn prune(&self);
 }
 
 impl<K, V> Prune for Chain<K, V> {
     fn prune(&self) {
         // Dropped outside the lock, since a handler may own other registrations.
-        let removed: Vec<_> =
-            self.handlers.lock().extract_if(.., |handler| handler.calls.is_closed()).collect();
+        let removed: Vec<_> = self
+            .handlers
+            .lock()
+            .extract_if(.., |handler| handler.group.calls.is_closed())
+            .collect();
         drop(removed);
     }
 }
 
-/// A handler's place in a chain. Dropping it removes the handler; calls in progress finish.
+/// A handler's place in a chain, or those of a [`Transaction`]'s handlers. Dropping it removes them;
+/// calls in progress finish.
 #[must_use = "dropping this removes the handler; call `detach` to keep it"]
 pub struct Registration {
-    chain: Weak<dyn Prune>,
+    chains: Vec<Weak<dyn Prune>>,
     calls: TaskTracker,
     detached: bool,
 }
 
 impl Registration {
+    pub(crate) fn new(chains: Vec<Weak<dyn Prune>>, group: &Group) -> Self {
+        Self { chains, calls: group.calls.clone(), detached: false }
+    }
+
     /// Removes the handler and waits for its calls in progress. Awaiting it in that handler would never end.
     pub async fn remove(self) {
         let calls = self.calls.clone();
@@ -244,9 +308,7 @@ impl Drop for Registration {
     fn drop(&mut self) {
         if !self.detached {
             self.calls.close();
-            if let Some(chain) = self.chain.upgrade() {
-                chain.prune();
-            }
+            self.chains.iter().filter_map(Weak::upgrade).for_each(|chain| chain.prune());
         }
     }
 }

@@ -54,6 +54,7 @@ mod action;
 mod config;
 mod context;
 mod controller;
+mod ended;
 mod error;
 mod finalized;
 mod handle;
@@ -68,6 +69,7 @@ mod sources;
 mod store_source;
 #[cfg(test)]
 mod tests;
+mod transaction;
 mod worker;
 
 #[doc(no_inline)]
@@ -86,6 +88,7 @@ pub use crate::{
     permit::Permit,
     reconciler::Reconciler,
     sources::SourceHandle,
+    transaction::Transaction,
 };
 
 /// Each histogram that a controller reports, with controller-runtime's bucket bounds, for configuring
@@ -98,5 +101,10 @@ pub const HISTOGRAM_BUCKETS: &[(&str, &[f64])] = &[(
         15.0, 20.0, 25.0, 30.0, 40.0, 50.0, 60.0,
     ],
 )];
+
+/// The gauge of a controller's sources that have ended.
+// Hidden: for the manager, which removes a stopped controller's series.
+#[doc(hidden)]
+pub const ENDED_SOURCES_METRIC: &str = "kubeloop_ended_sources";
 
 const RECONCILE_TIME: &str = "controller_runtime_reconcile_time_seconds";

@@ -2,7 +2,7 @@
 
 use std::{error::Error as StdError, fmt, sync::Arc};
 
-use kubeloop_workqueue::SourceError;
+use kubeloop_workqueue::{SourceError, SourceStatus};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -74,6 +74,15 @@ pub enum RunError {
         /// The controller's name.
         controller: String,
     },
+    /// A source failed after the sync, and [that stops](crate::Controller::stop_on_source_failure)
+    /// this controller.
+    #[non_exhaustive]
+    SourceFailed {
+        /// The controller's name.
+        controller: String,
+        /// Which source, and why.
+        status: SourceStatus,
+    },
 }
 
 impl From<InvalidSetting> for RunError {
@@ -101,6 +110,9 @@ impl fmt::Display for RunError {
             Self::Panicked { controller, message } => {
                 write!(f, "controller {controller:?} stopped: {message}")
             }
+            Self::SourceFailed { controller, status } => {
+                write!(f, "controller {controller:?} stopped, because {} failed", status.name())
+            }
             Self::QueueShutDown { controller } => {
                 write!(f, "a source shut down the queue of controller {controller:?}")
             }
@@ -113,6 +125,7 @@ impl StdError for RunError {
         match self {
             Self::StartHook { error, .. } => Some(&**error),
             Self::Source { error, .. } => Some(error),
+            Self::SourceFailed { status, .. } => status.last_error().map(|error| error as _),
             _ => None,
         }
     }

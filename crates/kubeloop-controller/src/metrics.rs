@@ -3,7 +3,7 @@
 use metrics::{Counter, Gauge, Histogram, describe_counter, describe_gauge, describe_histogram};
 use tokio::time::Instant;
 
-use crate::{Error, RECONCILE_TIME, action::Next};
+use crate::{ENDED_SOURCES_METRIC, Error, RECONCILE_TIME, action::Next};
 
 pub(crate) struct Metrics {
     success: Counter,
@@ -21,8 +21,7 @@ pub(crate) struct Metrics {
 impl Metrics {
     /// Registers every series, so that each exists at zero; without the `metrics` feature, none.
     pub(crate) fn new(controller: &str, workers: usize) -> Self {
-        let _muted = cfg!(not(feature = "metrics"))
-            .then(|| metrics::set_default_local_recorder(&metrics::NoopRecorder));
+        let _muted = mute_without_the_feature();
         let labels = [("controller", controller.to_owned())];
         let counter = |name: &'static str, help: &'static str| {
             describe_counter!(name, help);
@@ -85,6 +84,31 @@ impl Metrics {
 
     pub(crate) fn timed_out(&self) {
         self.timeouts.increment(1);
+    }
+}
+
+fn mute_without_the_feature() -> impl Sized {
+    cfg!(not(feature = "metrics"))
+        .then(|| metrics::set_default_local_recorder(&metrics::NoopRecorder))
+}
+
+/// How many of a controller's sources have ended, and how.
+pub(crate) struct EndedSources {
+    failed: Gauge,
+    finished: Gauge,
+}
+
+impl EndedSources {
+    pub(crate) fn new(controller: &str) -> Self {
+        let _muted = mute_without_the_feature();
+        describe_gauge!(ENDED_SOURCES_METRIC, "Sources that add no more keys, by state");
+        let gauge = |state: &'static str| metrics::gauge!(ENDED_SOURCES_METRIC, "controller" => controller.to_owned(), "state" => state);
+        Self { failed: gauge("failed"), finished: gauge("finished") }
+    }
+
+    pub(crate) fn set(&self, failed: usize, finished: usize) {
+        self.failed.set(failed as f64);
+        self.finished.set(finished as f64);
     }
 }
 

@@ -7,7 +7,8 @@ use kubeloop_workqueue::{Key, Queue, Started};
 use tokio::task::{JoinError, JoinSet};
 
 use crate::{
-    Handle, Phase, RunError, config::Config, lifecycle::RunGuard, metrics::Metrics, worker::Worker,
+    Handle, Phase, RunError, config::Config, ended, lifecycle::RunGuard, metrics::Metrics,
+    worker::Worker,
 };
 
 /// Dropping it aborts whatever it has started.
@@ -57,7 +58,7 @@ impl<K: Key> Run<K> {
         result
     }
 
-    /// Starts up, and then waits for a worker to end.
+    /// Starts up, and then waits for a worker to end, or for a source's failure to stop it.
     async fn serve(&mut self) -> Result<(), RunError> {
         let metrics = Metrics::new(&self.config.name, self.config.workers);
         let queue = self.handle.shared.inbox.open(|| self.config.queue()).clone();
@@ -68,6 +69,15 @@ impl<K: Key> Run<K> {
             })?;
         }
         self.sync_sources(&queue).await?;
+        let (sources, config) = (self.handle.shared.sources.clone(), self.config.clone());
+        tokio::select! {
+            biased;
+            error = ended::watch(&sources, &config) => Err(error),
+            result = self.work(queue, metrics) => result,
+        }
+    }
+
+    async fn work(&mut self, queue: Queue<K>, metrics: Metrics) -> Result<(), RunError> {
         if let Some(signal) = self.config.standby.clone() {
             self.guard.state().enter(Phase::Standby);
             signal.await;

@@ -17,6 +17,8 @@ struct Registry<K> {
     entries: BTreeMap<u64, Entry<K>>,
     next_id: u64,
     stage: Stage<K>,
+    /// Signals that a source was added or removed.
+    membership: watch::Sender<()>,
 }
 
 enum Stage<K> {
@@ -46,7 +48,12 @@ impl<K: Key> Entry<K> {
 
 impl<K: Key> Sources<K> {
     pub(crate) fn new() -> Self {
-        Self(Mutex::new(Registry { entries: BTreeMap::new(), next_id: 0, stage: Stage::Idle }))
+        let (entries, membership) = Default::default();
+        Self(Mutex::new(Registry { entries, next_id: 0, stage: Stage::Idle, membership }))
+    }
+
+    pub(crate) fn membership(&self) -> watch::Receiver<()> {
+        self.0.lock().membership.subscribe()
     }
 
     pub(crate) fn add(self: &Arc<Self>, source: Arc<dyn Source<K>>) -> SourceHandle {
@@ -61,6 +68,7 @@ impl<K: Key> Sources<K> {
         }
         if !matches!(registry.stage, Stage::Closed) {
             registry.entries.insert(id, entry);
+            registry.membership.send_replace(());
         }
         SourceHandle { id, owner: Arc::<Self>::downgrade(self), running, detached: false }
     }
@@ -113,7 +121,10 @@ trait Owner: Send + Sync {
 
 impl<K: Key> Owner for Sources<K> {
     fn remove(&self, id: u64) {
-        let entry = self.0.lock().entries.remove(&id);
+        let mut registry = self.0.lock();
+        let entry = registry.entries.remove(&id);
+        registry.membership.send_replace(());
+        drop(registry);
         if let Some(running) = entry.and_then(|entry| entry.running()) {
             running.cancel();
         }

@@ -1,3 +1,4 @@
+mod ended;
 mod errors;
 mod lifecycle;
 #[cfg(feature = "metrics")]
@@ -7,6 +8,7 @@ mod pacing;
 mod shared;
 mod sources;
 mod store;
+mod transactions;
 
 use std::{
     future::{pending, ready},
@@ -128,9 +130,13 @@ impl Output {
     }
 
     fn errors(&self) -> Vec<String> {
+        self.lines_with("ERROR")
+    }
+
+    fn lines_with(&self, text: &str) -> Vec<String> {
         String::from_utf8_lossy(&self.0.lock())
             .lines()
-            .filter(|line| line.contains("ERROR"))
+            .filter(|line| line.contains(text))
             .map(Into::into)
             .collect()
     }

@@ -1,4 +1,4 @@
-//! Runs a real etcd and kube-apiserver for tests. Knows nothing of the other kubeloop crates.
+//! Runs a real etcd and kube-apiserver for tests. Knows nothing of the kubeloop crates that it tests.
 //!
 //! - Everything listens on loopback, and the ambient kubeconfig and proxy variables are never used.
 //! - No process and no temporary file outlives the test process, even one that is killed. A

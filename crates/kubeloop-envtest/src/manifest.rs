@@ -1,16 +1,11 @@
 //! Objects to install, from values or from files as people and their tools save them.
 
-use std::{
-    fs::{self, File},
-    io::{self, Read},
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
+use kubeloop_yaml::{Text, files};
 use serde_json::Value;
 
 use crate::api::text;
-
-const MAX_BYTES: usize = 64 << 20;
 
 #[derive(Clone)]
 pub(crate) struct Manifest {
@@ -65,7 +60,7 @@ impl Manifest {
 
 /// The error has the file or folder at fault, and its problem.
 pub(crate) fn read(path: &Path, wanted: &Wanted) -> Result<Vec<Manifest>, (PathBuf, String)> {
-    let files = files(path).map_err(|error| (path.into(), error.to_string()))?;
+    let files = files(path).map_err(|problem| (path.into(), problem.cause().to_owned()))?;
     let mut all = Vec::<Manifest>::new();
     for file in files {
         for object in objects(&file, wanted).map_err(|problem| (file.clone(), problem))? {
@@ -90,78 +85,13 @@ pub(crate) fn read(path: &Path, wanted: &Wanted) -> Result<Vec<Manifest>, (PathB
     Ok(all)
 }
 
-fn files(path: &Path) -> io::Result<Vec<PathBuf>> {
-    if !fs::metadata(path)?.is_dir() {
-        return Ok(vec![path.into()]);
-    }
-    let mut files = Vec::new();
-    for entry in fs::read_dir(path)? {
-        let entry = entry?;
-        let name = entry.file_name().to_string_lossy().to_lowercase();
-        let manifest = [".yaml", ".yml", ".json"].iter().any(|extension| name.ends_with(extension));
-        if manifest && !name.starts_with('.') && !entry.path().is_dir() {
-            files.push(entry.path());
-        }
-    }
-    files.sort();
-    Ok(files)
-}
-
 fn objects(file: &Path, wanted: &Wanted) -> Result<Vec<Value>, String> {
-    let mut bytes = Vec::new();
-    File::open(file)
-        .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
-        .map_err(|error| error.to_string())?;
-    if bytes.len() > MAX_BYTES {
-        return Err(format!("it is larger than {} MiB", MAX_BYTES >> 20));
-    }
+    let documents = Text::read(file).and_then(|text| text.documents());
     let mut found = Vec::new();
-    for document in documents(&decode(&bytes)?)? {
+    for document in documents.map_err(|problem| problem.cause().to_owned())? {
         collect(document, None, wanted, &mut found)?;
     }
     Ok(found)
-}
-
-fn decode(bytes: &[u8]) -> Result<String, String> {
-    let utf16 = |unit: fn([u8; 2]) -> u16| match bytes.as_chunks() {
-        (pairs, []) => String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>())
-            .map_err(|_| "it is not valid UTF-16".to_owned()),
-        _ => Err("it ends in the middle of a UTF-16 character".to_owned()),
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes.to_vec()).map_err(|error| {
-            let line =
-                bytes[..error.utf8_error().valid_up_to()].split(|&byte| byte == b'\n').count();
-            format!("line {line} is not UTF-8; save the file as UTF-8")
-        })?,
-    };
-    // Files that were joined together have a byte order mark at the start of each part.
-    Ok(text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n"))
-}
-
-fn documents(text: &str) -> Result<Vec<Value>, String> {
-    // JSON values that follow one another are not YAML.
-    let json: Result<Vec<Value>, _> =
-        serde_json::Deserializer::from_str(text).into_iter().collect();
-    json.or_else(|_| {
-        let options = serde_saphyr::options! {
-            // A snippet could quote a Secret that shares the file.
-            with_snippet: false,
-            // kubectl reads the file mode 0644 as 420.
-            legacy_octal_numbers: true,
-            // Bundles of large CRDs exceed the default budget.
-            budget: serde_saphyr::budget! {
-                max_events: 20_000_000,
-                max_nodes: 10_000_000,
-                max_documents: 100_000,
-                max_depth: 128,
-            },
-        };
-        serde_saphyr::from_str_multiple_with_options(text, options)
-            .map_err(|error| format!("it is not valid YAML or JSON: {error}"))
-    })
 }
 
 /// `implied` is the kind of the items of a typed list, which need not repeat it.

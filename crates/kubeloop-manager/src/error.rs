@@ -119,6 +119,10 @@ impl Error {
     pub(crate) fn controller(error: impl Into<RunError>) -> Self {
         Self::Controller(Box::new(error.into()))
     }
+
+    pub(crate) fn is_source_failure(&self) -> bool {
+        matches!(self, Self::Controller(error) if matches!(**error, RunError::SourceFailed { .. }))
+    }
 }
 
 impl From<kubeloop_leader::Lost> for Error {

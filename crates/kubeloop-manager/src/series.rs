@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use kubeloop_controller::ENDED_SOURCES_METRIC;
 use kubeloop_exporter::MetricsRegistry;
 use kubeloop_reconcile::{SPARED_METRIC, UNWATCHED_METRIC};
 use parking_lot::Mutex;
@@ -29,9 +30,15 @@ impl Drop for Series {
         };
         // Under the lock, so that a successor's series are not taken too.
         MetricsRegistry::global().remove_if(|key| {
-            ["controller_runtime_", "workqueue_", SPARED_METRIC, UNWATCHED_METRIC]
-                .iter()
-                .any(|it| key.name().starts_with(it))
+            [
+                "controller_runtime_",
+                "workqueue_",
+                ENDED_SOURCES_METRIC,
+                SPARED_METRIC,
+                UNWATCHED_METRIC,
+            ]
+            .iter()
+            .any(|it| key.name().starts_with(it))
                 && key.labels().any(|label| label.key() == "controller" && label.value() == self.0)
         });
     }

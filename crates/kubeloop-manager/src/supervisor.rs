@@ -127,8 +127,11 @@ impl Supervisor {
             stop: job.stop.clone(),
             abort: self.groups[job.placement as usize].abort.clone(),
         };
-        if let Err(error) = work(signals).await {
-            self.fail(error);
+        match work(signals).await {
+            // Tasks stop in turn, and an earlier one may have been feeding this controller.
+            Err(error) if error.is_source_failure() && self.stopping.is_cancelled() => {}
+            Err(error) => self.fail(error),
+            Ok(()) => {}
         }
         job.stop.cancel();
         let mut state = self.state.lock();

@@ -9,6 +9,7 @@ mod lifecycle;
 mod outages;
 mod requests;
 mod servers;
+mod sources;
 
 use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
 

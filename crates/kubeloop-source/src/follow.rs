@@ -187,6 +187,6 @@ fn hash(namespace: Option<&str>) -> u64 {
     FixedState::default().hash_one(namespace)
 }
 
-fn uid<T: 'static>(entry: &Entry<T>) -> Option<&str> {
+pub(crate) fn uid<T: 'static>(entry: &Entry<T>) -> Option<&str> {
     entry.summary().map(Summary::uid)
 }

@@ -37,8 +37,8 @@ pub struct Kind<T, K = ObjectKey> {
     held: Held<T>,
     pipeline: Pipeline<T, K>,
     if_missing: IfMissing,
-    poll_interval: Duration,
-    options: SubscribeOptions,
+    pub(crate) poll_interval: Duration,
+    pub(crate) options: SubscribeOptions,
 }
 
 /// What a [`Kind`] source does while the server does not serve its kind. It always keeps asking.
@@ -56,7 +56,7 @@ pub enum IfMissing {
 
 #[derive(Debug, thiserror::Error)]
 #[error("waiting for another informer, because {0}")]
-struct Replacing(#[source] Ended);
+pub(crate) struct Replacing(#[source] pub(crate) Ended);
 
 impl<T: Object, K: Key> Kind<T, K> {
     /// A source that gets `kind` from `cache`, and adds the keys that `enqueue` picks.
@@ -120,7 +120,7 @@ impl<T: Object, K: Key> Kind<T, K> {
     }
 
     /// Polls until there is a synced informer, or until an optional kind that was not yet `absent` is.
-    async fn acquire(&self, feed: &Feed<K>, absent: bool) -> Option<Informer<T>> {
+    pub(crate) async fn acquire(&self, feed: &Feed<K>, absent: bool) -> Option<Informer<T>> {
         let attempt = || async {
             match self.attempt(feed).await {
                 Err(error) if !absent && self.counts_as_empty(error.is_not_served()) => Ok(None),
@@ -194,7 +194,7 @@ impl<T: Object, K: Key> Kind<T, K> {
     }
 
     /// Keeps the source's status equal to that of a synced informer, which does its own logging.
-    async fn relay_health(&self, informer: &Informer<T>, feed: &Feed<K>) -> Infallible {
+    pub(crate) async fn relay_health(&self, informer: &Informer<T>, feed: &Feed<K>) -> Infallible {
         observe(&informer.watches(), |failures| {
             match self.failure_to_report(failures) {
                 Some(error) => feed.retrying(error),

@@ -10,6 +10,8 @@
 //! | [`StreamSource`] | A stream of keys |
 //! | [`FnSource`] | A function of your own |
 //!
+//! A [`KindStore`] follows a cache as a `Kind` does, and gives a store to derive collections from.
+//!
 //! - A source has synced only when the keys for its initial objects are in the queue.
 //! - No change is lost when a route changes, an informer is replaced or a subscription falls behind.
 //! - After a [gap](Kind#gaps) in one watch, every source of the queue adds its keys again.
@@ -61,6 +63,7 @@ mod follow;
 mod function;
 mod held;
 mod kind;
+mod kind_store;
 mod predicate;
 mod relists;
 mod store;
@@ -74,6 +77,7 @@ pub use enqueue::{Enqueue, Keys, Owners};
 pub use function::FnSource;
 pub use held::Held;
 pub use kind::{IfMissing, Kind};
+pub use kind_store::{KindStore, KindStoreBuilder};
 pub use predicate::Predicate;
 pub use store::StoreSource;
 pub use stream::StreamSource;

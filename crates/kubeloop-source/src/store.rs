@@ -12,8 +12,9 @@ use crate::{
 /// A source of the changes to a store with keys `S` and values `T`, such as a derived collection.
 ///
 /// It has synced when the store has and the keys for all its values are in the queue. It fails if
-/// the store ends. To follow a cache's routes, use a [`Kind`](crate::Kind) instead. That also
-/// notices [gaps](crate::Kind#gaps) in the watch, which a store does not show.
+/// the store ends. To follow a cache's routes, give it a [`KindStore`](crate::KindStore)'s, or use a
+/// [`Kind`](crate::Kind) instead. That also notices [gaps](crate::Kind#gaps) in the watch, which a
+/// store does not show.
 ///
 /// ```
 /// use kubeloop_source::{Predicate, StoreSource};

@@ -16,6 +16,7 @@ mod details;
 mod enqueue;
 mod gaps;
 mod kind;
+mod kind_store;
 mod others;
 mod predicates;
 mod views;

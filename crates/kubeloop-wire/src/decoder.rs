@@ -67,6 +67,13 @@ impl Decoder {
         Self::new(gvk, None, limits)
     }
 
+    /// One for JSON that does not come from a server.
+    // Hidden: for `kubeloop-files`, whose errors must not quote values either.
+    #[doc(hidden)]
+    pub fn for_json(gvk: &GroupVersionKind) -> Self {
+        Self::json(gvk, Limits::DEFAULT)
+    }
+
     pub(crate) fn protobuf(
         gvk: &GroupVersionKind,
         message: &'static Message,

@@ -31,7 +31,8 @@
 //! The default features are `latest`, which builds `k8s-openapi` for its newest Kubernetes version, and
 //! `rustls-tls` and `ring`, which are `kube-client`'s. Without them, choose a version with a feature of
 //! `k8s-openapi`, such as `v1_33`. The feature `operator` adds the standard `main` and generated
-//! manifests, `webhook` adds webhooks and protected metrics, and `serve-tls` adds HTTPS to [`serve`].
+//! manifests, `webhook` adds webhooks and protected metrics, `files` adds stores that follow a folder,
+//! and `serve-tls` adds HTTPS to [`serve`].
 
 #[cfg(doctest)]
 mod manual;
@@ -65,6 +66,8 @@ modules! {
     controller: kubeloop_controller,
     core: kubeloop_core,
     exporter: kubeloop_exporter,
+    #[cfg(feature = "files")]
+    files: kubeloop_files,
     handler: kubeloop_handler,
     informer: kubeloop_informer,
     leader: kubeloop_leader,

@@ -10,6 +10,8 @@ macro_rules! pages {
 
 pages! {
     collections: "docs/collections.md",
+    #[cfg(feature = "files")]
+    collection_inputs: "docs/collection-inputs.md",
     pod_updater: "docs/pod-updater.md",
     leader_election: "docs/leader-election.md",
     caching: "docs/caching.md",

@@ -1,6 +1,6 @@
 //! What every kind of collection must do. `kinds` runs it on each.
 
-use std::{collections::BTreeSet, num::NonZeroUsize, sync::mpsc};
+use std::{collections::BTreeSet, fs, num::NonZeroUsize, sync::mpsc};
 
 use futures::{StreamExt, future::join_all};
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -25,6 +25,8 @@ pub(super) enum Backend {
     /// Names are spread over the sets.
     Sets(Vec<StaticSet<ObjectKey, ConfigMap>>),
     Value(StaticValue<ConfigMap>),
+    /// Each name is a file.
+    Folder(tempfile::TempDir),
 }
 
 impl Backend {
@@ -46,6 +48,17 @@ impl Backend {
                 match text {
                     Some(text) => set.insert(self.key(name), config_map(name, text)),
                     None => set.remove(self.key(name)),
+                }
+                tokio::task::yield_now().await;
+            }
+            (Self::Folder(folder), _) => {
+                let (file, draft) =
+                    (folder.path().join(format!("{name}.json")), folder.path().join(name));
+                match text.map(|text| serde_json::to_vec(&config_map(name, text)).unwrap()) {
+                    Some(json) => {
+                        fs::write(&draft, json).and_then(|()| fs::rename(draft, file)).unwrap()
+                    }
+                    None => fs::remove_file(file).unwrap(),
                 }
                 tokio::task::yield_now().await;
             }

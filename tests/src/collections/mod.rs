@@ -1,3 +1,4 @@
 mod conformance;
 mod example;
+mod inputs;
 mod kinds;

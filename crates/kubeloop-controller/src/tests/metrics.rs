@@ -49,3 +49,26 @@ async fn every_series_exists_from_the_start_and_counts_its_outcome() {
     assert_series("reconcile_time_seconds_bucket", r#",le="7""#, 11);
     assert_line(r#"workqueue_adds_total{name="web",controller="web"} 11"#.into());
 }
+
+#[tokio::test(start_paused = true)]
+async fn ended_sources_are_counted_until_they_are_removed() {
+    let recorder = PrometheusBuilder::new().build_recorder();
+    let _guard = ::metrics::set_default_local_recorder(&recorder);
+    let assert_counts = async |failed: u32, finished: u32| {
+        settle().await;
+        let text = recorder.handle().render();
+        for (state, count) in [("failed", failed), ("finished", finished)] {
+            let line =
+                format!(r#"kubeloop_ended_sources{{controller="test",state="{state}"}} {count}"#);
+            assert!(text.lines().any(|other| other == line), "no `{line}` in:\n{text}");
+        }
+    };
+    let (controller, _) = logging();
+    controller.start().await.unwrap();
+    assert_counts(0, 0).await;
+    let failing = controller.handle().add_source(ended::Ending(Err("gone")));
+    controller.handle().add_source(ended::Ending(Ok(()))).detach();
+    assert_counts(1, 1).await;
+    drop(failing);
+    assert_counts(0, 1).await;
+}

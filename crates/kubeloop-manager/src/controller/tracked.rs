@@ -139,7 +139,7 @@ impl<P: Object> ControllerBuilder<P> {
                 reconcile(object, client)
             }
         });
-        manager.configure(controller, &gvk, declarations, wired)
+        manager.configure(controller.stop_on_source_failure(true), &gvk, declarations, wired)
     }
 
     /// For a controller whose reads are not tracked.

@@ -53,6 +53,20 @@ impl Running {
         self.progress.borrow().status.clone()
     }
 
+    /// Whether the source has finished, failed or been stopped, and has been dropped.
+    // Hidden: for a controller, which reports its sources that end.
+    #[doc(hidden)]
+    pub fn has_ended(&self) -> bool {
+        self.progress.borrow().gone
+    }
+
+    /// Waits until [`has_ended`](Self::has_ended).
+    // Hidden for the reason that `has_ended` is.
+    #[doc(hidden)]
+    pub async fn ended(&self) {
+        self.until(|progress| progress.gone.then_some(())).await;
+    }
+
     /// Tells the source to stop, without waiting for it.
     pub fn cancel(&self) {
         self.progress.send_if_modified(Progress::cancel);
@@ -62,7 +76,7 @@ impl Running {
     /// Stops the source, and waits until it has been dropped with everything it held.
     pub async fn stop(&self) {
         self.cancel();
-        self.until(|progress| progress.gone.then_some(())).await;
+        self.ended().await;
     }
 
     async fn until<T>(&self, check: impl Fn(&Progress) -> Option<T>) -> T {

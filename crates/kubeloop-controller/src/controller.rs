@@ -169,6 +169,7 @@ impl<K: Key> Controller<K> {
     /// A manager then stops too and gives up its Lease, so that another replica can take over.
     ///
     /// By default the failure is logged and counted, and the controller goes on without that source.
+    /// A manager's `reconcile_with` turns this on.
     /// A source that finishes, as a finite stream or a closed channel does, never stops it.
     pub fn stop_on_source_failure(mut self, stop: bool) -> Self {
         self.config.stop_on_source_failure = stop;

@@ -38,6 +38,10 @@ impl<T: Object> Wanted<T> {
         text: &Text,
         hasher: &RandomState,
     ) -> Result<Objects<T>, Problem> {
+        // `command > file` leaves it so while the command runs, and for good if that fails.
+        if text.is_blank() {
+            return Err(Problem::new(file, "it is empty; for no objects, remove it or write `[]`"));
+        }
         let (documents, mut outlines) = (text.documents()?, text.outlines());
         outlines.resize_with(documents.len(), Outline::default);
         let decoder = Decoder::for_json(self.kind.gvk());
@@ -105,7 +109,7 @@ impl<T: Object> Collector<'_, T> {
         }
         let hint = if is_meant { "" } else { "; to allow other kinds, set `skip_other_kinds`" };
         let cause =
-            format!("expected {}, but found {version:.80} {kind:.80}{hint}", self.wanted.kind);
+            format!("expected {}, but found `{version:.80} {kind:.80}`{hint}", self.wanted.kind);
         Err(self.problem(outline, if kind == gvk.kind { "apiVersion" } else { "kind" }, &cause))
     }
 

@@ -84,7 +84,7 @@ async fn only_differences_are_announced_and_an_object_can_move_between_files() {
     it.write("2.YML", yaml("b", "x"));
     assert_eq!(it.events().await, NONE);
     fs::remove_file(it.path("1.yaml")).unwrap();
-    it.write("2.YML", "");
+    it.write("2.YML", "[]");
     assert_eq!(it.events().await, ["delete a", "delete b"]);
     assert_eq!(it.problems(), NONE);
 }
@@ -132,13 +132,14 @@ async fn a_bad_file_keeps_its_objects_and_is_named_with_its_line_but_no_value() 
         (second(yaml("b", "[hunter2]")), "a.yaml:13: data.value: expected a string"),
         (
             second(b().replace("Map", "Mpa")),
-            "a.yaml:9: expected v1 ConfigMap, but found v1 ConfigMpa",
+            "a.yaml:9: expected v1 ConfigMap, but found `v1 ConfigMpa`",
         ),
-        (second(b().replace("v1", "v2")), "a.yaml:8: expected v1 ConfigMap, but found v2"),
+        (second(b().replace("v1", "v2")), "a.yaml:8: expected v1 ConfigMap, but found `v2"),
         (second(b().replace("kind", "knid")), "a.yaml:8: an object needs an apiVersion and a kind"),
         (second(b().replace("name", "nome")), "a.yaml:11: an object needs a metadata.name"),
         (second(yaml("a", "hunter2")), "a.yaml:8: a is defined twice"),
         (second("hunter2".into()), "a.yaml:8: expected a Kubernetes object"),
+        ("\u{feff}\r\n".into(), "a.yaml: it is empty"),
         (b"a: hunter2\nb: \xe9".into(), "a.yaml:2: line 2 is not UTF-8"),
     ];
     let mut it = Fixture::new();
@@ -165,7 +166,7 @@ async fn other_kinds_can_be_skipped_but_not_another_version_of_this_one() {
     it.write("1.yaml", others.join("---\n") + "---\n" + &yaml("a", "x"));
     it.write("2.yaml", yaml("d", "x").replace("v1", "v2"));
     assert_eq!(it.events().await, ["add a x"]);
-    assert_eq!(it.problems(), ["2.yaml:1: expected v1 ConfigMap, but found v2 ConfigMap"]);
+    assert_eq!(it.problems(), ["2.yaml:1: expected v1 ConfigMap, but found `v2 ConfigMap`"]);
 }
 
 #[tokio::test(start_paused = true)]

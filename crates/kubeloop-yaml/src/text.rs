@@ -37,6 +37,11 @@ impl Text {
         Ok(Self { file: file.into(), text: decode(file, &bytes)? })
     }
 
+    /// Whether it has nothing but white space, not even a comment.
+    pub fn is_blank(&self) -> bool {
+        self.text.trim().is_empty()
+    }
+
     /// Its YAML documents or JSON values, without the empty ones.
     ///
     /// # Errors

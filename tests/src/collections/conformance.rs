@@ -170,7 +170,8 @@ impl<K: Key, V: Value> Rig<K, V> {
         let dump = registry.json();
         let listed = &dump["collections"][0];
         assert_eq!((&listed["id"], &listed["synced"]), (&self.store.id().into(), &true.into()));
-        assert_eq!(listed["keys"], serde_json::json!([format!("{key:?}")]));
+        // A dump writes a string without Rust's quotes.
+        assert_eq!(listed["keys"], serde_json::json!([format!("{key:?}").trim_matches('"')]));
 
         drop((mapped, fetched));
         eventually("the readers to leave", async || self.store.subscriptions() == 0).await;

@@ -1,3 +1,4 @@
+mod ended;
 mod errors;
 mod lifecycle;
 #[cfg(feature = "metrics")]
@@ -8,6 +9,7 @@ mod shared;
 mod slow;
 mod sources;
 mod store;
+mod transactions;
 
 use std::{
     future::{pending, ready},
@@ -129,13 +131,13 @@ impl Output {
     }
 
     fn errors(&self) -> Vec<String> {
-        self.lines("ERROR")
+        self.lines_with("ERROR")
     }
 
-    fn lines(&self, level: &str) -> Vec<String> {
+    fn lines_with(&self, text: &str) -> Vec<String> {
         String::from_utf8_lossy(&self.0.lock())
             .lines()
-            .filter(|line| line.contains(level))
+            .filter(|line| line.contains(text))
             .map(Into::into)
             .collect()
     }

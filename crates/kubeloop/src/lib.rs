@@ -32,7 +32,7 @@
 //! `rustls-tls` and `ring`, which are `kube-client`'s. Without them, choose a version with a feature of
 //! `k8s-openapi`, such as `v1_33`. The feature `operator` adds the standard `main` and generated
 //! manifests, and includes `inspect`, which adds the debug page. `webhook` adds webhooks and protected
-//! metrics, and `serve-tls` adds HTTPS to [`serve`].
+//! metrics, `files` adds stores that follow a folder, and `serve-tls` adds HTTPS to [`serve`].
 
 #[cfg(doctest)]
 mod manual;
@@ -66,6 +66,8 @@ modules! {
     controller: kubeloop_controller,
     core: kubeloop_core,
     exporter: kubeloop_exporter,
+    #[cfg(feature = "files")]
+    files: kubeloop_files,
     handler: kubeloop_handler,
     informer: kubeloop_informer,
     #[cfg(feature = "inspect")]

@@ -19,7 +19,7 @@ async fn a_slow_run_is_named_whenever_its_time_has_doubled_and_at_its_end() {
     sleep(secs(50)).await;
     // A stop that waits for the run is when its name is needed most.
     controller.stop().await;
-    let warnings = output.lines("WARN");
+    let warnings = output.lines_with("WARN");
     let seconds = warnings.iter().map(|line| line.rsplit_once("seconds=").unwrap().1);
     assert_eq!(Vec::from_iter(seconds), ["30.0", "60.0", "120.0", "130.0"]);
     assert!(warnings.iter().all(|line| line.contains("controller=test key=130")), "{warnings:?}");
@@ -31,7 +31,7 @@ async fn the_warning_can_be_turned_off_and_not_set_to_zero() {
     let controller = taking_its_key_in_seconds().warn_after(Duration::MAX);
     controller.handle().enqueue(1000);
     controller.run_until(settle()).await.unwrap();
-    assert_eq!(output.lines("WARN"), [""; 0]);
+    assert_eq!(output.lines_with("WARN"), [""; 0]);
     let invalid = taking_its_key_in_seconds().warn_after(Duration::ZERO).validate();
     assert_eq!(invalid.unwrap_err().setting(), "warn_after");
 }

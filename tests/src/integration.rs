@@ -14,6 +14,7 @@ mod protobuf;
 mod readme;
 mod reconcile;
 mod selectors;
+mod shard;
 mod shipping;
 mod source;
 mod support;

@@ -33,6 +33,7 @@ const LAYERS: &[(&str, u8, Never)] = &[
     ("kubeloop-pod-updater", 3, Never::Crate("kube-client")),
     ("kubeloop-leader", 3, Never::Crate("kubeloop-controller")),
     ("kubeloop-cache", 4, Never::Crate("kubeloop-workqueue")),
+    ("kubeloop-shard", 4, Never::Crate("kubeloop-controller")),
     ("kubeloop-webhook", 4, Never::Crate("kubeloop-controller")),
     ("kubeloop-routed-cache", 5, Never::Crate("kubeloop-controller")),
     ("kubeloop-client", 5, Never::Crate("kubeloop-workqueue")),

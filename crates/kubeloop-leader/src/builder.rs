@@ -20,12 +20,23 @@ pub struct Builder {
     field_manager: String,
     timing: Timing,
     release: bool,
+    member_labels: Option<Vec<(String, String)>>,
 }
 
 impl Builder {
     pub(crate) fn new(client: Client, name: String) -> Self {
         let (timing, field_manager) = (Timing::default(), "kubeloop".into());
-        Self { client, name, namespace: None, identity: None, field_manager, timing, release: true }
+        let (namespace, identity, member_labels) = Default::default();
+        Self {
+            client,
+            name,
+            namespace,
+            identity,
+            field_manager,
+            timing,
+            release: true,
+            member_labels,
+        }
     }
 
     /// The Lease's namespace. The default is the client's, which in a Pod is the Pod's own.
@@ -76,6 +87,15 @@ impl Builder {
         self
     }
 
+    /// Makes the Lease this replica's own, with these labels. Others take its absence for the end of
+    /// the term, so once held it is never created again. It has no election metrics.
+    // Hidden: for the members of `kubeloop-shard`.
+    #[doc(hidden)]
+    pub fn membership(mut self, labels: Vec<(String, String)>) -> Self {
+        self.member_labels = Some(labels);
+        self
+    }
+
     /// Checks the settings. Nothing is sent before [`Elector::run`].
     ///
     /// # Errors
@@ -83,7 +103,16 @@ impl Builder {
     /// A name is invalid, or the timings break `lease_duration > renew_deadline > 1.2 ×
     /// retry_period` or `lease_duration > 1 s + 1.2 × retry_period`.
     pub fn build(self) -> Result<Elector, InvalidSetting> {
-        let Self { client, name, namespace, identity, field_manager, timing, release } = self;
+        let Self {
+            client,
+            name,
+            namespace,
+            identity,
+            field_manager,
+            timing,
+            release,
+            member_labels,
+        } = self;
         timing.check()?;
         if !is_subdomain(&name) {
             let rule = "up to 253 lower-case letters, digits, and inner hyphens and dots";
@@ -108,7 +137,9 @@ impl Builder {
                 format!("is {field_manager:?}, and must be 1 to 128 bytes of printable text");
             return Err(InvalidSetting::new("field_manager", problem));
         }
-        let api = LeaseApi::new(client, namespace, name, &field_manager, timing.request_deadline());
+        let mut api =
+            LeaseApi::new(client, namespace, name, &field_manager, timing.request_deadline());
+        api.member_labels = member_labels;
         Ok(Elector::new(api, Leadership::new(identity), timing, release))
     }
 }

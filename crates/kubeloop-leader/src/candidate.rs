@@ -34,13 +34,17 @@ struct Seen {
 }
 
 enum Attempt {
-    Won { sent: Instant },
+    Won {
+        sent: Instant,
+    },
     HeldBy(String),
+    /// A member's own Lease is gone.
+    Removed,
 }
 
 impl Candidate {
     pub(crate) fn new(api: Arc<LeaseApi>, leadership: Leadership, timing: Timing) -> Self {
-        let metrics = Metrics::new(api.name());
+        let metrics = Metrics::new(api.name(), api.member_labels.is_none());
         Self { api, leadership, timing, metrics, seen: None, has_written: false }
     }
 
@@ -51,8 +55,12 @@ impl Candidate {
             if let Some(Attempt::Won { sent }) = self.report(attempt)
                 && self.leadership.lead_until(sent + self.timing.term())
             {
+                self.leadership
+                    .set_lease_uid(self.seen.as_ref().map_or("", |seen| seen.lease.uid()));
                 self.metrics.leading(true);
-                tracing::info!(identity = self.leadership.identity(), "became the leader");
+                if self.api.member_labels.is_none() {
+                    tracing::info!(identity = self.leadership.identity(), "became the leader");
+                }
                 return sent;
             }
             sleep(self.timing.campaign_pause()).await;
@@ -82,6 +90,7 @@ impl Candidate {
                 Some(Attempt::HeldBy(holder)) => {
                     break Lost::Taken { lease: self.api.to_string(), holder };
                 }
+                Some(Attempt::Removed) => break Lost::Removed { lease: self.api.to_string() },
                 None => {}
             }
         };
@@ -149,6 +158,11 @@ impl Candidate {
 
     async fn acquire(&mut self) -> Result<Attempt, LeaseError> {
         let lease = self.api.read().await?;
+        if let (Some(labels), Some(uid)) = (&self.api.member_labels, self.leadership.lease_uid())
+            && !lease.as_ref().is_some_and(|lease| lease.uid() == uid && lease.is_listed(labels))
+        {
+            return Ok(Attempt::Removed);
+        }
         if let Some(lease) = &lease {
             self.observe(lease);
         }

@@ -1,6 +1,8 @@
 //! Ties the leader's work to its term.
 
-use std::{fmt, future::poll_fn, panic::resume_unwind, pin::pin, sync::Arc, task::Poll};
+use std::{
+    fmt, future::poll_fn, panic::resume_unwind, pin::pin, sync::Arc, task::Poll, time::Duration,
+};
 
 use kube_client::Client;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
@@ -37,6 +39,13 @@ impl Elector {
     /// The namespace of its Lease.
     pub fn namespace(&self) -> &str {
         &self.api.namespace
+    }
+
+    /// The Lease's duration, the retry period and the deadline of one request.
+    // Hidden: `kubeloop-shard` keeps the same timings.
+    #[doc(hidden)]
+    pub fn timings(&self) -> [Duration; 3] {
+        [self.timing.lease_duration, self.timing.retry_period, self.timing.request_deadline()]
     }
 
     /// A view of this elector that other tasks can keep.
@@ -103,7 +112,9 @@ impl Elector {
             };
             match (outcome, lost) {
                 (None, Some(lost)) => {
-                    span.in_scope(|| tracing::error!(error = %lost, "stopped leading"));
+                    if self.api.member_labels.is_none() {
+                        span.in_scope(|| tracing::error!(error = %lost, "stopped leading"));
+                    }
                     return Err(lost);
                 }
                 (outcome, _) => output = outcome.flatten(),

@@ -4,15 +4,30 @@ use std::{sync::Arc, time::Duration};
 
 /// A setting that an [`Elector`](crate::Elector) cannot work with.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("the leader election setting `{setting}` {problem}")]
+#[error("the {subject} setting `{setting}` {problem}")]
 pub struct InvalidSetting {
+    subject: &'static str,
     setting: &'static str,
     problem: String,
 }
 
 impl InvalidSetting {
     pub(crate) fn new(setting: &'static str, problem: impl Into<String>) -> Self {
-        Self { setting, problem: problem.into() }
+        Self::of("leader election", setting, problem.into())
+    }
+
+    /// The same error for another feature that stands on Leases.
+    // Hidden: for `kubeloop-shard`, which has an elector's settings and a few more.
+    #[doc(hidden)]
+    pub fn of(subject: &'static str, setting: &'static str, problem: String) -> Self {
+        Self { subject, setting, problem }
+    }
+
+    /// Says that the setting belongs to `subject`.
+    // Hidden: as above.
+    #[doc(hidden)]
+    pub fn about(self, subject: &'static str) -> Self {
+        Self { subject, ..self }
     }
 
     /// The [`Builder`](crate::Builder) method to change, or `name` for the Lease's name.
@@ -69,5 +84,13 @@ pub enum Lost {
         lease: String,
         /// The new holder's identity.
         holder: String,
+    },
+    /// The Lease of a sharded replica was deleted, or lost its labels. A leader never ends so: it
+    /// creates its Lease again.
+    #[error("lost the Lease {lease}: it was deleted, or its labels were changed")]
+    #[non_exhaustive]
+    Removed {
+        /// The Lease, as `namespace/name`.
+        lease: String,
     },
 }

@@ -1,6 +1,9 @@
 //! What the rest of a program can see of its elector.
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{Arc, OnceLock},
+};
 
 use tokio::{sync::watch, time::Instant};
 
@@ -12,6 +15,7 @@ pub struct Leadership(Arc<Shared>);
 
 struct Shared {
     identity: String,
+    lease_uid: OnceLock<String>,
     status: watch::Sender<Status>,
 }
 
@@ -63,7 +67,11 @@ impl Status {
 impl Leadership {
     pub(crate) fn new(identity: String) -> Self {
         let status = Status { phase: Phase::Candidate, holder: None, last_error: None };
-        Self(Arc::new(Shared { identity, status: watch::Sender::new(status) }))
+        Self(Arc::new(Shared {
+            identity,
+            lease_uid: OnceLock::new(),
+            status: watch::Sender::new(status),
+        }))
     }
 
     /// Whether this replica leads at this instant. It costs a read lock and a clock reading.
@@ -82,6 +90,17 @@ impl Leadership {
     /// This replica's name in the Lease.
     pub fn identity(&self) -> &str {
         &self.0.identity
+    }
+
+    /// The UID that the Lease had when the term began. It is known before the work starts.
+    // Hidden: `kubeloop-shard` knows its members by this.
+    #[doc(hidden)]
+    pub fn lease_uid(&self) -> Option<&str> {
+        self.0.lease_uid.get().map(String::as_str)
+    }
+
+    pub(crate) fn set_lease_uid(&self, uid: &str) {
+        self.0.lease_uid.get_or_init(|| uid.to_owned());
     }
 
     /// The holder that the Lease named when it was last read or written, if any.

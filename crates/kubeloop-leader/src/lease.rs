@@ -37,6 +37,17 @@ impl Lease {
         self.metadata.contains_key("resourceVersion")
     }
 
+    pub(crate) fn uid(&self) -> &str {
+        self.metadata.get("uid").and_then(Value::as_str).unwrap_or_default()
+    }
+
+    /// Whether those who select by `labels` still count it.
+    pub(crate) fn is_listed(&self, labels: &[(String, String)]) -> bool {
+        let found = self.metadata.get("labels").unwrap_or(&Value::Null);
+        labels.iter().all(|(key, value)| found[key] == *value)
+            && !self.metadata.contains_key("deletionTimestamp")
+    }
+
     /// The Lease after `identity` has taken or renewed it.
     pub(crate) fn held_by(mut self, identity: &str, duration: Duration) -> Self {
         let now = now();
@@ -84,6 +95,8 @@ pub(crate) struct LeaseApi {
     /// The query string of a write.
     write_query: String,
     deadline: Duration,
+    /// Set if the Lease is one replica's own.
+    pub(crate) member_labels: Option<Vec<(String, String)>>,
 }
 
 impl LeaseApi {
@@ -97,7 +110,7 @@ impl LeaseApi {
         let write_query = form_urlencoded::Serializer::new(String::new())
             .append_pair("fieldManager", field_manager)
             .finish();
-        Self { client, namespace, name, write_query, deadline }
+        Self { client, namespace, name, write_query, deadline, member_labels: None }
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -107,11 +120,13 @@ impl LeaseApi {
     /// A Lease that [`Self::write`] will create.
     pub(crate) fn blank(&self) -> Lease {
         let fields = |pairs: [(&str, &str); 2]| pairs.map(|(k, v)| (k.to_owned(), json!(v)));
+        let mut metadata =
+            Map::from_iter(fields([("namespace", &self.namespace), ("name", &self.name)]));
+        if let Some(labels) = &self.member_labels {
+            metadata.insert("labels".into(), labels.iter().cloned().collect());
+        }
         Lease {
-            metadata: Map::from_iter(fields([
-                ("namespace", &self.namespace),
-                ("name", &self.name),
-            ])),
+            metadata,
             spec: Spec::default(),
             rest: Map::from_iter(fields([
                 ("apiVersion", "coordination.k8s.io/v1"),

@@ -11,9 +11,10 @@ pub(crate) struct Metrics {
 }
 
 impl Metrics {
-    /// Registers every series, so that each exists at zero; without the `metrics` feature, none.
-    pub(crate) fn new(lease: &str) -> Self {
-        let _muted = cfg!(not(feature = "metrics"))
+    /// Registers every series, so that each exists at zero; without the `metrics` feature, or
+    /// if the Lease is not for an election, none.
+    pub(crate) fn new(lease: &str, is_election: bool) -> Self {
+        let _muted = (cfg!(not(feature = "metrics")) || !is_election)
             .then(|| metrics::set_default_local_recorder(&metrics::NoopRecorder));
         describe_gauge!(STATUS, "1 while this replica holds the Lease, otherwise 0");
         describe_counter!(SLOW_PATH, "Renewals that had to read the Lease again");

@@ -15,6 +15,7 @@ mod protobuf;
 mod readme;
 mod reconcile;
 mod selectors;
+mod shard;
 mod shipping;
 mod source;
 mod support;

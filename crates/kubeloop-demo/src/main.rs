@@ -71,6 +71,7 @@ async fn main() -> Result<()> {
     if args.keep {
         println!("\nEverything stays up until Ctrl-C. See what the operator is doing, and why:\n");
         println!("  http://{page}/");
+        println!("\nThe Secret of cart and checkout changes every few seconds.");
         println!("\nOr, in another terminal:\n");
         println!("  export KUBECONFIG={}", plane.kubeconfig().display());
         println!("  {} get webapps,deployments", plane.kubectl()?.display());

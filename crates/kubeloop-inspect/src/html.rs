@@ -11,6 +11,7 @@ use kubeloop_manager::Manager;
 use kubeloop_serve::http::StatusCode;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
+use self::words::{Tone, badge};
 use crate::view::View;
 
 const STYLE: PreEscaped<&str> = PreEscaped(include_str!("html/page.css"));
@@ -29,6 +30,7 @@ pub(crate) fn document(manager: &Manager, view: &View, nonce: &str) -> (StatusCo
         }
     };
     let status = if content.is_some() { StatusCode::OK } else { StatusCode::NOT_FOUND };
+    let is_standby = manager.leadership().is_some_and(|it| !it.is_leading());
     let markup = html! {
         (DOCTYPE)
         html lang="en" {
@@ -48,6 +50,9 @@ pub(crate) fn document(manager: &Manager, view: &View, nonce: &str) -> (StatusCo
                     button #live type="button" title="Pause or resume" hidden {}
                 } }
                 main {
+                    @if is_standby && !matches!(view, View::Overview) {
+                        p.notice { (badge(Tone::Warn, "standby")) " This replica does not lead. " a href="?" { "See which does." } }
+                    }
                     @match content {
                         Some(content) => (content),
                         None => {

@@ -127,14 +127,20 @@ fn page(manager: &Manager, view: &View) -> Response {
 
 fn state(manager: &Manager, view: &View) -> Response {
     let json = match view {
-        View::Overview => serde_json::to_string(&manager.inspect()),
-        View::Keys(list) => serde_json::to_string(&manager.inspect_keys(&list.query())),
-        View::Key { controller, key } => match manager.inspect_key(controller, key) {
-            Some(history) => serde_json::to_string(&history),
-            None => return text(StatusCode::NOT_FOUND, "there is no such controller\n"),
-        },
+        View::Overview => Some(serde_json::to_string(&manager.inspect())),
+        View::Keys(list) => {
+            let page = manager.inspect_keys(&list.query());
+            let exists = |name: &String| page.total > 0 || manager.inspect_key(name, "").is_some();
+            list.controller.iter().all(exists).then(|| serde_json::to_string(&page))
+        }
+        View::Key { controller, key } => {
+            manager.inspect_key(controller, key).map(|it| serde_json::to_string(&it))
+        }
     };
-    typed(StatusCode::OK, json.expect("it is plain data"), "application/json")
+    match json {
+        Some(json) => typed(StatusCode::OK, json.expect("it is plain data"), "application/json"),
+        None => text(StatusCode::NOT_FOUND, "there is no such controller\n"),
+    }
 }
 
 fn typed(status: StatusCode, body: String, content_type: &'static str) -> Response {

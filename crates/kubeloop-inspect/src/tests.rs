@@ -91,6 +91,7 @@ async fn only_reads_with_a_loopback_host_and_a_sound_query_are_answered() {
             ("?controller=none", "404", "No such controller"),
             ("?controller=none&key=a", "404", "No such controller"),
             ("?q=%ff&page=18446744073709551615", "200", "No such key"),
+            ("state.json?controller=none", "404", "no such controller"),
             ("?other=1", "200", "Nothing is failing"),
         ] {
             let response = get(addr, query).await;

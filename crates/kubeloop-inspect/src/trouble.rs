@@ -123,7 +123,7 @@ fn of_controller(controller: &ControllerReport, watches: &[WatchReport]) -> Vec<
 fn of_key(key: &KeyReport) -> Trouble {
     let (tone, label, remark) = key_state(key);
     let trouble = Trouble::new(tone, label, &key.key, format!("in {} · {remark}", key.controller));
-    trouble
-        .error(key.error.as_deref().map(brief).as_ref())
-        .link(key_link(&key.controller, &key.key))
+    // An earlier run's error does not say why this one is slow.
+    let error = key.error.as_deref().filter(|_| !key.is_slow).map(brief);
+    trouble.error(error.as_ref()).link(key_link(&key.controller, &key.key))
 }

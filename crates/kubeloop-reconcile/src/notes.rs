@@ -24,7 +24,11 @@ impl<'a> Notes<'a> {
 
     pub(crate) fn got(self, gvk: &GroupVersionKind, key: &ObjectKey, found: Option<&ObjectMeta>) {
         self.amend_read(gvk, Some(key), |step| {
-            step.result = Some(if found.is_some() { "found" } else { "not found" });
+            step.result = Some(match found.map(|it| &it.deletion_timestamp) {
+                None => "not found",
+                Some(None) => "found",
+                Some(Some(_)) => "being deleted",
+            });
             step.version = found.and_then(|it| it.resource_version.as_ref()).map(name);
         });
     }

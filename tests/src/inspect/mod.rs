@@ -60,7 +60,7 @@ fn manager(env: &Env, gate: &Arc<Semaphore>) -> Manager {
 
 /// Returns its new version.
 async fn put_secret(env: &Env, round: u8) -> String {
-    let secret = json!({"apiVersion": "v1", "kind": "Secret", "stringData": {"a": format!("{PRIVATE}-{round}")}});
+    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "password"}, "stringData": {"a": format!("{PRIVATE}-{round}")}});
     let (api, params) = (env.api::<Secret>(), PatchParams::apply("test"));
     api.patch("password", &params, &Patch::Apply(secret)).await.unwrap().resource_version().unwrap()
 }

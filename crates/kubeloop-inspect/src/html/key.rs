@@ -1,7 +1,7 @@
 //! The view of one key: each run, with why it ran and what it did.
 
 use kubeloop_manager::inspection::{
-    ChildReport, KeyHistory, ReadReport, RunOutcome, RunReport, WakeReport,
+    ChildReport, KeyHistory, KeyState, ReadReport, RunOutcome, RunReport, WakeReport,
 };
 use maud::{Markup, html};
 
@@ -11,15 +11,17 @@ use crate::view::controller_link;
 pub(super) fn render(history: &KeyHistory) -> Markup {
     let (key, runs) = (&history.now, &history.runs);
     let (tone, label, remark) = key_state(key);
+    let is_unknown = runs.is_empty() && key.state == KeyState::Idle && key.failures == 0;
     html! {
         nav { a href="?" { "Overview" } a href=(controller_link(&key.controller)) { (key.controller) } }
         div.title {
             h1 { (key.key) }
-            p { (badge(tone, label)) " " span.quiet { (remark) } }
+            @if !is_unknown { p { (badge(tone, label)) " " span.quiet { (remark) } } }
         }
         @if runs.is_empty() {
             p.card.empty {
-                "No run of this key is known. It has not run on this replica, or the history is off or has made room for other keys."
+                "No run of this key is known. It has not run on this replica, or the history is off or has made room for other keys. "
+                "An object's key is " code { "namespace/name" } "."
             }
         }
         ol.runs { @for it in runs { (run(it)) } }
@@ -32,7 +34,7 @@ fn run(run: &RunReport) -> Markup {
         RunOutcome::RequeueAfter => (Tone::Good, "done, for now".into()),
         RunOutcome::Requeue => (Tone::Plain, "asked for a retry".into()),
         RunOutcome::Conflict => (Tone::Warn, "conflict".into()),
-        RunOutcome::Terminal => (Tone::Bad, "failed for good".into()),
+        RunOutcome::Terminal => (Tone::Bad, "failed, with no retry".into()),
         other => (if run.error.is_some() { Tone::Bad } else { Tone::Good }, word(other)),
     };
     html! {
@@ -78,15 +80,17 @@ fn version(version: Option<&String>) -> Markup {
 fn wake(it: &WakeReport) -> Markup {
     html! {
         @match (&*it.trigger, it.event) {
-            ("retry", None) => "A retry",
-            ("requeue", None) => "The delay that an earlier run asked for",
-            ("enqueue", None) => "A call to enqueue",
+            ("retry", None) => "a retry",
+            ("requeue", None) => "the delay that an earlier run asked for",
+            ("enqueue", None) => "a call to enqueue",
             // The object then comes with its kind.
             (crate::flow::TRACKED_READS, Some(_)) => {}
             (source, _) => (source_name(source)),
         }
         @if let Some(object) = &it.object { " " code { (object) } }
         @if let Some(event) = it.event { " " (badge(Tone::Busy, event)) }
+        // A watch says the same of both.
+        @if it.event == Some("deleted") && it.version.is_some() { " " span.quiet { "or no longer selected," } }
         (version(it.version.as_ref()))
     }
 }
@@ -98,7 +102,7 @@ fn read(it: &ReadReport) -> Markup {
             @match it.result {
                 None => { " " (badge(Tone::Warn, "no answer")) }
                 Some("found") => (version(it.version.as_ref())),
-                Some(result) => { " " (badge(Tone::Plain, result)) }
+                Some(result) => { " " (badge(Tone::Plain, result)) (version(it.version.as_ref())) }
             }
         }
         @if let Some(reason) = it.server_reason { " " (badge(Tone::Plain, &format!("from the server: {reason}"))) }

@@ -99,7 +99,7 @@ pub(super) fn server_reads(reads: &[ServerReads]) -> Markup {
             span.quiet {
                 @match (it.advice, it.reason) {
                     (Some(advice), _) => (advice),
-                    (None, "live") => "it was asked for, or the kind is read on demand",
+                    (None, "live") => "it was asked for, is read on demand, or checks a child or its owner before a write",
                     (None, _) => "nothing watches the kind",
                 }
             }

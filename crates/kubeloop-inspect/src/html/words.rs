@@ -73,6 +73,9 @@ pub(crate) fn key_state(key: &KeyReport) -> (Tone, &'static str, String) {
     match key.failures as usize {
         0 if key.is_slow => (Tone::Warn, "slow", next),
         0 => (tone, label, next),
+        failures if key.is_slow => {
+            (Tone::Bad, "slow", format!("{next}, after {}", count(failures, "failed attempt")))
+        }
         failures => {
             let lost = if key.error.is_none() { " · error not kept" } else { "" };
             (Tone::Bad, "failing", format!("{} · {next}{lost}", count(failures, "attempt")))

@@ -39,7 +39,8 @@ impl Manager {
             let idle = idle.into_iter().map(|key| Row::idle(controller, &key));
             rows.extend(busy.into_iter().chain(idle).filter(|row| row.matches(query)));
         }
-        KeyPage { total: rows.len(), keys: self.page(rows, query.skip, query.limit) }
+        let is_standby = self.core.leadership.as_ref().is_some_and(|it| !it.is_leading());
+        KeyPage { is_standby, total: rows.len(), keys: self.page(rows, query.skip, query.limit) }
     }
 
     /// One key, as [`KeyReport::key`] writes it, with its latest runs. `None` if there is no such

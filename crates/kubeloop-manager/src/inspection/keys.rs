@@ -59,6 +59,8 @@ impl KeyQuery {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct KeyPage {
+    /// Whether this replica is waiting to lead, so that the keys of most controllers are elsewhere.
+    pub is_standby: bool,
     /// How many keys match, on all pages.
     pub total: usize,
     /// The slow ones, then the failing ones, then the rest by [state](KeyState); each group by name.
@@ -206,7 +208,7 @@ pub struct ReadReport {
     pub kind: String,
     /// The object's key; for a list, where it looked and by what, without the selector's values.
     pub target: String,
-    /// For a get that has been answered, `found` or `not found`.
+    /// For a get that has been answered, `found`, `not found` or `being deleted`.
     pub result: Option<&'static str>,
     /// The resourceVersion that it found.
     pub version: Option<String>,

@@ -43,7 +43,7 @@ pub(super) struct Standard {
     /// Read their tls.crt and tls.key from here [default: the webhooks' certificate]
     #[arg(long, value_name = "FOLDER")]
     pub(super) metrics_cert_path: Option<String>,
-    /// Serve a page that shows what each controller is doing, and why: PORT for loopback, or IP:PORT
+    /// Serve a page that shows what each controller is doing, and why: PORT or :PORT for loopback, IP:PORT, or 0 for nowhere
     #[arg(long, value_name = "ADDR", value_parser = private_address)]
     pub(super) debug_addr: Option<Address>,
     /// Serve the webhooks here

@@ -14,7 +14,7 @@ use kubeloop_core::{Object, ObjectKey};
 use kubeloop_informer::{Status, WatchHandle};
 use kubeloop_source::Kind;
 use kubeloop_store::Pace;
-use kubeloop_workqueue::{AddOptions, BoxError, Feed, LOW_PRIORITY, Source, async_trait};
+use kubeloop_workqueue::{AddOptions, BoxError, Cause, Feed, LOW_PRIORITY, Source, async_trait};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -93,6 +93,9 @@ impl<T: Object> Watch<T> {
             is_everywhere || namespace.is_none() || namespaces.contains(&namespace.map(Into::into))
         };
         let options = AddOptions::new().priority(LOW_PRIORITY).unless_retrying();
+        let caused =
+            feed.because(|| Cause { event: "was listed again", object: None, version: None });
+        let feed = caused.as_ref().unwrap_or(feed);
         let (tracker, store) = (&self.hub.tracker, self.informer().map(|it| it.store()));
         let mut pace = Pace::default();
         let (keys, terms) = {
@@ -153,6 +156,12 @@ impl<T: Object> Watch<T> {
             if is_primary && !known.contains_key(key) {
                 self.hub.deletions.forget(key);
             }
+            let caused = feed.because(|| {
+                let version = known.get(key).map(|it| it.number.to_string());
+                let event = if version.is_some() { "does not fit its type" } else { "deleted" };
+                Cause { event, object: Some(key.to_string()), version }
+            });
+            let feed = caused.as_ref().unwrap_or(feed);
             self.hub.keys_to_wake(outcome).into_iter().chain(own).for_each(|key| feed.add(key));
         }
     }

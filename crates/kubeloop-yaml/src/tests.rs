@@ -41,3 +41,11 @@ fn a_problem_has_the_line_and_no_value() {
         assert!(!problem.contains("hunter2"), "{problem}");
     }
 }
+
+#[test]
+fn a_token_that_looks_like_a_huge_number_is_not_quoted() {
+    for contents in ["a: 1\ntoken: 4815e162342\n", "&x 4815e162342: 1\ntoken: *x\n"] {
+        let problem = text(contents).unwrap().documents().unwrap_err();
+        assert!(problem.line().is_some() && !problem.cause().contains("4815"), "{problem}");
+    }
+}

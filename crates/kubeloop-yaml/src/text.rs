@@ -51,9 +51,8 @@ impl Text {
         let json: Result<Vec<Value>, _> = Deserializer::from_str(&self.text).into_iter().collect();
         let mut documents = json.or_else(|_| {
             yaml(&self.text).map_err(|error| {
-                let problem =
-                    Problem::new(&self.file, format!("it is not valid YAML or JSON: {error}"));
-                problem.at(error.location().map(|location| location.line()))
+                let cause = format!("it is not valid YAML or JSON: {}", describe(&error));
+                Problem::new(&self.file, cause).at(error.location().map(|location| location.line()))
             })
         })?;
         documents.retain(|document| !document.is_null());
@@ -76,6 +75,21 @@ impl Text {
             lines_before += text.matches('\n').count() as u64;
         }
         outlines
+    }
+}
+
+/// The parser's message, unless that quotes a value: a hexadecimal token can read as a huge number.
+fn describe(error: &serde_saphyr::Error) -> String {
+    let mut cause = error;
+    while let serde_saphyr::Error::AliasError { error, .. } = cause {
+        cause = error;
+    }
+    match (cause, error.location()) {
+        (serde_saphyr::Error::NonFiniteFloat { .. }, location) => {
+            let at = location.map(|it| format!(" at line {}", it.line())).unwrap_or_default();
+            format!("a number{at} is not finite; if it is text, put it in quotes")
+        }
+        _ => error.to_string(),
     }
 }
 

@@ -107,6 +107,8 @@ struct State {
 
 impl<K: Key, T: Resource + Value> View<'_, K, T> {
     async fn follow(&mut self, mut subscription: Subscription<K, T>) -> Ended {
+        // A rate misses the first increase of a series that did not exist before it.
+        count_evictions(self.settings.source.name(), 0);
         // What was live when a backlog was discarded.
         let mut unconfirmed = HashMap::new();
         loop {
@@ -197,11 +199,7 @@ impl<K: Key, T: Resource + Value> View<'_, K, T> {
         }
         if evicted > 0 {
             let store = self.settings.source.name();
-            metrics::describe_counter!(
-                EVICTIONS_METRIC,
-                "Deleted objects that were forgotten early"
-            );
-            metrics::counter!(EVICTIONS_METRIC, "store" => store.to_owned()).increment(evicted);
+            count_evictions(store, evicted);
             if !mem::replace(&mut state.has_warned_of_limit, true) {
                 tracing::warn!(
                     store,
@@ -228,6 +226,11 @@ impl<K: Key, T: Resource + Value> View<'_, K, T> {
         }
         uid
     }
+}
+
+fn count_evictions(store: &str, evicted: u64) {
+    metrics::describe_counter!(EVICTIONS_METRIC, "Deleted objects that were forgotten early");
+    metrics::counter!(EVICTIONS_METRIC, "store" => store.to_owned()).increment(evicted);
 }
 
 impl<K, T> fmt::Debug for ByUid<K, T> {

@@ -1,6 +1,6 @@
 //! The task that writes what a reader finds to the stores.
 
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, mem, path::PathBuf, time::Duration};
 
 use kubeloop_core::{Object, ObjectKey};
 use kubeloop_store::{Changes, Ended, Pace, Writer};
@@ -38,11 +38,15 @@ impl<T: Object> Follower<T> {
                 Ok(both) => both,
                 Err(error) => return error,
             };
-            if let Some(update) = update {
+            if let Some(mut update) = update {
                 if let Some(mut changes) = update.changes {
                     self.objects.prepare(&mut changes, &mut Pace::default()).await;
                     self.objects.apply(changes);
                     self.objects.mark_synced();
+                } else {
+                    // Nothing shows that the files which were bad have been mended.
+                    let folders = mem::replace(&mut update.problems, problems.clone());
+                    update.problems.extend(folders);
                 }
                 self.report(&problems, &update.problems);
                 problems = update.problems;

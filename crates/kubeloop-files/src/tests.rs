@@ -7,6 +7,7 @@ use std::{
 use k8s_openapi::api::core::v1::ConfigMap;
 use kubeloop_core::ObjectKey;
 use kubeloop_store::{Ended, Event, Subscription};
+use metrics_exporter_prometheus::PrometheusBuilder;
 use serde_json::json;
 use tempfile::TempDir;
 use tokio::time::{Instant, sleep, timeout};
@@ -197,6 +198,31 @@ async fn a_missing_folder_is_waited_for_and_never_taken_for_an_empty_one() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_problem_is_kept_and_counted_until_it_is_mended_also_while_its_folder_is_away() {
+    let recorder = PrometheusBuilder::new().build_recorder();
+    let _guard = metrics::set_default_local_recorder(&recorder);
+    let count = async || {
+        settle().await;
+        let page = recorder.handle().render();
+        let series = r#"kubeloop_file_problems{kind="v1 ConfigMap",folder=""#;
+        let line = page.lines().find(|line| line.starts_with(series)).expect(&page);
+        line.rsplit(' ').next().unwrap().parse::<usize>().unwrap()
+    };
+    let it = Fixture::with(|path| Folder::builder(path.join("in")));
+    fs::create_dir(it.path("in")).unwrap();
+    assert_eq!(count().await, 0);
+    ["in/a.yaml", "in/b.yaml"].iter().for_each(|name| it.write(name, "["));
+    assert_eq!(count().await, 2);
+    fs::rename(it.path("in"), it.path("away")).unwrap();
+    assert_eq!((count().await, it.problems().len()), (3, 3));
+    it.write("away/a.yaml", "[]");
+    fs::rename(it.path("away"), it.path("in")).unwrap();
+    assert_eq!((count().await, it.folder.problems().keys()), (1, vec![it.path("in/b.yaml")]));
+    drop((it.folder, it.changes));
+    assert_eq!(count().await, 0);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_file_is_not_read_while_it_grows_but_one_that_never_rests_is() {
     let mut it = Fixture::new();
     it.write("a.yaml", yaml("a", "x"));
@@ -221,10 +247,10 @@ async fn files_and_folders_beyond_the_limits_are_problems() {
     assert_eq!(it.problems(), ["a.yaml: it is larger than 64 MiB"]);
     (0..5).for_each(|n| grow(it.path(&format!("{n}.yaml")), 60 << 20));
     assert_eq!(it.events().await, NONE);
-    assert!(it.problems()[0].ends_with("its files have more than 256 MiB"));
+    assert!(it.problems().iter().any(|it| it.ends_with("its files have more than 256 MiB")));
     (0..10_000).for_each(|n| it.write(&format!("{n}.yaml"), ""));
     assert_eq!(it.events().await, NONE);
-    assert!(it.problems()[0].ends_with("it has more than 10000 files"));
+    assert!(it.problems().iter().any(|it| it.ends_with("it has more than 10000 files")));
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,4 +1,5 @@
 use kube_core::{DynamicObject, ObjectMeta};
+use metrics_exporter_prometheus::PrometheusBuilder;
 use tokio::time::{sleep, timeout};
 
 use super::*;
@@ -72,6 +73,27 @@ async fn the_limit_takes_the_earliest_deletions_and_no_live_object() {
     (0..6).for_each(|n| writer.insert(n, pod(&n.to_string(), "x")));
     [5, 0, 4, 1].into_iter().for_each(|n| writer.remove(n));
     assert_eq!(after(1_000_000, &view).await, "1=x 2=x 3=x 4=x");
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_early_removals_are_counted_and_the_count_starts_at_zero() {
+    let recorder = PrometheusBuilder::new().build_recorder();
+    let _guard = metrics::set_default_local_recorder(&recorder);
+    let assert_count = |count: u32| {
+        let line = format!(r#"kubeloop_deleted_objects_evicted_total{{store="pods"}} {count}"#);
+        let page = recorder.handle().render();
+        assert!(page.lines().any(|other| other == line), "no `{line}` in:\n{page}");
+    };
+    let (writer, pods) = pods();
+    let view = ByUid::new(&pods).max_deleted(2).start();
+    (0..5).for_each(|n| writer.insert(n, pod(&n.to_string(), "x")));
+    after(1, &view).await;
+    assert_count(0);
+    (0..5).for_each(|n| writer.remove(n));
+    assert_eq!(after(1, &view).await, "3=x 4=x");
+    assert_count(3);
+    assert_eq!(after(60_000, &view).await, "");
+    assert_count(3);
 }
 
 #[tokio::test(start_paused = true)]

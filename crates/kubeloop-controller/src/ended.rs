@@ -1,6 +1,6 @@
 //! Notices the sources that end while their controller runs.
 
-use std::{error::Error, sync::Arc};
+use std::{collections::HashMap, error::Error, sync::Arc};
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use kubeloop_workqueue::{Key, Running, SourceState, SourceStatus};
@@ -11,20 +11,22 @@ use crate::{RunError, config::Config, metrics::EndedSources, sources::Sources};
 pub(crate) async fn watch<K: Key>(sources: &Sources<K>, config: &Config<K>) -> RunError {
     let (controller, gauges) = (&config.name, EndedSources::new(&config.name));
     let mut membership = sources.membership();
-    let mut reported = Vec::<Arc<Running>>::new();
+    // By address. Each is held, so that no new source can have that address.
+    let address = |source: &Arc<Running>| Arc::as_ptr(source).addr();
+    let mut reported = HashMap::new();
     loop {
         let (ended, running): (Vec<_>, Vec<_>) =
             sources.running().into_iter().partition(|source| source.has_ended());
         let count = |state| ended.iter().filter(|it| it.status().state() == state).count();
         gauges.set(count(SourceState::Failed), count(SourceState::Finished));
-        for source in ended.iter().filter(|it| !reported.iter().any(|old| Arc::ptr_eq(old, it))) {
+        for source in ended.iter().filter(|it| !reported.contains_key(&address(it))) {
             let status = source.status();
             if status.state() == SourceState::Failed && config.stop_on_source_failure {
                 return RunError::SourceFailed { controller: controller.to_string(), status };
             }
             report(controller, &status, running.is_empty());
         }
-        reported = ended;
+        reported = ended.into_iter().map(|source| (address(&source), source)).collect();
 
         let mut ends = FuturesUnordered::from_iter(running.iter().map(|source| source.ended()));
         tokio::select! {

@@ -10,7 +10,7 @@ use tokio::{
 use super::*;
 use crate::probes::Probe;
 
-async fn page(manager: &Manager, path: &str) -> (u16, String) {
+pub(super) async fn page(manager: &Manager, path: &str) -> (u16, String) {
     let probe = if path.starts_with("/healthz") { Probe::Health } else { Probe::Ready };
     let response = manager.core.probes.page(probe, &path.parse().unwrap()).await;
     (response.status().as_u16(), String::from_utf8(response.into_body().into()).unwrap())

@@ -1,7 +1,7 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use futures::future::{BoxFuture, Shared};
-use kubeloop_workqueue::{BoxError, Key, Queue, RateLimiter};
+use kubeloop_workqueue::{BoxError, Builder, Key, Queue, RateLimiter};
 
 use crate::{Permit, Reconciler, error::Classifier, history::History, reconciler::DynReconciler};
 
@@ -20,6 +20,9 @@ pub(crate) struct Config<K> {
     pub(crate) workers: usize,
     pub(crate) rate_limiter: Option<Arc<dyn RateLimiter<K>>>,
     pub(crate) ageing: Option<u32>,
+    /// A queue's builder that has been given the tenants, and nothing else.
+    pub(crate) tenants: Option<Builder<K>>,
+    pub(crate) max_workers_per_tenant: Option<usize>,
     pub(crate) keep_delays: bool,
     pub(crate) timeout: Option<Duration>,
     pub(crate) timeout_grace: Duration,
@@ -45,6 +48,8 @@ impl<K: Key> Config<K> {
             workers: 16,
             rate_limiter: None,
             ageing: None,
+            tenants: None,
+            max_workers_per_tenant: None,
             keep_delays: false,
             timeout: None,
             timeout_grace: Duration::from_secs(5),
@@ -60,10 +65,17 @@ impl<K: Key> Config<K> {
     }
 
     pub(crate) fn validate(&self) -> Result<(), InvalidSetting> {
+        let cap = self.max_workers_per_tenant;
         let checks = [
             (!self.name.is_empty(), "name", "not be empty"),
             ((1..=MAX_WORKERS).contains(&self.workers), "workers", "be from 1 to 10000"),
             (self.ageing != Some(0), "ageing", "be above zero"),
+            (cap != Some(0), "max_workers_per_tenant", "be above zero"),
+            (
+                cap.is_none() || self.tenants.is_some(),
+                "max_workers_per_tenant",
+                "come with `tenants`",
+            ),
             (self.timeout != Some(Duration::ZERO), "timeout", "be above zero"),
             (!self.sync_timeout.is_zero(), "sync_timeout", "be above zero"),
             (!self.warn_after.is_zero(), "warn_after", "be above zero"),
@@ -78,7 +90,10 @@ impl<K: Key> Config<K> {
 
     /// The settings must be valid.
     pub(crate) fn queue(&self) -> Queue<K> {
-        let mut builder = Queue::builder().name(&*self.name);
+        let mut builder = self.tenants.clone().unwrap_or_else(Queue::builder).name(&*self.name);
+        if let Some(max) = self.max_workers_per_tenant {
+            builder = builder.max_claims_per_tenant(max);
+        }
         if let Some(limiter) = &self.rate_limiter {
             builder = builder.rate_limiter(limiter.clone());
         }

@@ -1,11 +1,11 @@
-use std::{any::Any, error::Error as StdError, fmt, sync::Arc, time::Duration};
+use std::{any::Any, error::Error as StdError, fmt, hash::Hash, sync::Arc, time::Duration};
 
 use futures::{
     FutureExt,
     future::{OptionFuture, join},
 };
 use kubeloop_store::Store;
-use kubeloop_workqueue::{Key, RateLimiter, Source, limiter};
+use kubeloop_workqueue::{Key, Queue, RateLimiter, Source, limiter};
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -125,6 +125,21 @@ impl<K: Key> Controller<K> {
     /// How often the longest-waiting key may be passed over; see [`kubeloop_workqueue::Builder::ageing`].
     pub fn ageing(mut self, passes: u32) -> Self {
         self.config.ageing = Some(passes);
+        self
+    }
+
+    /// Makes tenants, such as namespaces, take turns within each priority, so that one's backlog does
+    /// not hold up the others. `tenant_of` is called whenever a key is enqueued, and must not block or
+    /// panic; see [`kubeloop_workqueue::Builder::tenants`].
+    pub fn tenants<T: Hash>(mut self, tenant_of: impl Fn(&K) -> T + Send + Sync + 'static) -> Self {
+        self.config.tenants = Some(Queue::builder().tenants(tenant_of));
+        self
+    }
+
+    /// How many workers one of the [`tenants`](Self::tenants) may have at once, even if others are
+    /// idle. There is no cap by default, so one tenant's slow reconciles can occupy every worker.
+    pub fn max_workers_per_tenant(mut self, max: usize) -> Self {
+        self.config.max_workers_per_tenant = Some(max);
         self
     }
 

@@ -8,6 +8,7 @@ mod shared;
 mod slow;
 mod sources;
 mod store;
+mod tenants;
 
 use std::{
     future::{pending, ready},

@@ -7,7 +7,8 @@
 //! - higher priorities go first and equal ones in order of arrival, yet [none starves](Builder::ageing);
 //! - no key is lost when a worker stops waiting, and none stays held when a worker drops its [`Claim`].
 //!
-//! A [`limiter`] spaces out retries. A [`Source`] feeds a queue, and [`start`] runs one.
+//! [Tenants](Builder::tenants) can take turns. A [`limiter`] spaces out retries. A [`Source`] feeds a queue,
+//! and [`start`] runs one.
 //!
 //! # Using it alone
 //!
@@ -49,10 +50,12 @@ pub mod limiter;
 mod metrics;
 mod next;
 mod options;
+mod order;
 mod queue;
 mod ready;
 mod source;
 mod state;
+mod tenants;
 mod timers;
 mod waiters;
 

@@ -30,7 +30,7 @@ impl<K: Key> Future for Next<'_, K> {
             let mut deadline = None;
             let taken = queue.shared.update(|state| {
                 let taken = state.take();
-                if taken.is_some() || state.is_shut_down() {
+                if taken.is_some() || state.ends_waits() {
                     state.waiters.leave(ticket);
                     return Poll::Ready(taken);
                 }

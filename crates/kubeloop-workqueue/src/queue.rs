@@ -19,8 +19,11 @@ use crate::{
     limiter,
     metrics::Metrics,
     next::Next,
+    order::Order,
+    ready::Ready,
     source::Reported,
-    state::State,
+    state::{Digest, State},
+    tenants::TenantOf,
     timers::{Timer, deadline_after},
     waiters::Wakeups,
 };
@@ -37,6 +40,7 @@ pub struct Queue<K> {
 pub(crate) struct Shared<K> {
     state: OwnCacheLine<Mutex<State<K>>>,
     hasher: RandomState,
+    tenant_of: Option<Arc<TenantOf<K>>>,
     pub(crate) limiter: Arc<dyn RateLimiter<K>>,
     /// Notified when the last claim is dropped after shutdown.
     pub(crate) drained: Notify,
@@ -67,8 +71,8 @@ impl<K> Shared<K> {
 
 impl<K: Key> Shared<K> {
     pub(crate) fn add_later(&self, key: K, timer: Timer) {
-        let hash = self.hash(&key);
-        self.update(|state| state.add_later(hash, key, timer));
+        let digest = self.digest(&key);
+        self.update(|state| state.add_later(digest, key, timer));
     }
 
     pub(crate) fn add(&self, key: K, options: AddOptions) {
@@ -78,8 +82,8 @@ impl<K: Key> Shared<K> {
             delay = if delay.is_zero() { limit } else { delay.min(limit) };
         }
         if delay.is_zero() {
-            let hash = self.hash(&key);
-            self.update(|state| state.add(hash, key, request));
+            let digest = self.digest(&key);
+            self.update(|state| state.add(digest, key, request));
         } else {
             self.add_later(
                 key,
@@ -88,15 +92,17 @@ impl<K: Key> Shared<K> {
         }
     }
 
-    fn hash(&self, key: &K) -> u32 {
-        self.hasher.hash_one(key) as u32
+    fn digest(&self, key: &K) -> Digest {
+        let tenant = self.tenant_of.as_ref().map_or(0, |tenant_of| tenant_of(key));
+        Digest { hash: self.hasher.hash_one(key) as u32, tenant }
     }
 }
 
 impl<K: Key> Queue<K> {
     /// An unnamed queue with the defaults of [`Builder`].
     pub fn new() -> Self {
-        Self::from_parts(None, Arc::new(limiter::controller_runtime()), DEFAULT_AGEING)
+        let order = Order::Plain(Ready::new(DEFAULT_AGEING));
+        Self::from_parts(None, Arc::new(limiter::controller_runtime()), order, None)
     }
 
     /// Starts configuring a queue.
@@ -107,16 +113,18 @@ impl<K: Key> Queue<K> {
     pub(crate) fn from_parts(
         name: Option<String>,
         limiter: Arc<dyn RateLimiter<K>>,
-        ageing: u32,
+        order: Order,
+        tenant_of: Option<Arc<TenantOf<K>>>,
     ) -> Self {
         let shared = Arc::new_cyclic(|shared: &Weak<Shared<K>>| {
             // Even with no recorder, metrics read the clock under the lock and start a task.
             let reported = name.as_deref().filter(|_| cfg!(feature = "metrics"));
             let metrics = reported.map(|name| Metrics::new(name, shared.clone()));
-            let state = OwnCacheLine(Mutex::new(State::new(ageing, metrics)));
+            let state = OwnCacheLine(Mutex::new(State::new(order, metrics)));
             Shared {
                 state,
                 hasher: RandomState::default(),
+                tenant_of,
                 limiter,
                 drained: Notify::new(),
                 gaps: watch::Sender::default(),
@@ -170,7 +178,7 @@ impl<K: Key> Queue<K> {
         Next::new(self).await
     }
 
-    /// Claims a key if one is ready.
+    /// Claims a key if one is ready, and its tenant is below any cap.
     pub fn try_next(&self) -> Option<Claim<K>> {
         self.shared.update(State::take).map(|taken| Claim::new(self, taken))
     }
@@ -185,12 +193,13 @@ impl<K: Key> Queue<K> {
         self.shared.limiter.retries(key)
     }
 
-    /// How many keys could be claimed now. Keys that are delayed or held do not count.
+    /// How many keys are ready. Keys that are delayed or held do not count. Those that wait for their
+    /// tenant's [cap](Builder::max_claims_per_tenant) do; all others could be claimed now.
     pub fn len(&self) -> usize {
         self.shared.update(|state| state.len())
     }
 
-    /// Whether no key could be claimed now.
+    /// Whether no key is [ready](Self::len).
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }

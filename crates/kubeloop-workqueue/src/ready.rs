@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::Slot;
 
-const NONE: Slot = Slot::MAX;
+pub(crate) const NONE: Slot = Slot::MAX;
 
 /// Ready slots, each on two linked lists: its priority's lane, and the list of all by age.
 ///
@@ -88,13 +88,13 @@ impl Ready {
     }
 }
 
-const LANE: usize = 0;
-const AGE: usize = 1;
+pub(crate) const LANE: usize = 0;
+pub(crate) const AGE: usize = 1;
 
 #[derive(Clone, Default)]
-struct Node {
+pub(crate) struct Node {
     links: [Link; 2],
-    priority: i32,
+    pub(crate) priority: i32,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -104,16 +104,16 @@ struct Link {
 }
 
 /// A doubly linked list through `Node::links[L]`.
-struct List<const L: usize> {
-    head: Slot,
+pub(crate) struct List<const L: usize> {
+    pub(crate) head: Slot,
     tail: Slot,
 }
 
 impl<const L: usize> List<L> {
-    const EMPTY: Self = Self { head: NONE, tail: NONE };
+    pub(crate) const EMPTY: Self = Self { head: NONE, tail: NONE };
 
     #[inline]
-    fn push(&mut self, nodes: &mut [Node], slot: Slot) {
+    pub(crate) fn push(&mut self, nodes: &mut [Node], slot: Slot) {
         nodes[slot as usize].links[L] = Link { prev: self.tail, next: NONE };
         match self.tail {
             NONE => self.head = slot,
@@ -123,7 +123,7 @@ impl<const L: usize> List<L> {
     }
 
     #[inline]
-    fn remove(&mut self, nodes: &mut [Node], slot: Slot) {
+    pub(crate) fn remove(&mut self, nodes: &mut [Node], slot: Slot) {
         let Link { prev, next } = nodes[slot as usize].links[L];
         match prev {
             NONE => self.head = next,

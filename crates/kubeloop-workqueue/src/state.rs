@@ -11,8 +11,9 @@ use crate::{
     causes::CauseTable,
     metrics::Metrics,
     options::Request,
+    order::Order,
     queue::Standing,
-    ready::Ready,
+    tenants::TenantId,
     timers::{Timer, Timers},
     waiters::{Waiters, Wakeups},
 };
@@ -31,7 +32,7 @@ pub(crate) struct State<K> {
     /// What is still in `index` of entries that have gone. Their slots may be in use again.
     removed: Vec<(u32, Slot)>,
     /// The entries that are wanted and not held.
-    ready: Ready,
+    ready: Order,
     timers: Timers,
     pub(crate) waiters: Waiters,
     pub(crate) metrics: Option<Box<Metrics>>,
@@ -51,6 +52,14 @@ struct Entry<K> {
     delayed: bool,
 }
 
+/// What is worked out from a key before the lock is taken.
+#[derive(Clone, Copy)]
+pub(crate) struct Digest {
+    pub(crate) hash: u32,
+    /// Zero in a queue without tenants.
+    pub(crate) tenant: TenantId,
+}
+
 /// Spreads a stored hash over both ends of the word, since the table uses the top and the bottom bits.
 #[inline]
 fn widen(hash: u32) -> u64 {
@@ -58,12 +67,12 @@ fn widen(hash: u32) -> u64 {
 }
 
 impl<K> State<K> {
-    pub(crate) fn new(ageing: u32, metrics: Option<Box<Metrics>>) -> Self {
+    pub(crate) fn new(ready: Order, metrics: Option<Box<Metrics>>) -> Self {
         Self {
             entries: Slab::new(),
             index: HashTable::new(),
             removed: Vec::new(),
-            ready: Ready::new(ageing),
+            ready,
             timers: Timers::default(),
             waiters: Waiters::default(),
             metrics,
@@ -84,6 +93,12 @@ impl<K> State<K> {
 
     pub(crate) fn is_shut_down(&self) -> bool {
         self.shut_down
+    }
+
+    /// Whether it is shut down, and no key is waiting for its tenant's claims to end. Then nobody waits.
+    #[inline]
+    pub(crate) fn ends_waits(&self) -> bool {
+        self.shut_down && self.ready.claimable() == self.ready.len()
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Instant> {
@@ -111,7 +126,7 @@ impl<K> State<K> {
     #[inline]
     pub(crate) fn rouse_waiters(&mut self, wakeups: &mut Wakeups) {
         if self.waiters.any_parked() {
-            let wanted = if self.shut_down { usize::MAX } else { self.ready.len() };
+            let wanted = if self.ends_waits() { usize::MAX } else { self.ready.claimable() };
             self.waiters.rouse(wanted, self.timers.earliest(), wakeups);
         }
     }
@@ -151,6 +166,7 @@ impl<K> State<K> {
         if entry.wanted {
             self.ready.push(slot, entry.request.priority);
         }
+        self.ready.release(slot);
         if let Some(metrics) = &mut self.metrics {
             metrics.released(slot);
         }
@@ -216,6 +232,14 @@ impl<K> State<K> {
         assert_eq!(self.entries.len() + self.removed.len(), self.index.len());
         (self.entries.len(), self.entries.capacity())
     }
+
+    #[cfg(test)]
+    pub(crate) fn active_tenants(&self) -> usize {
+        match &self.ready {
+            Order::Plain(_) => 0,
+            Order::InTurns(tenants) => tenants.active(),
+        }
+    }
 }
 
 impl<K: Key> State<K> {
@@ -245,18 +269,18 @@ impl<K: Key> State<K> {
         slots.len()
     }
 
-    pub(crate) fn add(&mut self, hash: u32, key: K, request: Request) {
+    pub(crate) fn add(&mut self, digest: Digest, key: K, request: Request) {
         if !self.shut_down {
-            let slot = self.slot_for(hash, key);
+            let slot = self.slot_for(digest, key);
             if !(request.yields_to_retry && self.timer(slot).is_some_and(|timer| timer.charged)) {
                 self.want(slot, request, None);
             }
         }
     }
 
-    pub(crate) fn add_later(&mut self, hash: u32, key: K, timer: Timer) {
+    pub(crate) fn add_later(&mut self, digest: Digest, key: K, timer: Timer) {
         if !self.shut_down {
-            let slot = self.slot_for(hash, key);
+            let slot = self.slot_for(digest, key);
             let entry = &mut self.entries[slot as usize];
             let yields =
                 timer.charged && entry.held && entry.wanted && entry.request.yields_to_retry;
@@ -289,7 +313,7 @@ impl<K: Key> State<K> {
         Some((slot, key, mem::take(&mut entry.request)))
     }
 
-    fn slot_for(&mut self, hash: u32, key: K) -> Slot {
+    fn slot_for(&mut self, Digest { hash, tenant }: Digest, key: K) -> Slot {
         let is_key = |&(other, slot): &(u32, Slot)| {
             other == hash && self.entries.get(slot as usize).is_some_and(|it| it.key == key)
         };
@@ -305,6 +329,7 @@ impl<K: Key> State<K> {
                     Entry { key, hash, request, wanted: false, held: false, delayed: false };
                 let slot = self.entries.insert(entry) as Slot;
                 vacant.insert((hash, slot));
+                self.ready.assign(slot, tenant);
                 slot
             }
         }

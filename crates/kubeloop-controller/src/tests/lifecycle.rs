@@ -199,6 +199,8 @@ async fn nonsense_settings_are_refused_by_name() {
         (controller().workers(0), "workers"),
         (controller().workers(usize::MAX), "workers"),
         (controller().ageing(0), "ageing"),
+        (controller().max_workers_per_tenant(1), "max_workers_per_tenant"),
+        (controller().tenants(|_| ()).max_workers_per_tenant(0), "max_workers_per_tenant"),
         (controller().timeout(Duration::ZERO), "timeout"),
         (controller().sync_timeout(Duration::ZERO), "sync_timeout"),
         (Controller::from_fn("", async |_, _| Ok(Action::done())), "name"),

@@ -1,7 +1,7 @@
 //! Seeded random operations, compared with a model that is slow and obviously right.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     pin::Pin,
     sync::{
         Arc,
@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use crate::{AddOptions, Claim, Queue, limiter::Exponential};
+use crate::{AddOptions, Builder, Claim, Queue, limiter::Exponential};
 
 const AGEING: u32 = 2;
 
@@ -27,11 +27,42 @@ struct Model {
     timers: Vec<(u8, u64, i32)>,
     retries: HashMap<u8, u32>,
     arrivals: u64,
-    passes: u32,
+    /// For each ready key, how often it was passed over as the oldest that could go.
+    passes: HashMap<u8, u32>,
+    /// For each ready key, how many more hand-outs the ageing bound allows it to wait.
+    patience: HashMap<u8, usize>,
     shut_down: bool,
+    /// A key's tenant is its remainder by this.
+    tenants: u8,
+    cap: usize,
+    /// Each tenant and priority that has a ready key, in the order of their turns.
+    turns: Vec<(u8, i32)>,
 }
 
 impl Model {
+    fn lane(&self, entry: &(u8, i32, u64)) -> (u8, i32) {
+        (entry.0 % self.tenants, entry.1)
+    }
+
+    /// Drops the lanes that have emptied, and puts a new one last.
+    fn update_turns(&mut self) {
+        let lanes = Vec::from_iter(self.ready.iter().map(|entry| self.lane(entry)));
+        self.turns.retain(|lane| lanes.contains(lane));
+        self.turns.extend(lanes.into_iter().find(|lane| !self.turns.contains(lane)));
+    }
+
+    /// The places in `ready` of the keys whose tenants are below the cap.
+    fn claimable(&self) -> Vec<usize> {
+        let held = |key: u8| {
+            self.held.keys().filter(|&it| it % self.tenants == key % self.tenants).count()
+        };
+        (0..self.ready.len()).filter(|&i| held(self.ready[i].0) < self.cap).collect()
+    }
+
+    fn is_finished(&self) -> bool {
+        self.shut_down && self.ready.is_empty()
+    }
+
     fn enqueue(&mut self, key: u8, priority: i32) {
         self.arrivals += 1;
         if let Some(again) = self.held.get_mut(&key) {
@@ -42,7 +73,9 @@ impl Model {
             }
         } else {
             self.ready.push((key, priority, self.arrivals));
+            self.patience.insert(key, self.ready.len() * (AGEING as usize + 1));
         }
+        self.update_turns();
     }
 
     fn add(&mut self, key: u8, mut priority: i32, mut delay: u64, rate_limited: bool) {
@@ -77,10 +110,22 @@ impl Model {
     }
 
     fn take(&mut self) -> Option<(u8, i32)> {
-        let urgent = (0..self.ready.len()).min_by_key(|&i| (-self.ready[i].1, self.ready[i].2))?;
-        let chosen = if self.passes == AGEING { 0 } else { urgent };
-        self.passes = if chosen == 0 { 0 } else { self.passes + 1 };
+        let claimable = self.claimable();
+        let urgent = *claimable.iter().min_by_key(|&&i| {
+            let entry = &self.ready[i];
+            (-entry.1, self.turns.iter().position(|&lane| lane == self.lane(entry)), entry.2)
+        })?;
+        let passes = self.passes.entry(self.ready[claimable[0]].0).or_default();
+        let chosen = if *passes == AGEING { claimable[0] } else { urgent };
+        *passes += 1;
+        for i in claimable {
+            let patience = self.patience.get_mut(&self.ready[i].0).unwrap();
+            *patience = patience.checked_sub(1).expect("the ageing bound holds");
+        }
         let (key, priority, _) = self.ready.remove(chosen);
+        self.passes.remove(&key);
+        self.turns.retain(|&lane| lane != (key % self.tenants, priority));
+        self.update_turns();
         self.held.insert(key, None);
         Some((key, priority))
     }
@@ -106,11 +151,16 @@ impl Wake for Flag {
     }
 }
 
-async fn check(seed: u64) {
+async fn check(seed: u64, tenants: Option<u8>, cap: Option<usize>) {
     let mut rng = fastrand::Rng::with_seed(seed);
     let limiter = Exponential::new(Duration::from_millis(2), Duration::from_millis(32)).unwrap();
-    let queue = Queue::builder().ageing(AGEING).rate_limiter(limiter).build().unwrap();
-    let mut model = Model::default();
+    let mut builder = Queue::builder().ageing(AGEING).rate_limiter(limiter);
+    if let Some(tenants) = tenants {
+        builder = builder.tenants(move |key| key % tenants);
+    }
+    let queue = cap.into_iter().fold(builder, Builder::max_claims_per_tenant).build().unwrap();
+    let mut model =
+        Model { tenants: tenants.unwrap_or(1), cap: cap.unwrap_or(usize::MAX), ..Model::default() };
     let mut claims: Vec<Claim<u8>> = Vec::new();
     let mut workers: Vec<Worker> = Vec::new();
     let keys = rng.u8(2..16);
@@ -170,14 +220,17 @@ async fn check(seed: u64) {
                 {
                     let taken = claim.as_ref().map(|claim| (*claim.key(), claim.priority()));
                     assert_eq!(taken, model.take(), "seed {seed}, step {step}");
-                    assert!(taken.is_some() || model.shut_down, "seed {seed}, step {step}");
+                    assert!(taken.is_some() || model.is_finished(), "seed {seed}, step {step}");
                     claims.extend(claim);
                     drop(workers.swap_remove(i));
                 }
             }
-            let nothing_to_do = model.ready.is_empty() && !model.shut_down;
+            let nothing_to_do = model.claimable().is_empty() && !model.is_finished();
             assert!(workers.is_empty() || nothing_to_do, "lost wake-up: seed {seed}, step {step}");
             assert_eq!(queue.len(), model.ready.len(), "seed {seed}, step {step}");
+            let in_use = model.ready.iter().map(|entry| &entry.0).chain(model.held.keys());
+            let active: HashSet<_> = in_use.filter_map(|key| Some(key % tenants?)).collect();
+            assert_eq!(queue.shared.update(|it| it.active_tenants()), active.len(), "seed {seed}");
             assert_eq!(
                 queue.retries(&key),
                 model.retries.get(&key).copied().unwrap_or(0),
@@ -190,6 +243,7 @@ async fn check(seed: u64) {
     claims.into_iter().for_each(|claim| model.release(*claim.key()));
     while let Some((key, _)) = model.take() {
         assert_eq!(queue.try_next().map(|claim| *claim.key()), Some(key), "seed {seed}");
+        model.release(key);
     }
     assert_eq!(queue.shared.update(|state| state.footprint().0), 0, "seed {seed}");
 }
@@ -198,6 +252,14 @@ async fn check(seed: u64) {
 async fn behaves_like_the_model_and_loses_no_wake_up() {
     for seed in 0..300 {
         // The budget would defer wake-ups, which `check` takes for losing them.
-        tokio::task::coop::unconstrained(check(seed)).await;
+        tokio::task::coop::unconstrained(check(seed, None, None)).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn so_it_does_with_tenants_and_their_cap() {
+    for seed in 0..600 {
+        let (tenants, cap) = (1 + seed as u8 % 5, [None, Some(1), Some(2)][seed as usize % 3]);
+        tokio::task::coop::unconstrained(check(seed, Some(tenants), cap)).await;
     }
 }

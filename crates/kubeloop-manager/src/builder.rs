@@ -8,13 +8,16 @@ use kubeloop_core::{Declaration, GroupVersionKind, ResourceInfo};
 use kubeloop_leader::{Builder as ElectorBuilder, Elector};
 use kubeloop_serve::{Listener, Routes};
 use kubeloop_source::IfMissing;
+use kubeloop_workqueue::limiter::TokenBucket;
 
 use crate::{
     error::Error,
     manager::{Core, Manager, Settings, Site, Startup},
     metrics_page,
     probes::Probes,
-    requests::{DEFAULT_MAX_REQUESTS, LIMIT, RequestLayer, RequestLimit, StopDeadline},
+    requests::{
+        DEFAULT_MAX_REQUESTS, LIMIT, RequestLayer, RequestLimit, RequestRate, StopDeadline,
+    },
     supervisor::Supervisor,
 };
 
@@ -27,6 +30,8 @@ pub struct Builder {
     stop_deadline: Arc<StopDeadline>,
     request_limit: Arc<RequestLimit>,
     max_requests: usize,
+    /// Each second, and in a burst.
+    request_rate: Option<(f64, u32)>,
     cache: kubeloop_cache::Builder,
     client: kubeloop_client::Builder,
     lease: Option<String>,
@@ -82,6 +87,7 @@ impl Builder {
             stop_deadline,
             request_limit,
             max_requests: DEFAULT_MAX_REQUESTS,
+            request_rate: None,
             lease: None,
             elector: Box::new(|elector| elector),
             warm_standby: false,
@@ -151,6 +157,15 @@ impl Builder {
         Self { max_requests, ..self }
     }
 
+    /// Limits the manager's client and cache to `per_second` requests, after a burst of `burst`, like
+    /// client-go's `QPS` and `Burst`. By default there is no limit but the API server's own.
+    ///
+    /// Requests wait in order, within their own deadlines, and one that gives up delays no other.
+    /// Watches and requests for Leases never wait and are not counted.
+    pub fn request_rate(self, per_second: f64, burst: u32) -> Self {
+        Self { request_rate: Some((per_second, burst)), ..self }
+    }
+
     /// Serves `/healthz` and `/readyz` at this address, over plain HTTP. Port 0 picks a free one.
     pub fn probe_addr(self, addr: impl Into<Option<SocketAddr>>) -> Self {
         Self { probe_addr: addr.into(), ..self }
@@ -203,7 +218,13 @@ impl Builder {
     /// If a setting is invalid or a port cannot be bound. The message names the setting.
     pub fn build(self) -> Result<Manager, Error> {
         self.validate()?;
-        self.request_limit.set(self.max_requests);
+        let bucket =
+            self.request_rate.map(|(per_second, burst)| TokenBucket::new(per_second, burst));
+        let bucket = bucket.transpose().map_err(|_| Error::Setting {
+            setting: "request_rate",
+            requirement: "have a finite rate and a burst, both above zero",
+        })?;
+        self.request_limit.set(self.max_requests, bucket.map(RequestRate::new));
         let informers = self.cache.build()?;
         let client = self.client.cache(informers.clone()).discovery(informers.discovery().clone());
         let client = client.build().map_err(|error| Error::Client(error.into()))?;

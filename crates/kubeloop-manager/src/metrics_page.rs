@@ -9,7 +9,11 @@ use metrics::{Gauge, Label, describe_gauge, gauge};
 
 /// For whoever installs the process's registry: this manager, another, or the program itself.
 pub(crate) fn set_buckets() {
-    let known = [kubeloop_controller::HISTOGRAM_BUCKETS, kubeloop_workqueue::HISTOGRAM_BUCKETS];
+    let known = [
+        kubeloop_controller::HISTOGRAM_BUCKETS,
+        kubeloop_workqueue::HISTOGRAM_BUCKETS,
+        crate::requests::HISTOGRAM_BUCKETS,
+    ];
     for &(name, bounds) in known.into_iter().flatten() {
         if let Err(error) = MetricsRegistry::global().set_buckets(name, bounds) {
             tracing::warn!(%error, "a histogram does not have controller-runtime's buckets");

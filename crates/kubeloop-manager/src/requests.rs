@@ -1,8 +1,10 @@
-//! The one layer that every request of a manager passes through. It counts each, bounds how many are
-//! in flight, tracks the writes whose outcome is not known yet, and makes each give way to a stop.
+//! The one layer that every request of a manager passes through. It counts each, bounds their rate
+//! and how many are in flight, tracks the writes whose outcome is not known yet, and makes each give
+//! way to a stop.
 
 mod limit;
 mod pending_writes;
+mod rate;
 mod stop_deadline;
 
 use std::{
@@ -28,6 +30,7 @@ use self::{
 };
 pub(crate) use self::{
     limit::{DEFAULT_MAX_REQUESTS, RequestLimit},
+    rate::{HISTOGRAM_BUCKETS, RequestRate},
     stop_deadline::{LIMIT, StopDeadline},
 };
 

@@ -1,4 +1,4 @@
-//! Bounds the requests in flight, and so the connections: each takes one of its own.
+//! Gives requests their turns. It bounds those in flight, and so the connections: each takes one of its own.
 
 use std::{
     sync::{Arc, Once, OnceLock},
@@ -12,7 +12,7 @@ use kubeloop_client::Unsent;
 use metrics::{counter, describe_counter};
 use tokio::sync::{AcquireError, OwnedSemaphorePermit, Semaphore};
 
-use super::is_watch;
+use super::{RequestRate, is_watch};
 
 /// Half of the usual limit on a process's open files, and more than the API server works on at once
 /// for one client.
@@ -21,7 +21,13 @@ const DELAYED: &str = "kubeloop_requests_delayed_total";
 
 pub(crate) struct RequestLimit {
     /// Set when the manager is built, before it can make a request.
-    permits: OnceLock<(Arc<Semaphore>, usize)>,
+    limits: OnceLock<Arc<Limits>>,
+}
+
+struct Limits {
+    permits: Arc<Semaphore>,
+    max: usize,
+    rate: Option<Arc<RequestRate>>,
     warned: Once,
 }
 
@@ -41,21 +47,51 @@ enum State {
 
 impl RequestLimit {
     pub(crate) fn new() -> Self {
-        Self { permits: OnceLock::new(), warned: Once::new() }
+        Self { limits: OnceLock::new() }
     }
 
-    pub(crate) fn set(&self, max: usize) {
-        _ = self.permits.set((Arc::new(Semaphore::new(max.min(Semaphore::MAX_PERMITS))), max));
+    pub(crate) fn set(&self, max: usize, rate: Option<RequestRate>) {
+        let permits = Arc::new(Semaphore::new(max.min(Semaphore::MAX_PERMITS)));
+        _ = self.limits.set(Arc::new(Limits {
+            permits,
+            max,
+            rate: rate.map(Arc::new),
+            warned: Once::new(),
+        }));
     }
 
     /// `None` for a request that must never wait: a watch, or one for a Lease.
     pub(super) fn turn(&self, request: &Request<Body>) -> Option<Turn> {
-        let (permits, max) = self.permits.get()?;
+        let limits = self.limits.get()?;
         if is_watch(request.uri()) || request.uri().path().starts_with("/apis/coordination.k8s.io/")
         {
             return None;
         }
-        let state = permits.clone().try_acquire_owned().map(State::Taken).unwrap_or_else(|_| {
+        let state = match &limits.rate {
+            None => limits.place(),
+            Some(rate) => {
+                let (rate, limits, method) =
+                    (rate.clone(), limits.clone(), request.method().clone());
+                let place = async move {
+                    match limits.place() {
+                        State::Waiting(permit) => permit.await,
+                        State::Taken(permit) => Ok(permit),
+                    }
+                };
+                State::Waiting(async move { rate.admit(method, place).await }.boxed())
+            }
+        };
+        let agent = request.headers().get(header::USER_AGENT).and_then(|it| it.to_str().ok());
+        let is_read_promptly = agent.is_some_and(|agent| agent.contains(" kubeloop/"));
+        Some(Turn { state, unsent: request.extensions().get().cloned(), is_read_promptly })
+    }
+}
+
+impl Limits {
+    /// A place among the requests in flight.
+    fn place(&self) -> State {
+        let Self { permits, max, .. } = self;
+        permits.clone().try_acquire_owned().map(State::Taken).unwrap_or_else(|_| {
             self.warned.call_once(|| {
                 tracing::warn!(
                     max_requests = max,
@@ -66,10 +102,7 @@ impl RequestLimit {
             describe_counter!(DELAYED, "Requests that had to wait because of `max_requests`");
             counter!(DELAYED).increment(1);
             State::Waiting(permits.clone().acquire_owned().boxed())
-        });
-        let agent = request.headers().get(header::USER_AGENT).and_then(|it| it.to_str().ok());
-        let is_read_promptly = agent.is_some_and(|agent| agent.contains(" kubeloop/"));
-        Some(Turn { state, unsent: request.extensions().get().cloned(), is_read_promptly })
+        })
     }
 }
 

@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Example, kubectl, own_plane, printed, shared_plane, unique};
+use crate::support::{
+    Example, eventually, install_example, kubectl, own_plane, printed, shared_plane, unique,
+};
 
 #[tokio::test]
 async fn two_installations_coexist_with_names_that_look_like_other_things_and_restricted_pods() {
@@ -35,6 +37,36 @@ async fn two_installations_coexist_with_names_that_look_like_other_things_and_re
     assert_eq!(bindings.lines().count(), 3);
     let conditions = "-ojsonpath={..conditions.x-kubernetes-list-map-keys}";
     assert_eq!(kubectl(&plane, &["get", "crd/webapps.example.com", conditions], ""), r#"["type"]"#);
+}
+
+#[tokio::test]
+async fn the_operators_lease_requests_and_no_others_get_the_leader_election_level() {
+    const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/default/leases/webapp";
+    let plane = own_plane().start().await.unwrap();
+    let account = install_example(&plane, "webapp", &["--leader-elect", "manifests"]).await;
+    let uid = ["get", "prioritylevelconfiguration/leader-election", "-ojsonpath={.metadata.uid}"];
+    let election = kubectl(&plane, &uid, "");
+    let level = async |client: kube::Client, path: &str| {
+        let request = http::Request::get(path).body(kube::client::Body::empty()).unwrap();
+        let response = client.send(request).await.unwrap();
+        response.headers()["x-kubernetes-pf-prioritylevel-uid"].to_str().unwrap().to_owned()
+    };
+    eventually("the FlowSchema", async || level(account.client(), LEASE).await == election).await;
+    for path in ["/api/v1/namespaces/default/secrets/a", &LEASE.replace("default", "other")] {
+        assert_ne!(level(account.client(), path).await, election, "{path}");
+    }
+    let other = plane.add_user("system:serviceaccount:default:other", []).await.unwrap();
+    assert_ne!(level(other.client(), LEASE).await, election);
+
+    let dispatched = || {
+        let page = kubectl(&plane, &["get", "--raw=/metrics"], "");
+        let series = r#"apiserver_flowcontrol_dispatched_requests_total{flow_schema="webapp.default",priority_level="leader-election"} "#;
+        page.lines().find_map(|it| it.strip_prefix(series)).unwrap().parse::<u32>().unwrap()
+    };
+    let before = dispatched();
+    let mut operator = Example::start("webapp", account.kubeconfig(), &["--leader-elect"]);
+    eventually("a read, a create and a renewal", async || dispatched() >= before + 3).await;
+    operator.terminate().await;
 }
 
 #[tokio::test]

@@ -87,7 +87,8 @@ impl Builder {
     }
 
     /// Whether it elects a leader. It then gets two replicas, on different nodes if there are
-    /// several. Otherwise it gets one, which is stopped before it is replaced.
+    /// several, and a [FlowSchema](Installation::flow_schema). Otherwise it gets one replica, which is
+    /// stopped before it is replaced.
     pub fn elects_leader(self, elects_leader: bool) -> Self {
         Self { elects_leader, ..self }
     }
@@ -168,6 +169,7 @@ impl Builder {
             cluster_role_bindings,
             roles,
             role_bindings,
+            flow_schema: self.flow_schema(&self.declarations),
             services: services
                 .iter()
                 .map(|(name, port, target)| self.service(name, *port, target))

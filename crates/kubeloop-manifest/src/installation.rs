@@ -2,6 +2,7 @@ use k8s_openapi::api::{
     admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
     apps::v1::Deployment,
     core::v1::{Namespace, Service, ServiceAccount},
+    flowcontrol::v1::FlowSchema,
     rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding},
 };
 use serde::Serialize;
@@ -24,6 +25,9 @@ pub struct Installation {
     pub cluster_role_bindings: Vec<ClusterRoleBinding>,
     pub roles: Vec<Role>,
     pub role_bindings: Vec<RoleBinding>,
+    /// With leader election, gives the API server's `leader-election` priority level to the operator's
+    /// requests for Leases, in each namespace where it declares that it updates one.
+    pub flow_schema: Option<FlowSchema>,
     pub services: Vec<Service>,
     pub deployment: Deployment,
     /// Any more of your own, such as a ServiceMonitor or a NetworkPolicy.
@@ -46,6 +50,7 @@ impl Installation {
             values(&self.crds),
             vec![json!(self.namespace)],
             self.rbac_objects(),
+            values(self.flow_schema.as_slice()),
             values(&self.services),
             vec![json!(self.deployment)],
             self.others.clone(),

@@ -33,6 +33,7 @@
 mod builder;
 mod crd;
 mod error;
+mod flow_schema;
 mod grant;
 mod installation;
 mod rbac;

@@ -44,7 +44,7 @@ fn rule<'a>(
 
 impl Builder {
     /// Unique to the installation, also in a namespace that several watch.
-    fn role_name(&self) -> String {
+    pub(crate) fn role_name(&self) -> String {
         format!("{}.{}", self.name, self.namespace)
     }
 

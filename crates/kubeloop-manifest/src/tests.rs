@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use k8s_openapi::api::{
+    coordination::v1::Lease,
     core::v1::{Node, Pod, Secret},
     rbac::v1::Role,
 };
@@ -83,6 +84,29 @@ fn the_deployment_follows_from_the_settings_and_arguments_stay_text() {
 
     let alone = json!(builder().build().unwrap().deployment.spec);
     assert_eq!(json!([alone["replicas"], alone["strategy"]]), json!([1, { "type": "Recreate" }]));
+}
+
+#[test]
+fn the_flow_schema_comes_with_an_election_and_covers_only_where_leases_are_renewed() {
+    let others = builder().declarations([
+        Declaration::of::<Lease>(&["get", "update"]),
+        Declaration::of::<Lease>(&["get"]).namespace("read"),
+        Declaration::of::<Pod>(&["update"]).namespace("pods"),
+    ]);
+    let own =
+        others.clone().declarations([Declaration::of::<Lease>(&["update"]).namespace("locks")]);
+    for without in [others.elects_leader(true), own.clone()] {
+        assert_eq!(without.build().unwrap().flow_schema, None);
+    }
+    let installation = own.elects_leader(true).build().unwrap();
+    let rule = &json!(installation.flow_schema)["spec"]["rules"][0];
+    assert_eq!(rule["resourceRules"][0]["namespaces"], json!(["locks"]));
+    assert_eq!(
+        rule["subjects"][0]["serviceAccount"],
+        json!({ "name": "shop", "namespace": "tools" })
+    );
+    assert!(installation.to_yaml().contains("kind: FlowSchema"));
+    assert!(!installation.rbac_to_yaml().contains("FlowSchema"));
 }
 
 #[test]

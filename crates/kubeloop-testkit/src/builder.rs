@@ -150,10 +150,12 @@ pub(crate) fn converts(installation: &Installation) -> bool {
     installation.crds.iter().any(|crd| crd.spec.conversion.is_some())
 }
 
-/// All but the CRDs, the webhook configurations, and additions whose kinds the server lacks.
+/// All but the CRDs, the FlowSchema, the webhook configurations, and additions whose kinds the server lacks.
 async fn install(admin: &Admin, installation: &Installation, namespace: &str) -> Result<(), Error> {
     let mut own = installation.clone();
     own.crds.clear();
+    // Each would make the server, which tests share, rebuild its queues.
+    own.flow_schema = None;
     own.others.clear();
     for other in &installation.others {
         match admin.resource_of(other).await {

@@ -137,6 +137,9 @@ pub(super) fn manifests(
     if options.no_descriptions {
         installation.drop_descriptions();
     }
+    if options.no_flow_schema {
+        installation.flow_schema = None;
+    }
     installation.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
     Ok(match options.only {
         _ if options.explain => installation.grants().iter().map(|it| format!("{it}\n")).collect(),

@@ -97,6 +97,9 @@ pub(super) struct Manifests {
     /// Leave the descriptions out of the CRDs
     #[arg(long)]
     pub(super) no_descriptions: bool,
+    /// Leave out the FlowSchema that gives priority to the requests of leader election
+    #[arg(long)]
+    pub(super) no_flow_schema: bool,
     /// Add a viewer and an editor role for each CRD
     #[arg(long, value_name = "HOW")]
     pub(super) user_roles: Option<UserRoles>,
@@ -251,8 +254,17 @@ fn command(operator: &Operator) -> Result<Command, Error> {
 
 const BOOL: &str = "BOOL";
 /// Those of `manifests`, and `--help`.
-const RESERVED: &[&str] =
-    &["check", "explain", "help", "image", "namespace", "no-descriptions", "only", "user-roles"];
+const RESERVED: &[&str] = &[
+    "check",
+    "explain",
+    "help",
+    "image",
+    "namespace",
+    "no-descriptions",
+    "no-flow-schema",
+    "only",
+    "user-roles",
+];
 
 fn is_switch(arg: &Arg) -> bool {
     arg.get_value_names().is_some_and(|names| names == [BOOL])

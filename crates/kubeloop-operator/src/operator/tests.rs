@@ -28,6 +28,18 @@ fn pod(flags: &[&str]) -> Value {
 }
 
 #[tokio::test]
+async fn an_election_brings_a_flow_schema_unless_it_is_declined() {
+    for (args, has_one) in [
+        ("manifests", false),
+        ("--leader-elect manifests", true),
+        ("--leader-elect manifests --no-flow-schema", false),
+    ] {
+        let printed = print(&operator(), &format!("{args} -n tools --image a")).unwrap();
+        assert_eq!(printed.contains("kind: FlowSchema"), has_one, "{args}");
+    }
+}
+
+#[tokio::test]
 async fn one_flag_scopes_the_watches_and_the_roles_and_own_flags_reach_the_set_up() {
     let explain = |flags| {
         print(&operator(), &format!("{flags} manifests -n tools --image a --explain")).unwrap()

@@ -9,6 +9,7 @@ mod shared;
 mod slow;
 mod sources;
 mod store;
+mod tenants;
 mod transactions;
 
 use std::{

@@ -8,7 +8,7 @@ use crate::{ci, go, install, programs, shell};
 
 /// The suite, and the probes that it finds beside itself.
 const TARGETS: &str = "--release --package kubeloop-bench --package kubeloop-harness --all-features \
-    --bin suite --bin kube-runtime --bin informer --bin manager --bin queue";
+    --bin suite --bin kube-runtime --bin informer --bin manager --bin queue --bin collections";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

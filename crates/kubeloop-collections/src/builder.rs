@@ -2,14 +2,17 @@ use std::sync::Arc;
 
 use kubeloop_store::{Entry, Index, Store, SubscribeOptions};
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     Fetch, Group, Key, Registry, StaticValue, Status, Value,
-    combine::Combine,
-    cursor::Cursor,
+    combine::{Combine, Nested, Table},
+    cursor::{Cursor, Intake},
     derive::Derive,
+    graph::{Member, Scope},
     group::Grouping,
+    outlet::Outlet,
     outputs::{AnyKeys, Outputs, SameKey},
     task::{self, Node},
 };
@@ -19,6 +22,7 @@ pub fn collection(name: &str) -> Builder {
     Builder {
         name: name.into(),
         options: SubscribeOptions::recovering(),
+        graph: None,
         registry: None,
         stop: CancellationToken::new(),
     }
@@ -26,8 +30,9 @@ pub fn collection(name: &str) -> Builder {
 
 /// The options of a derived collection, and the ways to derive it.
 ///
-/// Each way starts one task, and so panics outside a tokio runtime. The task stops when the last
-/// handle or subscription of the returned store is dropped; await that with
+/// Each way starts one task, or joins that of its [`Graph`](crate::Graph), and so may panic outside a
+/// tokio runtime. The collection stops when the last handle or subscription of the returned store
+/// is dropped; await that with
 /// [`WeakStore::ended`](kubeloop_store::WeakStore::ended).
 ///
 /// A function must be pure: it may be run again at any time, and reads other state only through its
@@ -37,6 +42,7 @@ pub fn collection(name: &str) -> Builder {
 pub struct Builder {
     name: Arc<str>,
     options: SubscribeOptions,
+    graph: Option<Arc<Scope>>,
     registry: Option<Registry>,
     stop: CancellationToken,
 }
@@ -150,13 +156,13 @@ impl Builder {
             (status.map(|status| Entry::from(Status::new(entry.clone(), status))), outputs)
         });
         let node = Arc::new(Mutex::new(node));
-        let (status_writer, statuses) = Store::new(&format!("{}/status", self.name));
-        let (writer, outputs) = Store::new(&self.name);
+        let (status_writer, statuses) = self.outlet(&format!("{}/status", self.name));
+        let (writer, outputs) = self.outlet(&self.name);
         if let Some(registry) = &self.registry {
             registry.add_derived("with_status", &outputs, &node);
             registry.add_derived("status", &statuses, &node);
         }
-        tokio::spawn(task::run(self.name, node, (status_writer, writer), self.stop));
+        self.run(node, (status_writer, writer));
         (statuses, outputs)
     }
 
@@ -169,10 +175,9 @@ impl Builder {
         self,
         members: impl IntoIterator<Item = &'a Store<K, V>>,
     ) -> Store<K, V> {
-        let (name, members) = (self.name.clone(), self.cursors(members));
-        let node = Combine::new(name, members, SameKey::by_identity(), |_, holdings| {
-            Some(holdings[0].1.clone())
-        });
+        let first = Box::new(|_: &K, holdings: &[(_, Entry<V>)]| Some(holdings[0].1.clone()));
+        let table = Table::new(self.name.clone(), SameKey::by_identity(), first);
+        let node = Combine::new(self.cursors(members), table);
         self.start("join", node)
     }
 
@@ -184,12 +189,25 @@ impl Builder {
         members: impl IntoIterator<Item = &'a Store<K, V>>,
         f: impl Fn(&K, &[Arc<V>]) -> Option<Out> + Send + 'static,
     ) -> Store<K, Out> {
-        let (name, members) = (self.name.clone(), self.cursors(members));
-        let node = Combine::new(name, members, SameKey::by_value(), move |key, holdings| {
-            let values = Vec::from_iter(holdings.iter().map(|(_, entry)| entry.value()));
-            f(key, &values).map(Entry::from)
-        });
+        let node = Combine::new(self.cursors(members), self.merging(f));
         self.start("merge", node)
+    }
+
+    /// Like [`merge`](Self::merge), of members that come and go: `store` picks one out of each value
+    /// of `members`. Member order is the order of their keys there.
+    ///
+    /// The merge syncs once `members` and all that it then lists have. A later member counts from
+    /// when it has synced, so to replace one without a gap, await the new one's sync first. A member
+    /// that ends is logged, and its last values count until it is replaced or removed.
+    #[must_use = "dropping a collection stops it"]
+    pub fn nested_merge<M: Key, L: Value, K: Key, V: Value, Out: Value + PartialEq>(
+        self,
+        members: &Store<M, L>,
+        store: impl Fn(&L) -> Store<K, V> + Send + 'static,
+        f: impl Fn(&K, &[Arc<V>]) -> Option<Out> + Send + 'static,
+    ) -> Store<K, Out> {
+        let node = Nested::new(self.intake(), members, Box::new(store), self.merging(f));
+        self.start("nested_merge", node)
     }
 
     /// An index as a collection: under each term, the values filed there. A group is updated when a
@@ -200,8 +218,27 @@ impl Builder {
         input: &Store<K, V>,
         index: &Index<V, I>,
     ) -> Store<I, Group<K, V>> {
-        let node = Grouping::new(Cursor::new(input, self.options.clone()), index.clone());
+        let node = Grouping::new(Cursor::new(input, &self.intake()), index.clone());
         self.start("group_by", node)
+    }
+
+    pub(crate) fn within(self, graph: Arc<Scope>) -> Self {
+        Self { graph: Some(graph), ..self }
+    }
+
+    fn intake(&self) -> Intake {
+        Intake { options: self.options.clone(), graph: self.graph.clone() }
+    }
+
+    fn merging<M: Ord + Clone, K: Key, V: Value, Out: Value + PartialEq>(
+        &self,
+        f: impl Fn(&K, &[Arc<V>]) -> Option<Out> + Send + 'static,
+    ) -> Table<M, K, V, Out> {
+        let merge = move |key: &K, holdings: &[(M, Entry<V>)]| {
+            let values = holdings.iter().map(|(_, entry)| entry.value());
+            f(key, &SmallVec::<[_; 4]>::from_iter(values)).map(Entry::from)
+        };
+        Table::new(self.name.clone(), SameKey::by_value(), Box::new(merge))
     }
 
     fn derive<K: Key, V: Value, O: Outputs<K>, F>(
@@ -213,28 +250,43 @@ impl Builder {
     where
         F: Fn(&Fetch, &K, &Entry<V>) -> O::Result + Send + 'static,
     {
-        Derive::new(self.name.clone(), self.options.clone(), input, outputs, f)
+        Derive::new(self.name.clone(), self.intake(), input, outputs, f)
     }
 
     fn cursors<'a, K: Key, V: Value>(
         &self,
         members: impl IntoIterator<Item = &'a Store<K, V>>,
     ) -> Vec<Cursor<K, V>> {
-        members.into_iter().map(|member| Cursor::new(member, self.options.clone())).collect()
+        members.into_iter().map(|member| Cursor::new(member, &self.intake())).collect()
     }
 
     fn start<K: Key, V: Value>(
         self,
         kind: &'static str,
-        node: impl Node<Writers = kubeloop_store::Writer<K, V>>,
+        node: impl Node<Writers = Outlet<K, V>>,
     ) -> Store<K, V> {
         let node = Arc::new(Mutex::new(node));
-        let (writer, store) = Store::new(&self.name);
+        let (writer, store) = self.outlet(&self.name);
         if let Some(registry) = &self.registry {
             registry.add_derived(kind, &store, &node);
         }
-        tokio::spawn(task::run(self.name, node, writer, self.stop));
+        self.run(node, writer);
         store
+    }
+
+    fn outlet<K: Key, V: Value>(&self, name: &str) -> (Outlet<K, V>, Store<K, V>) {
+        let (writer, store) = Store::new(name);
+        match &self.graph {
+            None => (Outlet::Direct(writer), store),
+            Some(scope) => (Outlet::Staged(scope.add_feed(store.id(), writer)), store),
+        }
+    }
+
+    fn run<N: Node>(self, node: Arc<Mutex<N>>, writers: N::Writers) {
+        match self.graph {
+            None => _ = tokio::spawn(task::run(self.name, node, writers, self.stop)),
+            Some(scope) => scope.admit(Member::new(self.name, node, writers, self.stop)),
+        }
     }
 }
 

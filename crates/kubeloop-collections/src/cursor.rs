@@ -1,19 +1,42 @@
-use std::task::{Context, Poll};
+use std::{
+    mem, ptr,
+    sync::Arc,
+    task::{Context, Poll, Waker},
+};
 
 use foldhash::HashSet;
-use kubeloop_store::{Batch, Ended, EntryChange, Store, SubscribeOptions, Subscription};
+use kubeloop_store::{Batch, Ended, Entry, EntryChange, Store, SubscribeOptions, Subscription};
 
-use crate::{Key, Value, registry::AnyStore, task::Arrivals};
+use crate::{
+    Key, Value,
+    graph::{Port, Scope},
+    registry::AnyStore,
+    task::Arrivals,
+};
 
-/// A subscription that is read a round at a time, and that starts over if it falls too far behind.
+/// How a collection reads stores.
+#[derive(Clone, Debug)]
+pub(crate) struct Intake {
+    pub(crate) options: SubscribeOptions,
+    pub(crate) graph: Option<Arc<Scope>>,
+}
+
+/// A store's changes, read a round at a time. It starts over if it falls too far behind.
 pub(crate) struct Cursor<K, V> {
-    subscription: Subscription<K, V>,
+    store: Store<K, V>,
+    line: Line<K, V>,
     options: SubscribeOptions,
     /// What is left of this round's changes.
     batch: Option<Batch<K, V>>,
     synced: bool,
     /// Changes were lost, and the batch that follows the loss has not come yet.
     lost: bool,
+    ended: Option<Ended>,
+}
+
+enum Line<K, V> {
+    Own(Subscription<K, V>),
+    Graph(Port<K, V>),
 }
 
 /// How a batch relates to those before it.
@@ -25,13 +48,17 @@ pub(crate) enum Continuity {
 }
 
 impl<K: Key, V: Value> Cursor<K, V> {
-    pub(crate) fn new(store: &Store<K, V>, options: SubscribeOptions) -> Self {
-        let subscription = store.subscribe_with(options.clone());
-        Self { subscription, options, batch: None, synced: false, lost: false }
+    pub(crate) fn new(store: &Store<K, V>, intake: &Intake) -> Self {
+        let (store, options) = (store.clone(), intake.options.clone());
+        let line = match &intake.graph {
+            None => Line::Own(store.subscribe_with(options.clone())),
+            Some(scope) => Line::Graph(Port::new(scope, &store, options.clone())),
+        };
+        Self { store, line, options, batch: None, synced: false, lost: false, ended: None }
     }
 
     pub(crate) fn store(&self) -> &Store<K, V> {
-        self.subscription.store()
+        &self.store
     }
 
     pub(crate) fn any_store(&self) -> Box<dyn AnyStore> {
@@ -43,9 +70,18 @@ impl<K: Key, V: Value> Cursor<K, V> {
         self.synced
     }
 
-    /// How many changes wait for the next round.
+    /// How many changes wait for the next round. A graph's sources do not say.
     pub(crate) fn backlog(&self) -> usize {
-        self.subscription.backlog()
+        match &self.line {
+            Line::Own(subscription) => subscription.backlog(),
+            Line::Graph(_) => 0,
+        }
+    }
+
+    /// How many of this round's changes are left, not counting the replay of a graph's member.
+    pub(crate) fn left(&self) -> usize {
+        let unpublished = if let Line::Graph(port) = &self.line { port.unpublished() } else { 0 };
+        self.batch.as_ref().map_or(unpublished, Batch::len)
     }
 
     /// Whether changes were lost, and the batch that makes up for them has yet to be taken.
@@ -53,32 +89,94 @@ impl<K: Key, V: Value> Cursor<K, V> {
         self.lost
     }
 
-    pub(crate) fn take(&mut self, cx: &mut Context<'_>, arrivals: &mut Arrivals) -> Continuity {
-        while let Poll::Ready(taken) = self.subscription.poll_batch(cx) {
-            if let Some(continuity) = self.accept(taken, arrivals) {
-                return continuity;
+    /// Whether it is in a graph, and what it has given stops short of this round.
+    pub(crate) fn is_behind(&self) -> bool {
+        matches!(&self.line, Line::Graph(port) if port.is_behind())
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.ended.is_some()
+    }
+
+    pub(crate) fn end_reason(&self) -> Option<&Ended> {
+        self.ended.as_ref()
+    }
+
+    /// Lets a new cursor into its graph's current round, if no source has changed since that began.
+    pub(crate) fn join_late(&mut self) {
+        if let Line::Graph(port) = &mut self.line {
+            port.join_late();
+        }
+    }
+
+    /// For a cursor that is made after its collection has taken, and has its replay still to come.
+    pub(crate) fn start_amid_round(&mut self) {
+        match &self.line {
+            Line::Own(_) => self.lost = true,
+            // It is then behind, or has the store's contents at hand.
+            Line::Graph(_) => {
+                self.join_late();
+                self.take(&mut Context::from_waker(Waker::noop()), &mut Arrivals::default());
             }
         }
-        Continuity::Unbroken
+    }
+
+    /// Whether the next take will bring all of a synced store. A graph's cursor is behind instead.
+    pub(crate) fn awaits_synced_replay(&self) -> bool {
+        self.lost && matches!(self.line, Line::Own(_)) && self.store.is_synced()
+    }
+
+    pub(crate) fn take(&mut self, cx: &mut Context<'_>, arrivals: &mut Arrivals) -> Continuity {
+        let mut continuity = None;
+        while continuity.is_none() && self.ended.is_none() {
+            let taken = match &mut self.line {
+                Line::Own(subscription) => ready(subscription.poll_batch(cx)),
+                Line::Graph(port) => {
+                    let taken = port.take();
+                    self.synced |= port.is_synced_member();
+                    taken
+                }
+            };
+            let Some(taken) = taken else { break };
+            continuity = self.accept(taken, arrivals);
+        }
+        self.report_end(arrivals);
+        continuity.unwrap_or(Continuity::Unbroken)
     }
 
     /// Takes from all of `cursors` at one instant, except for any that is left [lost](Self::is_lost).
-    pub(crate) fn take_all(
-        cursors: &mut [Self],
+    pub(crate) fn take_all<'a>(
+        cursors: impl IntoIterator<Item = &'a mut Self>,
         cx: &mut Context<'_>,
         arrivals: &mut Arrivals,
     ) -> Vec<Continuity> {
-        let taken =
-            Subscription::poll_batches(cursors.iter_mut().map(|it| &mut it.subscription), cx);
-        let accept = |(cursor, taken): (&mut Self, _)| {
-            let Poll::Ready(taken) = taken else { return Continuity::Unbroken };
-            cursor.accept(taken, arrivals).unwrap_or_else(|| {
-                // So that another round follows at once, to poll the new subscription.
+        let mut cursors = cursors.into_iter().peekable();
+        if let Some(Self { line: Line::Graph(_), .. }) = cursors.peek() {
+            return cursors.map(|cursor| cursor.take(cx, arrivals)).collect();
+        }
+        let mut cursors = Vec::from_iter(cursors);
+        let subscriptions = cursors.iter_mut().filter_map(|cursor| match cursor {
+            Self { line: Line::Own(subscription), ended: None, .. } => Some(subscription),
+            _ => None,
+        });
+        let mut taken = Subscription::poll_batches(subscriptions, cx).into_iter();
+        let accept = |cursor: &mut Self| {
+            let taken = cursor.ended.is_none().then(|| ready(taken.next()?)).flatten();
+            let continuity = taken.and_then(|taken| {
+                // Also after a loss, so that another round follows to poll the new subscription.
                 arrivals.changes = true;
-                Continuity::Unbroken
-            })
+                cursor.accept(taken, arrivals)
+            });
+            cursor.report_end(arrivals);
+            continuity.unwrap_or(Continuity::Unbroken)
         };
-        cursors.iter_mut().zip(taken).map(accept).collect()
+        cursors.into_iter().map(accept).collect()
+    }
+
+    fn report_end(&self, arrivals: &mut Arrivals) {
+        if let Some(reason) = &self.ended {
+            arrivals.ended.get_or_insert_with(|| reason.clone());
+        }
     }
 
     /// `None` if it had to subscribe again.
@@ -92,7 +190,7 @@ impl<K: Key, V: Value> Cursor<K, V> {
                 self.synced = batch.is_synced();
                 self.batch = Some(batch);
                 arrivals.changes = true;
-                if std::mem::take(&mut self.lost) {
+                if mem::take(&mut self.lost) {
                     return Some(Continuity::Restarted);
                 }
             }
@@ -100,18 +198,33 @@ impl<K: Key, V: Value> Cursor<K, V> {
             Err(reason @ Ended::Lagged { .. })
                 if self.store().end_reason().as_ref() != Some(&reason) =>
             {
-                let store = self.store().name();
+                let (store, options) = (self.store.name(), self.options.clone());
                 tracing::warn!(store, %reason, "a collection is reading its source afresh");
-                self.subscription = self.store().subscribe_with(self.options.clone());
+                match &mut self.line {
+                    Line::Own(subscription) => *subscription = self.store.subscribe_with(options),
+                    Line::Graph(port) => port.subscribe_again(options),
+                }
                 self.lost = true;
                 return None;
             }
-            Err(reason) => _ = arrivals.ended.get_or_insert(reason),
+            Err(reason) => self.ended = Some(reason),
         }
         Some(Continuity::Unbroken)
     }
 
-    pub(crate) fn next(&mut self) -> Option<EntryChange<K, V>> {
+    /// The next of this round's changes: a key, and its new entry unless it is deleted.
+    pub(crate) fn next(&mut self) -> Option<(K, Option<Entry<V>>)> {
+        match (self.batch.as_mut().and_then(Batch::next_undecoded), &mut self.line) {
+            (Some(change), _) => Some((change.key, change.new)),
+            (None, line) => {
+                self.batch = None;
+                if let Line::Graph(port) = line { port.next() } else { None }
+            }
+        }
+    }
+
+    /// Like [`next`](Self::next), with the old entry too. Only a cursor outside a graph has those.
+    pub(crate) fn next_with_old(&mut self) -> Option<EntryChange<K, V>> {
         let Some(mut change) = self.batch.as_mut()?.next_undecoded() else {
             self.batch = None;
             return None;
@@ -134,4 +247,14 @@ impl<K: Key, V: Value> Cursor<K, V> {
             self.batch.iter().flat_map(Batch::entries).map(|(key, ..)| key).collect();
         known.filter(|key| !present.contains(key)).cloned().collect()
     }
+}
+
+fn ready<T>(poll: Poll<T>) -> Option<T> {
+    if let Poll::Ready(it) = poll { Some(it) } else { None }
+}
+
+/// Whether a cursor over one will do for the other: they are one store, and end together.
+pub(crate) fn is_same_view<K, V>(a: &Store<K, V>, b: &Store<K, V>) -> bool {
+    let (ours, theirs) = (a.revocations(), b.revocations());
+    a.id() == b.id() && (ptr::eq(ours, theirs) || (ours.is_empty() && theirs.is_empty()))
 }

@@ -10,16 +10,17 @@ use std::{
 };
 
 use foldhash::HashMap;
-use kubeloop_store::{Entry, Store, SubscribeOptions};
+use kubeloop_store::{Entry, Store};
 use slab::Slab;
 
 use crate::{
     Fetch, Key, Value,
-    cursor::{Continuity, Cursor},
+    cursor::{Continuity, Cursor, Intake},
     fetch::{Dirty, Links, Slot},
+    outlet::Writers,
     outputs::Outputs,
     registry::{Details, Inspect, Outcome, RunReport, Sources, key_text},
-    task::{Arrivals, Budget, Node, Writers, release_spare},
+    task::{Arrivals, Budget, Node, Progress, release_spare},
 };
 
 /// After this many times a run builds its own indexes, since it may be naming a new one each time.
@@ -60,17 +61,17 @@ where
 {
     pub(crate) fn new(
         name: Arc<str>,
-        options: SubscribeOptions,
+        intake: Intake,
         input: &Store<K, V>,
         outputs: O,
         function: F,
     ) -> Self {
         Self {
             name,
-            cursor: Cursor::new(input, options.clone()),
+            cursor: Cursor::new(input, &intake),
             placeholder: false,
             function,
-            fetch: Fetch::new(options),
+            fetch: Fetch::new(intake),
             slots: HashMap::default(),
             inputs: Slab::new(),
             dirty: Dirty::default(),
@@ -143,6 +144,33 @@ where
         }
         run.fetched
     }
+
+    /// Runs the inputs that this round concerns, unless or until something that they read is behind.
+    fn run_dirty(&mut self, budget: &mut Budget) -> ControlFlow<(), Progress> {
+        'catch_up: loop {
+            self.fetch.tracker().invalidate(&mut self.dirty, budget)?;
+            if self.cursor.is_behind() || self.fetch.tracker().is_behind() {
+                return ControlFlow::Continue(Progress::Behind);
+            }
+            loop {
+                self.fetch.builds().finish(budget)?;
+                let next = self.put_off.take().or_else(|| Some((self.dirty.pop()?, 0)));
+                let Some((slot, times)) = next else {
+                    return ControlFlow::Continue(Progress::Done);
+                };
+                self.fetch.builds().may_put_off = times < MAX_PUT_OFF;
+                let fetched = self.run(slot);
+                self.fetch.builds().end_run();
+                self.put_off = self.fetch.builds().are_pending().then_some((slot, times + 1));
+                // A run that waits anyway is repeated when it has what it waits for.
+                self.put_off.take_if(|_| self.fetch.tracker().has_met_behind());
+                budget.spend(Budget::HEAVY * (1 + fetched))?;
+                if self.fetch.tracker().has_met_behind() {
+                    continue 'catch_up;
+                }
+            }
+        }
+    }
 }
 
 impl<K, V, O, F> Node for Derive<K, V, O, F>
@@ -163,40 +191,38 @@ where
         self.fetch.tracker().take(cx, arrivals, &mut self.dirty);
     }
 
-    fn work(&mut self, budget: &mut Budget, writers: &O::Writers) -> ControlFlow<()> {
-        while let Some(change) = self.cursor.next() {
-            match change.new {
-                Some(entry) => self.set(change.key, entry),
-                None => self.remove(&change.key),
+    fn work(&mut self, budget: &mut Budget, writers: &O::Writers) -> ControlFlow<(), Progress> {
+        while let Some((key, entry)) = self.cursor.next() {
+            match entry {
+                Some(entry) => self.set(key, entry),
+                None => self.remove(&key),
             }
             budget.spend(Budget::LIGHT)?;
         }
         if !self.cursor.is_synced() {
-            return ControlFlow::Continue(());
+            let is_behind = self.cursor.is_behind();
+            return ControlFlow::Continue(if is_behind {
+                Progress::Behind
+            } else {
+                Progress::Waiting
+            });
         }
-        self.fetch.tracker().invalidate(&mut self.dirty, budget)?;
-        loop {
-            self.fetch.builds().finish(budget)?;
-            let next = self.put_off.take().or_else(|| Some((self.dirty.pop()?, 0)));
-            let Some((slot, times)) = next else { break };
-            self.fetch.builds().may_put_off = times < MAX_PUT_OFF;
-            let fetched = self.run(slot);
-            self.fetch.builds().end_run();
-            self.put_off = self.fetch.builds().are_pending().then_some((slot, times + 1));
-            budget.spend(Budget::HEAVY * (1 + fetched))?;
-        }
-
+        let progress = self.run_dirty(budget)?;
         self.outputs.publish(writers, budget)?;
         self.fetch.tracker().sweep();
         release_spare!(self.slots);
         if self.inputs.is_empty() {
             (self.inputs, self.dirty) = Default::default();
         }
-        if !self.synced && !self.fetch.tracker().is_waiting() {
-            self.synced = true;
+        if progress == Progress::Behind {
+            return ControlFlow::Continue(progress);
+        } else if self.fetch.tracker().is_waiting() {
+            return ControlFlow::Continue(Progress::Waiting);
+        }
+        if !mem::replace(&mut self.synced, true) {
             writers.mark_synced();
         }
-        ControlFlow::Continue(())
+        ControlFlow::Continue(Progress::Done)
     }
 }
 

@@ -8,6 +8,7 @@ mod watch;
 use std::{borrow::Borrow, cell::RefCell, fmt, hash::Hash, sync::Arc};
 
 use builds::Builds;
+pub(crate) use builds::FEW;
 use kubeloop_store::{Index, Store, SubscribeOptions};
 pub use query::{Ambiguous, Matches, Query};
 use smallvec::smallvec;
@@ -16,7 +17,7 @@ use tracker::Tracker;
 pub(crate) use tracker::{Dirty, Links, Slot};
 use watch::{Interest, Place};
 
-use crate::{Key, Value, labeled::hash};
+use crate::{Key, Value, cursor::Intake, labeled::hash};
 
 /// How a function reads other collections, so that it is run again when what it read changes.
 ///
@@ -25,13 +26,14 @@ use crate::{Key, Value, labeled::hash};
 ///
 /// A fetch never waits. From a store that has not synced it gives nothing; that run's result is
 /// thrown away, and the run is repeated when the store syncs. The same goes for the first fetch
-/// that needs an index of a big store, which is then built in steps.
+/// that needs an index of a big store, which is then built in steps, and in a [`Graph`](crate::Graph)
+/// for a first fetch from a store that the round has yet to take in.
 pub struct Fetch(RefCell<Tracker>, RefCell<Builds>);
 
 impl Fetch {
     /// A context that belongs to no collection, for calling a function in a unit test.
     pub fn detached() -> Self {
-        Self::new(SubscribeOptions::default().backlog_limit(0))
+        Self::new(Intake { options: SubscribeOptions::default().backlog_limit(0), graph: None })
     }
 
     /// The value under `key`.
@@ -40,8 +42,7 @@ impl Fetch {
         let mut tracker = self.0.borrow_mut();
         let (watch, synced) = tracker.watch(from);
         tracker.record(watch, place, None, Interest::<V>::Values, 1);
-        drop(tracker);
-        synced.then(|| from.get(key))?
+        synced.then(|| tracker.typed::<K, V>(watch).readable().get(key))?
     }
 
     /// A query over the values under `keys`. Without keys it matches nothing.
@@ -51,7 +52,7 @@ impl Fetch {
         keys: impl IntoIterator<Item = K>,
     ) -> Query<'a, K, V> {
         let place = Place::of_keys(keys.into_iter().collect());
-        let found = self.read(from, || {
+        let found = self.read(from, |from| {
             place.keys.iter().filter_map(|key| Some((key.clone(), from.entry(key)?))).collect()
         });
         Query::among(self, from, place, found)
@@ -72,7 +73,7 @@ impl Fetch {
         Q: Eq + Hash + ?Sized,
     {
         let place = Place::new(Strategy::Index(Box::new(index.clone())), smallvec![hash(term)]);
-        let found = self.read(from, || {
+        let found = self.read(from, |from| {
             let is_put_off = self.1.borrow_mut().puts_off(from, index);
             if is_put_off { Vec::new() } else { from.lookup_entries(index, term) }
         });
@@ -90,8 +91,8 @@ impl Fetch {
         self.0.borrow_mut().discard();
     }
 
-    pub(crate) fn new(options: SubscribeOptions) -> Self {
-        Self(RefCell::new(Tracker::new(options)), RefCell::default())
+    pub(crate) fn new(intake: Intake) -> Self {
+        Self(RefCell::new(Tracker::new(intake)), RefCell::default())
     }
 
     pub(crate) fn tracker(&mut self) -> &mut Tracker {
@@ -106,10 +107,11 @@ impl Fetch {
     fn read<K: Key, V: Value, T>(
         &self,
         from: &Store<K, V>,
-        read: impl FnOnce() -> Vec<T>,
+        read: impl FnOnce(&Store<K, V>) -> Vec<T>,
     ) -> Vec<T> {
-        let (_, synced) = self.0.borrow_mut().watch(from);
-        if synced { read() } else { Vec::new() }
+        let mut tracker = self.0.borrow_mut();
+        let (watch, synced) = tracker.watch(from);
+        if synced { read(tracker.typed(watch).readable()) } else { Vec::new() }
     }
 }
 

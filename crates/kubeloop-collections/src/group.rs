@@ -1,15 +1,16 @@
 use std::{collections::BTreeMap, fmt, mem, ops::ControlFlow, sync::Arc, task::Context};
 
 use foldhash::HashMap;
-use kubeloop_store::{Changes, Entry, Index, Writer};
+use kubeloop_store::{Changes, Entry, Index};
 use rpds::RedBlackTreeMapSync;
 use serde::{Serialize, Serializer};
 
 use crate::{
     Key, Value,
     cursor::{Continuity, Cursor},
+    outlet::{Outlet, Writers},
     registry::{Details, Inspect, Sources, key_text},
-    task::{Arrivals, Budget, Node, publish},
+    task::{Arrivals, Budget, Node, Progress},
 };
 
 /// The values that an index files under one term, in key order. It is never empty.
@@ -93,38 +94,40 @@ impl<K: Key, V: Value, I: Key> Grouping<K, V, I> {
 }
 
 impl<K: Key, V: Value, I: Key> Node for Grouping<K, V, I> {
-    type Writers = Writer<I, Group<K, V>>;
+    type Writers = Outlet<I, Group<K, V>>;
 
     fn take(&mut self, cx: &mut Context<'_>, arrivals: &mut Arrivals) {
         self.restarted = self.cursor.take(cx, arrivals) == Continuity::Restarted;
     }
 
-    fn work(&mut self, budget: &mut Budget, writer: &Self::Writers) -> ControlFlow<()> {
+    fn work(&mut self, budget: &mut Budget, outlet: &Self::Writers) -> ControlFlow<(), Progress> {
         if mem::take(&mut self.restarted) {
             let emptied = |(term, group): (I, Entry<Group<K, V>>)| {
                 (term, group.value().keys().map(|key| (key.clone(), None)).collect())
             };
             self.filed.clear();
-            self.edits = writer.entries().into_iter().map(emptied).collect();
+            self.edits = outlet.entries().into_iter().map(emptied).collect();
         }
-        while let Some(change) = self.cursor.next() {
-            for term in self.filed.remove(&change.key).unwrap_or_default() {
-                let is_published = writer.entry(&term).is_some();
-                self.leave(term, &change.key, is_published);
+        while let Some((key, new)) = self.cursor.next() {
+            for term in self.filed.remove(&key).unwrap_or_default() {
+                let is_published = outlet.entry(&term).is_some();
+                self.leave(term, &key, is_published);
             }
-            let terms = change.new.as_ref().map(|new| self.index.terms(new)).unwrap_or_default();
+            let terms = new.as_ref().map(|new| self.index.terms(new)).unwrap_or_default();
             for term in terms.iter().cloned() {
-                self.edits.entry(term).or_default().insert(change.key.clone(), change.new.clone());
+                self.edits.entry(term).or_default().insert(key.clone(), new.clone());
             }
-            self.filed.extend((!terms.is_empty()).then(|| (change.key, terms.into())));
+            self.filed.extend((!terms.is_empty()).then(|| (key, terms.into())));
             budget.spend(Budget::HEAVY)?;
         }
-        if !self.cursor.is_synced() {
-            return ControlFlow::Continue(());
+        if self.cursor.is_behind() {
+            return ControlFlow::Continue(Progress::Behind);
+        } else if !self.cursor.is_synced() {
+            return ControlFlow::Continue(Progress::Waiting);
         }
         self.making.extend(mem::take(&mut self.edits));
         while let Some((term, edits)) = self.making.last_mut() {
-            let published = writer.entry(term).map(|group| group.value());
+            let published = outlet.entry(term).map(|group| group.value());
             let published = published.as_ref().map(|group| &group.0);
             while let Some((key, entry)) = edits.pop_first() {
                 let old = published.and_then(|members| members.get(&key));
@@ -149,9 +152,9 @@ impl<K: Key, V: Value, I: Key> Node for Grouping<K, V, I> {
             }
         }
         self.making = Vec::new();
-        publish(&mut self.changes, writer, budget)?;
-        writer.mark_synced();
-        ControlFlow::Continue(())
+        outlet.publish(&mut self.changes, Entry::ptr_eq, budget)?;
+        outlet.mark_synced();
+        ControlFlow::Continue(Progress::Done)
     }
 }
 

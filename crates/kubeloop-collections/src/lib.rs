@@ -5,7 +5,7 @@
 //! whatever is derived here can be indexed, subscribed to, or drive a controller.
 //!
 //! - Once changes stop, every collection equals what its function gives on the current state.
-//!   Until then it may mix older and newer state.
+//!   Until then it may mix older and newer state, unless it is in a [`Graph`].
 //! - A function reads other collections through [`Fetch`], and runs again when what it read changes.
 //! - A burst of changes is handled as one batch, and equal outputs emit nothing.
 //! - A collection is synced once everything that it reads is, and has been processed.
@@ -47,8 +47,10 @@ mod combine;
 mod cursor;
 mod derive;
 mod fetch;
+mod graph;
 mod group;
 mod labeled;
+mod outlet;
 mod outputs;
 mod registry;
 mod statics;
@@ -59,6 +61,7 @@ mod tests;
 
 pub use builder::{Builder, collection};
 pub use fetch::{Ambiguous, Fetch, Matches, Query};
+pub use graph::Graph;
 pub use group::Group;
 pub use labeled::{Labeled, namespace_index};
 pub use registry::Registry;

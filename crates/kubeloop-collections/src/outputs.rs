@@ -9,13 +9,14 @@ use std::{
 
 use foldhash::HashMap;
 use kubeloop_core::Summary;
-use kubeloop_store::{Changes, Entry, Writer};
+use kubeloop_store::{Changes, Entry};
 
 use crate::{
     Key, Value,
     fetch::Slot,
+    outlet::{Outlet, Writers},
     registry::key_text,
-    task::{Budget, Writers, publish, release_spare},
+    task::{Budget, release_spare},
 };
 
 /// Where the results for inputs keyed by `K` go.
@@ -40,7 +41,7 @@ pub(crate) trait Outputs<K>: Send + 'static {
 
 /// At most one output per input, under the input's own key.
 pub(crate) struct SameKey<K, V> {
-    equal: fn(&Entry<V>, &Entry<V>) -> bool,
+    equal: Equal<V>,
     changes: Changes<K, V>,
 }
 
@@ -59,18 +60,34 @@ impl<K: Key, V: Value> SameKey<K, V> {
     }
 
     pub(crate) fn set(&mut self, key: &K, held: &mut Option<Entry<V>>, new: Option<Entry<V>>) {
-        if let Some(old) = held {
-            match &new {
-                Some(new) if (self.equal)(old, new) => return,
-                Some(new) if !is_another_object(old, new) => {}
-                _ => self.changes.remove(key.clone()),
-            }
+        if note_difference(&mut self.changes, self.equal, key, held.as_ref(), new.as_ref()) {
+            *held = new;
         }
-        if let Some(new) = &new {
-            self.changes.insert(key.clone(), new.clone());
-        }
-        *held = new;
     }
+}
+
+/// Whether an update from one entry to the other would be no news.
+pub(crate) type Equal<V> = fn(&Entry<V>, &Entry<V>) -> bool;
+
+/// Adds to `changes` what leads from `old` to `new`, and says whether there was anything.
+pub(crate) fn note_difference<K: Key, V: Value>(
+    changes: &mut Changes<K, V>,
+    equal: Equal<V>,
+    key: &K,
+    old: Option<&Entry<V>>,
+    new: Option<&Entry<V>>,
+) -> bool {
+    match (old, new) {
+        (None, None) => return false,
+        (Some(old), Some(new)) if equal(old, new) => return false,
+        (Some(old), Some(new)) if !is_another_object(old, new) => {}
+        (Some(_), _) => changes.remove(key.clone()),
+        (None, Some(_)) => {}
+    }
+    if let Some(new) = new {
+        changes.insert(key.clone(), new.clone());
+    }
+    true
 }
 
 /// An informer's subscribers can count on a delete between two objects of one name, so those of a
@@ -83,7 +100,7 @@ fn is_another_object<V: Value>(old: &Entry<V>, new: &Entry<V>) -> bool {
 impl<K: Key, V: Value> Outputs<K> for SameKey<K, V> {
     type Result = Option<Entry<V>>;
     type Held = Option<Entry<V>>;
-    type Writers = Writer<K, V>;
+    type Writers = Outlet<K, V>;
 
     fn is_empty(result: &Self::Result) -> bool {
         result.is_none()
@@ -93,8 +110,8 @@ impl<K: Key, V: Value> Outputs<K> for SameKey<K, V> {
         self.set(key, held, result);
     }
 
-    fn publish(&mut self, writer: &Writer<K, V>, budget: &mut Budget) -> ControlFlow<()> {
-        publish(&mut self.changes, writer, budget)
+    fn publish(&mut self, outlet: &Outlet<K, V>, budget: &mut Budget) -> ControlFlow<()> {
+        outlet.publish(&mut self.changes, self.equal, budget)
     }
 
     fn keys(key: &K, held: &Self::Held) -> Vec<String> {
@@ -171,7 +188,7 @@ impl<K, V> AnyKeys<K, V> {
 impl<In, K: Key, V: Value + PartialEq> Outputs<In> for AnyKeys<K, V> {
     type Result = Vec<(K, V)>;
     type Held = Vec<K>;
-    type Writers = Writer<K, V>;
+    type Writers = Outlet<K, V>;
 
     fn is_empty(result: &Self::Result) -> bool {
         result.is_empty()
@@ -216,7 +233,7 @@ impl<In, K: Key, V: Value + PartialEq> Outputs<In> for AnyKeys<K, V> {
         }
     }
 
-    fn publish(&mut self, writer: &Writer<K, V>, budget: &mut Budget) -> ControlFlow<()> {
+    fn publish(&mut self, outlet: &Outlet<K, V>, budget: &mut Budget) -> ControlFlow<()> {
         while let Some(key) = self.touched.pop_front() {
             let output = self.outputs.get_mut(&key).expect("a touched key is in the table");
             output.touched = false;
@@ -247,7 +264,7 @@ impl<In, K: Key, V: Value + PartialEq> Outputs<In> for AnyKeys<K, V> {
         }
         release_spare!(self.outputs);
         release_spare!(self.touched);
-        publish(&mut self.changes, writer, budget)
+        outlet.publish(&mut self.changes, |a, b| a.value() == b.value(), budget)
     }
 
     fn keys(_: &In, held: &Vec<K>) -> Vec<String> {

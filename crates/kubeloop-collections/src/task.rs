@@ -1,4 +1,4 @@
-//! The task behind every derived collection.
+//! The task behind a derived collection that is not in a graph, and what the two have in common.
 //!
 //! It works in rounds: take all that is waiting from every source, recompute what that affects, and
 //! publish the differences as one batch. What arrives meanwhile waits for the next round.
@@ -17,7 +17,7 @@ use kubeloop_store::{Changes, Ended, Pace, Writer};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Key, Value, registry::Inspect};
+use crate::{Key, Value, outlet::Writers, registry::Inspect};
 
 /// One kind of derived collection.
 pub(crate) trait Node: Inspect {
@@ -27,7 +27,18 @@ pub(crate) trait Node: Inspect {
     fn take(&mut self, cx: &mut Context<'_>, arrivals: &mut Arrivals);
 
     /// Carries on with the round. It breaks off when the budget is spent, and is then called again.
-    fn work(&mut self, budget: &mut Budget, writers: &Self::Writers) -> ControlFlow<()>;
+    fn work(&mut self, budget: &mut Budget, writers: &Self::Writers) -> ControlFlow<(), Progress>;
+}
+
+/// How far a collection has got in a round. Only a graph needs to know.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Progress {
+    /// Something that it reads has not reached this round. It has dealt with all that it took, so
+    /// it can take again.
+    Behind,
+    /// Something that it reads has not synced.
+    Waiting,
+    Done,
 }
 
 /// What the sources had at the start of a round.
@@ -49,7 +60,7 @@ impl Budget {
     /// One step of the store's own, which takes on many entries.
     pub(crate) const BULK: usize = 128 * Self::HEAVY;
 
-    fn full() -> Self {
+    pub(crate) fn full() -> Self {
         Self(256 * Self::HEAVY, Pace::default())
     }
 
@@ -71,44 +82,6 @@ pub(crate) fn publish<K: Key, V: Value>(
     }
     writer.apply(mem::take(changes));
     ControlFlow::Continue(())
-}
-
-/// The writers of the one or two stores that a task feeds.
-pub(crate) trait Writers: Send + Sync + 'static {
-    fn mark_synced(&self);
-    fn unused(&self) -> impl Future<Output = ()> + Send;
-    fn end(self, reason: Ended);
-}
-
-impl<K: Key, V: Value> Writers for Writer<K, V> {
-    fn mark_synced(&self) {
-        Writer::mark_synced(self);
-    }
-
-    async fn unused(&self) {
-        Writer::unused(self).await;
-    }
-
-    fn end(self, reason: Ended) {
-        Writer::end(self, reason);
-    }
-}
-
-impl<A: Writers, B: Writers> Writers for (A, B) {
-    fn mark_synced(&self) {
-        self.0.mark_synced();
-        self.1.mark_synced();
-    }
-
-    async fn unused(&self) {
-        self.0.unused().await;
-        self.1.unused().await;
-    }
-
-    fn end(self, reason: Ended) {
-        self.0.end(reason.clone());
-        self.1.end(reason);
-    }
 }
 
 /// Runs until nobody uses the outputs, `stop` fires or a source ends. Only a dump contends for the

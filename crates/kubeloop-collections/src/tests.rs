@@ -1,3 +1,22 @@
+/// Makes two tests of each function that takes a [`Place`]: one outside a graph, and one in a graph.
+macro_rules! in_both_places {
+    ($($name:ident,)*) => {
+        mod alone {
+            $(#[tokio::test(start_paused = true)]
+            async fn $name() {
+                super::$name(super::Place(None)).await;
+            })*
+        }
+
+        mod in_a_graph {
+            $(#[tokio::test(start_paused = true)]
+            async fn $name() {
+                super::$name(super::Place(Some(crate::Graph::new("graph")))).await;
+            })*
+        }
+    };
+}
+
 mod combining;
 mod costs;
 mod deriving;
@@ -5,6 +24,8 @@ mod dumps;
 mod fetching;
 mod graphs;
 mod lifetimes;
+mod nesting;
+mod rounds;
 mod statics;
 mod tearing;
 
@@ -121,6 +142,16 @@ fn set_of<K: Key, V: Value>(contents: impl IntoIterator<Item = (K, V)>) -> Stati
 fn contents<K: Key, V: Value + Clone>(store: &Store<K, V>) -> Vec<(K, V)> {
     let entries = store.entries().into_iter().map(|(key, entry)| (key, (*entry.value()).clone()));
     BTreeMap::from_iter(entries).into_iter().collect()
+}
+
+/// Starts collections, all in one graph or all outside any.
+#[derive(Clone)]
+struct Place(Option<Graph>);
+
+impl Place {
+    fn collection(&self, name: &str) -> Builder {
+        self.0.as_ref().map_or_else(|| collection(name), |graph| graph.collection(name))
+    }
 }
 
 /// Records a store's changes from the time that everything has settled.

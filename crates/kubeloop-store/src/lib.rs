@@ -73,6 +73,9 @@ pub use pace::{Pace, SharedPace, discard};
 // Hidden: for those layers' passes over a store.
 #[doc(hidden)]
 pub use snapshot::Snapshot;
+// Hidden for the reason that `Store::pause` is.
+#[doc(hidden)]
+pub use store::Paused;
 pub use store::{Store, WeakStore};
 pub use subscriber::Subscriber;
 pub use subscription::{DEFAULT_BACKLOG_LIMIT, SubscribeOptions, Subscription};

@@ -1,4 +1,4 @@
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use kubeloop_handler::Event;
 
@@ -40,6 +40,9 @@ pub enum Ended {
     /// The subscriber's handler panicked.
     #[error("the subscriber's handler panicked")]
     Panicked,
+    /// Collections of a graph read each other. The text names them in turn, as in `a -> b -> a`.
+    #[error("collections read each other in a cycle: {0}")]
+    Cycle(Arc<str>),
 }
 
 /// A change as it waits in a backlog, not yet decoded.

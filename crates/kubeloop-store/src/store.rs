@@ -7,6 +7,7 @@ use std::{
 };
 
 use futures::{StreamExt, stream::FuturesUnordered};
+use parking_lot::{MappedRwLockReadGuard, RwLockReadGuard};
 use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -167,6 +168,29 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         });
         filed.unwrap_or_else(|| index.terms(entry).contains(term))
     }
+}
+
+// Hidden: for graphs of collections, which read many stores as of one instant.
+#[doc(hidden)]
+impl<K, V> Store<K, V> {
+    /// Holds off writes until the guard is dropped, and gives a number that any write, or sync, changes.
+    /// Meanwhile this thread must not read or subscribe to the store. Pause several in order of ID.
+    pub fn pause(&self) -> (Paused<'_>, u32) {
+        let data = self.0.shared.data.read();
+        let version = data.rows.version() << 1 | u32::from(self.is_synced());
+        (Paused { _data: RwLockReadGuard::map(data, |_| &()) }, version)
+    }
+
+    /// The tokens given to [`until`](Self::until).
+    pub fn revocations(&self) -> &[CancellationToken] {
+        &self.0.revocations
+    }
+}
+
+/// Keeps a store from being written.
+#[derive(Debug)]
+pub struct Paused<'a> {
+    _data: MappedRwLockReadGuard<'a, ()>,
 }
 
 impl<K, V> Store<K, V> {

@@ -125,6 +125,13 @@ impl<K, V> Writer<K, V> {
     pub async fn unused(&self) {
         self.unused.cancelled().await;
     }
+
+    /// A token that is cancelled when [`unused`](Self::unused) would return.
+    // Hidden: a graph of collections waits for many writers while it uses them.
+    #[doc(hidden)]
+    pub fn unused_token(&self) -> CancellationToken {
+        self.unused.child_token()
+    }
 }
 
 impl<K, V> Drop for Writer<K, V> {
@@ -198,6 +205,16 @@ impl<K, V> Changes<K, V> {
     /// Announces an update from the stored value to itself, as a resync does.
     pub fn touch(&mut self, key: K) {
         self.ops.push((key, Op::Touch));
+    }
+
+    /// The key of the change at position `at`, and its entry if it is an insert.
+    // Hidden: a graph of collections passes changes on before it applies them.
+    #[doc(hidden)]
+    pub fn get(&self, at: usize) -> Option<(&K, Option<&Entry<V>>)> {
+        self.ops.get(at).map(|(key, op)| match op {
+            Op::Insert { entry, .. } => (key, Some(entry)),
+            Op::Remove { .. } | Op::Touch => (key, None),
+        })
     }
 
     /// How many changes there are.

@@ -5,7 +5,7 @@ use std::convert::identity;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube_core::{DynamicObject, GroupVersionKind, ResourceExt};
 use kubeloop_cache::{CacheExt, Config, InformerCache};
-use kubeloop_collections::{Builder, StaticSet, StaticValue, Value, collection};
+use kubeloop_collections::{Builder, Graph, StaticSet, StaticValue, Value, collection};
 use kubeloop_core::{KindOf, ObjectKey};
 use kubeloop_informer::Informer;
 use kubeloop_pod_updater::PodUpdater;
@@ -20,14 +20,21 @@ fn text(config_map: &ConfigMap) -> String {
     config_map.data.as_ref().unwrap()["value"].clone()
 }
 
-/// Checks what `derive` makes of `N` static sets.
+/// Starts a collection outside a graph, and one in a graph.
+fn builders() -> [Builder; 2] {
+    [collection("derived"), Graph::new("graph").collection("derived")]
+}
+
+/// Checks what `derive` makes of `N` static sets, with each of the [`builders`].
 async fn over_sets<const N: usize, V: Value>(
     text: fn(&V) -> String,
-    derive: impl FnOnce(Builder, [ConfigMaps; N]) -> Store<ObjectKey, V>,
+    derive: impl Fn(Builder, [ConfigMaps; N]) -> Store<ObjectKey, V>,
 ) {
-    let sets = [(); N].map(|()| StaticSet::new("set"));
-    let store = derive(collection("derived"), sets.each_ref().map(StaticSet::store));
-    Rig { store, backend: Backend::Sets(sets.into()), key: identity, text }.check().await;
+    for builder in builders() {
+        let sets = [(); N].map(|()| StaticSet::new("set"));
+        let store = derive(builder, sets.each_ref().map(StaticSet::store));
+        Rig { store, backend: Backend::Sets(sets.into()), key: identity, text }.check().await;
+    }
 }
 
 /// Checks a store that follows the ConfigMaps of a fresh namespace.
@@ -100,10 +107,12 @@ async fn static_value() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn singleton() {
-    let value = StaticValue::new("value", None);
-    let input = value.store();
-    let store = collection("derived").singleton(move |cx| cx.get(&input, &()).map(|it| text(&it)));
-    Rig { store, backend: Backend::Value(value), key: drop, text: String::clone }.check().await;
+    for builder in builders() {
+        let value = StaticValue::new("value", None);
+        let input = value.store();
+        let store = builder.singleton(move |cx| cx.get(&input, &()).map(|it| text(&it)));
+        Rig { store, backend: Backend::Value(value), key: drop, text: String::clone }.check().await;
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -156,6 +165,29 @@ async fn join() {
 async fn merge() {
     over_sets(String::clone, |new, sets: [_; 2]| new.merge(&sets, |_, all| Some(text(&all[0]))))
         .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn nested_merge() {
+    over_sets(String::clone, |new, sets: [_; 2]| {
+        let members = StaticSet::new("members");
+        sets.into_iter().enumerate().for_each(|(at, set)| members.insert(at, set));
+        new.nested_merge(&members.store(), Store::clone, |_, all| Some(text(&all[0])))
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn diamond_in_a_graph_over_an_informer() {
+    over_server(String::clone, async |env| {
+        let (graph, input) = (Graph::new("graph"), informer(env).start().unwrap().store());
+        let texts = graph.collection("texts").map(&input, |_, _, it| Some(text(it)));
+        graph.collection("derived").map(&input, move |cx, key, it| {
+            let derived = cx.get(&texts, key).map(|text| text.to_string());
+            Some(derived.filter(|derived| *derived == text(it)).unwrap_or("mixed".into()))
+        })
+    })
+    .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -9,7 +9,7 @@ use kubeloop_store::{Index, Store};
 use crate::{Key, Value, task::Budget};
 
 /// A pass over so few entries is not worth a second run.
-const FEW: usize = 256;
+pub(crate) const FEW: usize = 256;
 
 #[derive(Default)]
 pub(crate) struct Builds {

@@ -2,7 +2,7 @@
 
 use std::{any::Any, collections::VecDeque, mem, ops::ControlFlow, sync::Arc, task::Context};
 
-use kubeloop_store::{Store, SubscribeOptions};
+use kubeloop_store::Store;
 use serde_json::Value as Json;
 use slab::Slab;
 use smallvec::SmallVec;
@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     Key, Value,
+    cursor::Intake,
     registry::AnyStore,
     task::{Arrivals, Budget},
 };
@@ -30,10 +31,12 @@ pub(crate) struct Link {
 }
 
 pub(crate) struct Tracker {
-    options: SubscribeOptions,
+    intake: Intake,
     /// Each with the ID of its store.
     watches: Slab<(u64, Box<dyn AnyWatch>)>,
     run: Recording,
+    /// Since changes were last matched, a run has begun to watch something that is behind.
+    has_met_behind: bool,
 }
 
 /// What the run in progress has done.
@@ -51,8 +54,8 @@ pub(crate) struct Recording {
 }
 
 impl Tracker {
-    pub(super) fn new(options: SubscribeOptions) -> Self {
-        Self { options, watches: Slab::new(), run: Recording::default() }
+    pub(super) fn new(intake: Intake) -> Self {
+        Self { intake, watches: Slab::new(), run: Recording::default(), has_met_behind: false }
     }
 
     pub(crate) fn begin(&mut self, owner: Slot, links: Links) {
@@ -80,7 +83,9 @@ impl Tracker {
     pub(super) fn watch<K: Key, V: Value>(&mut self, store: &Store<K, V>) -> (usize, bool) {
         let known = self.watches.iter().find(|(_, (id, _))| *id == store.id()).map(|(at, _)| at);
         let at = known.unwrap_or_else(|| {
-            self.watches.insert((store.id(), Box::new(Watch::new(store, self.options.clone()))))
+            let watch = Watch::new(store, &self.intake);
+            self.has_met_behind |= watch.is_behind();
+            self.watches.insert((store.id(), Box::new(watch)))
         });
         (at, self.watches[at].1.is_synced())
     }
@@ -128,6 +133,7 @@ impl Tracker {
 
     /// Marks the runs that this round's changes concern.
     pub(crate) fn invalidate(&mut self, dirty: &mut Dirty, budget: &mut Budget) -> ControlFlow<()> {
+        self.has_met_behind = false;
         self.watches.iter_mut().try_for_each(|(_, (_, watch))| watch.invalidate(dirty, budget))
     }
 
@@ -139,6 +145,20 @@ impl Tracker {
     /// Whether a run waits for a store to sync.
     pub(crate) fn is_waiting(&self) -> bool {
         self.watches.iter().any(|(_, (_, watch))| !watch.is_synced())
+    }
+
+    /// Whether a run depends on something that has not reached its graph's round.
+    pub(crate) fn is_behind(&mut self) -> bool {
+        if self.intake.graph.is_none() {
+            return false;
+        }
+        // One that no run depends on is no reason to wait, and must not be read as it is.
+        self.watches.retain(|_, (_, watch)| !watch.is_behind() || watch.sweep());
+        self.watches.iter().any(|(_, (_, watch))| watch.is_behind())
+    }
+
+    pub(crate) fn has_met_behind(&self) -> bool {
+        self.has_met_behind
     }
 
     pub(crate) fn stores(&self) -> Vec<Box<dyn AnyStore>> {

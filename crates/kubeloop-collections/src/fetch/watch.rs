@@ -5,11 +5,11 @@ use std::{
     ops::ControlFlow,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
-    task::Context,
+    task::{Context, Waker},
 };
 
 use foldhash::{HashMap, HashSet};
-use kubeloop_store::{EntryChange, Index, Store, SubscribeOptions};
+use kubeloop_store::{EntryChange, Index, Store};
 use serde_json::{Value as Json, json};
 use slab::Slab;
 use smallvec::{SmallVec, smallvec};
@@ -22,14 +22,17 @@ use super::{
 };
 use crate::{
     Key, Value,
-    cursor::{Continuity, Cursor},
+    cursor::{Continuity, Cursor, Intake},
+    graph::Mirror,
     labeled::{Subject, hash},
     registry::{AnyStore, key_text},
     task::{Arrivals, Budget, release_spare},
 };
 
 pub(super) struct Watch<K, V: 'static> {
+    /// Over the store that fetches read, which in a graph is the mirror's copy.
     cursor: Cursor<K, V>,
+    mirror: Option<Arc<Mirror<K, V>>>,
     /// Until this is set every dependent is waiting, so changes need no matching.
     synced: bool,
     dependencies: Slab<Dependency<K, V>>,
@@ -89,9 +92,38 @@ pub(super) enum Interest<V> {
 type Differs<V> = dyn Fn(&V, &V) -> bool + Send + Sync;
 
 impl<K: Key, V: Value> Watch<K, V> {
-    pub(super) fn new(store: &Store<K, V>, options: SubscribeOptions) -> Self {
-        let cursor = Cursor::new(store, options.replay(false));
-        Self { cursor, synced: store.is_synced(), dependencies: Slab::new(), tables: Slab::new() }
+    pub(super) fn new(store: &Store<K, V>, intake: &Intake) -> Self {
+        let mirror = intake.graph.as_ref().map(|scope| Mirror::open(scope, store, intake));
+        let cursor = mirror.as_deref().map(Mirror::cursor).unwrap_or_else(|| {
+            Cursor::new(
+                store,
+                &Intake { options: intake.options.clone().replay(false), graph: None },
+            )
+        });
+        let synced =
+            cursor.store().is_synced() && !mirror.as_deref().is_some_and(Mirror::is_behind);
+        Self { cursor, mirror, synced, dependencies: Slab::new(), tables: Slab::new() }
+    }
+
+    /// The store that fetches read.
+    pub(super) fn readable(&self) -> &Store<K, V> {
+        self.cursor.store()
+    }
+
+    /// The store that they name.
+    fn named(&self) -> &Store<K, V> {
+        self.mirror.as_deref().map_or(self.readable(), Mirror::source)
+    }
+
+    fn take_readable(&mut self, cx: &mut Context<'_>, arrivals: &mut Arrivals, dirty: &mut Dirty) {
+        let restarted = self.cursor.take(cx, arrivals) == Continuity::Restarted;
+        if self.cursor.is_synced() && (restarted || !self.synced) {
+            self.synced = true;
+            self.dependencies.iter().for_each(|(_, dependency)| dirty.insert(dependency.owner));
+            self.cursor.skip();
+        } else if !self.synced {
+            self.cursor.skip();
+        }
     }
 
     /// The place and the candidates of a query over the whole store.
@@ -204,6 +236,8 @@ impl<K, V: Value> Dependency<K, V> {
 /// A [`Watch`] with any types of key and value.
 pub(super) trait AnyWatch: Any + Send {
     fn is_synced(&self) -> bool;
+    /// Whether the store has not reached its graph's round.
+    fn is_behind(&self) -> bool;
     fn take(&mut self, cx: &mut Context<'_>, arrivals: &mut Arrivals, dirty: &mut Dirty);
     fn invalidate(&mut self, dirty: &mut Dirty, budget: &mut Budget) -> ControlFlow<()>;
     fn remove(&mut self, id: usize);
@@ -220,21 +254,27 @@ impl<K: Key, V: Value> AnyWatch for Watch<K, V> {
         self.synced
     }
 
+    fn is_behind(&self) -> bool {
+        self.mirror.as_deref().is_some_and(Mirror::is_behind)
+    }
+
     fn take(&mut self, cx: &mut Context<'_>, arrivals: &mut Arrivals, dirty: &mut Dirty) {
-        let restarted = self.cursor.take(cx, arrivals) == Continuity::Restarted;
-        if self.cursor.is_synced() && (restarted || !self.synced) {
-            self.synced = true;
-            self.dependencies.iter().for_each(|(_, dependency)| dirty.insert(dependency.owner));
-            self.cursor.skip();
-        } else if !self.synced {
-            self.cursor.skip();
+        match &self.mirror {
+            Some(mirror) => mirror.take(arrivals),
+            None => self.take_readable(cx, arrivals, dirty),
         }
     }
 
     fn invalidate(&mut self, dirty: &mut Dirty, budget: &mut Budget) -> ControlFlow<()> {
+        // Unless this is the rest of a batch, which it broke off in.
+        if let Some(mirror) = self.mirror.as_ref().filter(|_| self.cursor.left() == 0) {
+            mirror.catch_up(budget)?;
+            let cx = &mut Context::from_waker(Waker::noop());
+            self.take_readable(cx, &mut Arrivals::default(), dirty);
+        }
         // Each change is matched on its own. A run reads the store, which may be ahead of the cursor,
         // so it may have seen the B of a change from A to B and back.
-        while let Some(change) = self.cursor.next() {
+        while let Some(change) = self.cursor.next_with_old() {
             let considered = self.invalidate_for(&change, dirty);
             budget.spend(Budget::HEAVY + Budget::LIGHT * considered)?;
         }
@@ -263,7 +303,7 @@ impl<K: Key, V: Value> AnyWatch for Watch<K, V> {
     }
 
     fn store(&self) -> Box<dyn AnyStore> {
-        self.cursor.any_store()
+        Box::new(self.named().clone())
     }
 
     fn describe(&self, id: usize, values: bool) -> Json {
@@ -281,7 +321,7 @@ impl<K: Key, V: Value> AnyWatch for Watch<K, V> {
             Interest::Membership => steps.push("keys".to_owned()),
             Interest::Projection(_) => steps.push("project".to_owned()),
         }
-        let store = self.cursor.store();
+        let store = self.named();
         json!({ "id": store.id(), "name": store.name(), "fetch": steps.join(".") })
     }
 

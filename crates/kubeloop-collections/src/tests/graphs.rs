@@ -1,5 +1,7 @@
 //! Random graphs under random changes, compared with an evaluation from scratch.
 
+mod published;
+
 use fastrand::Rng;
 use kubeloop_store::Writer;
 use parking_lot::Mutex;
@@ -150,6 +152,7 @@ enum Kind {
     Join,
     Merge,
     Groups,
+    Nested,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -162,12 +165,14 @@ struct Plan {
 impl Plan {
     fn random(rng: &mut Rng, earlier: usize) -> Self {
         use Kind::*;
-        let kinds = [Map, Map, Filter, Shared, Rotated, Singleton, Statuses, Join, Merge, Groups];
+        let kinds =
+            [Map, Map, Filter, Shared, Rotated, Singleton, Statuses, Join, Merge, Groups, Nested];
         let members = [(); 3].map(|()| rng.usize(..earlier));
         Self { kind: kinds[rng.usize(..kinds.len())], members, salt: rng.u64(..1 << 32) }
     }
 
-    fn start(self, builder: Builder, stores: Vec<Items>, world: Arc<World>) -> Items {
+    fn start(self, place: &Place, limit: usize, stores: Vec<Items>, world: Arc<World>) -> Items {
+        let (builder, listed) = (place.collection("node").backlog_limit(limit), stores.clone());
         let (members, salt) = (self.members.map(|at| stores[at].clone()), self.salt);
         let input = &members[0];
         // Sources change just before and after fetches, as they do when there are several threads.
@@ -201,16 +206,24 @@ impl Plan {
                 let (statuses, _) = builder.with_status(input, move |cx, _, it| {
                     (read!(cx, |r| r.one(salt, it)), Vec::<((), ())>::new())
                 });
-                collection("typed")
+                place
+                    .collection("typed")
                     .map(&statuses, |_, _, it| Some(digest((it.input(), it.status()))))
             }
             Kind::Join => builder.join(&members),
             Kind::Merge => builder.merge(&members, |_, values| {
                 merged(&Vec::from_iter(values.iter().map(|value| &**value)))
             }),
+            Kind::Nested => builder.nested_merge(
+                input,
+                move |it| listed[it.number as usize % listed.len()].clone(),
+                |_, values| merged(&Vec::from_iter(values.iter().map(|value| &**value))),
+            ),
             Kind::Groups => {
                 let groups = builder.group_by(input, &Index::new("residues", residues));
-                collection("typed").map(&groups, |_, _, it| Some(digest(Vec::from_iter(it.iter()))))
+                place
+                    .collection("typed")
+                    .map(&groups, |_, _, it| Some(digest(Vec::from_iter(it.iter()))))
             }
         }
     }
@@ -237,6 +250,12 @@ impl Plan {
             Kind::Merge => each_key(&|key| {
                 Some(held(key)).filter(|it| !it.is_empty()).and_then(|it| merged(&it))
             }),
+            Kind::Nested => each_key(&|key| {
+                let listed =
+                    input.clone().map(|(_, it)| &models[it.number as usize % models.len()]);
+                let held = Vec::from_iter(listed.filter_map(|member| member.get(&key)));
+                Some(held).filter(|it| !it.is_empty()).and_then(|it| merged(&it))
+            }),
             Kind::Groups => each_key(&|term| {
                 let group =
                     Vec::from_iter(input.clone().filter(|it| residues(it.1).contains(&term)));
@@ -252,9 +271,17 @@ struct World {
     rng: Mutex<Rng>,
     /// How many more changes runs may make. It is limited so that the graph settles.
     meddling: AtomicUsize,
+    /// Every state that the sources have been in.
+    history: Mutex<Vec<Vec<Model>>>,
 }
 
 impl World {
+    fn new(rng: Rng) -> (Arc<Self>, Vec<Items>) {
+        let (writers, stores) = (0..SOURCES).map(|_| Store::new("source")).unzip();
+        let history = Mutex::new(vec![vec![Model::new(); SOURCES]]);
+        (Arc::new(Self { writers, rng: Mutex::new(rng), meddling: 0.into(), history }), stores)
+    }
+
     fn change(&self) {
         let mut rng = self.rng.lock();
         let (source, key) = (rng.usize(..SOURCES), rng.u32(..KEYS));
@@ -265,6 +292,10 @@ impl World {
             _ if source == 0 => self.writers[0].apply(packed(key, "", item, &Counter::default())),
             _ => self.writers[source].insert(key, item),
         }
+        let model = |writer: &Writer<u32, Item>| {
+            writer.entries().into_iter().map(|(key, it)| (key, (*it.value()).clone())).collect()
+        };
+        self.history.lock().push(self.writers.iter().map(model).collect());
     }
 
     fn meddle(&self) {
@@ -277,18 +308,16 @@ impl World {
 }
 
 /// Returns how many values the derived collections were found to hold.
-async fn check_graph(seed: u64) -> usize {
+async fn check_graph(seed: u64, place: Place) -> usize {
     let mut rng = Rng::with_seed(seed);
-    let (writers, mut stores): (Vec<_>, Vec<_>) =
-        (0..SOURCES).map(|_| Store::new("source")).unzip();
-    let world = Arc::new(World { writers, rng: Mutex::new(rng.fork()), meddling: 0.into() });
+    let (world, mut stores) = World::new(rng.fork());
     let (mut plans, mut replicas, mut compared) = (Vec::new(), Vec::new(), 0);
     for (round, additions) in [5, 2, 0, 2, 0, 0, 0, 0].into_iter().enumerate() {
         // The graph grows while it runs, and its sources sync at different times.
         for _ in 0..additions {
             let plan = Plan::random(&mut rng, stores.len());
-            let builder = collection("node").backlog_limit([0, 3, 1000, 1000][rng.usize(..4)]);
-            let store = plan.start(builder, stores.clone(), world.clone());
+            let limit = [0, 3, 1000, 1000][rng.usize(..4)];
+            let store = plan.start(&place, limit, stores.clone(), world.clone());
             replicas.push((store.subscribe(), Model::new()));
             stores.push(store);
             plans.push(plan);
@@ -329,12 +358,24 @@ async fn check_graph(seed: u64) -> usize {
     compared
 }
 
+fn seeds(default: u64) -> u64 {
+    std::env::var("KUBELOOP_SEEDS").map_or(default, |seeds| seeds.parse().unwrap())
+}
+
 #[tokio::test(start_paused = true)]
 async fn every_collection_settles_on_what_its_function_gives() {
-    let seeds = std::env::var("KUBELOOP_SEEDS").map_or(100, |seeds| seeds.parse().unwrap());
+    check_graphs(seeds(100), || Place(None)).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn so_does_every_collection_in_a_graph() {
+    check_graphs(seeds(100), || Place(Some(Graph::new("graph")))).await;
+}
+
+async fn check_graphs(seeds: u64, place: fn() -> Place) {
     let mut compared = 0;
     for seed in 0..seeds {
-        compared += check_graph(seed).await;
+        compared += check_graph(seed, place()).await;
     }
     assert!(compared as u64 > seeds * 100, "the graphs were nearly empty");
     settle().await;

@@ -7,7 +7,7 @@ type Numbers = Store<u8, u8>;
 /// Every way that a collection can read `source`, each followed by a layer that gives it one type.
 fn readers(source: &Numbers, builder: impl Fn() -> Builder) -> Vec<Numbers> {
     let one = set_of([(1, 1)]).store();
-    let [a, b, c] = [(); 3].map(|()| source.clone());
+    let [a, b, c, d] = [(); 4].map(|()| source.clone());
     let all = |cx: &Fetch, from: &Numbers| cx.all(from).project(|n| *n);
     let singleton = builder().singleton(move |cx| Some(all(cx, &b)));
     let groups = builder().group_by(source, &Index::new("value", |n: &u8| [*n]));
@@ -23,6 +23,7 @@ fn readers(source: &Numbers, builder: impl Fn() -> Builder) -> Vec<Numbers> {
         outputs,
         builder().join([source, source]),
         builder().merge([source], |_, values| Some(*values[0])),
+        builder().nested_merge(source, move |_| d.clone(), |_, values| Some(*values[0])),
     ]
 }
 
@@ -30,11 +31,10 @@ fn tasks() -> usize {
     tokio::runtime::Handle::current().metrics().num_alive_tasks()
 }
 
-#[tokio::test(start_paused = true)]
-async fn dropping_collections_leaves_no_task_subscription_or_listing() {
+async fn dropping_collections_leaves_no_task_subscription_or_listing(place: Place) {
     let (source, registry) = (set_of([(1, 1)]), Registry::new());
     for round in 0..20 {
-        let readers = readers(&source.store(), || collection("reader").registry(&registry));
+        let readers = readers(&source.store(), || place.collection("reader").registry(&registry));
         source.insert(round, round);
         // Half are dropped before they have started.
         if round % 2 == 0 {
@@ -47,12 +47,11 @@ async fn dropping_collections_leaves_no_task_subscription_or_listing() {
     assert_eq!(registry.json(), json!({ "collections": [] }));
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_subscription_keeps_the_whole_chain_running_and_the_stop_can_be_awaited() {
+async fn a_subscription_keeps_the_whole_chain_running_and_the_stop_can_be_awaited(place: Place) {
     let (writer, source) = Store::new("source");
     writer.mark_synced();
-    let middle = collection("middle").map(&source, |_, _, n: &u8| Some(n + 1));
-    let last = collection("last").map(&middle, |_, _, n| Some(n + 1));
+    let middle = place.collection("middle").map(&source, |_, _, n: &u8| Some(n + 1));
+    let last = place.collection("last").map(&middle, |_, _, n| Some(n + 1));
     let (mut log, weak) = (Log::of(&last).await, middle.downgrade());
     drop((source, middle, last));
     writer.insert("a", 1);
@@ -62,10 +61,9 @@ async fn a_subscription_keeps_the_whole_chain_running_and_the_stop_can_be_awaite
     writer.unused().await;
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_stop_signal_ends_a_collection_that_is_in_use() {
+async fn a_stop_signal_ends_a_collection_that_is_in_use(place: Place) {
     let (source, stop) = (set_of([(1, 1)]), CancellationToken::new());
-    let readers = readers(&source.store(), || collection("reader").stop_on(stop.clone()));
+    let readers = readers(&source.store(), || place.collection("reader").stop_on(stop.clone()));
     settle().await;
     stop.cancel();
     settle().await;
@@ -75,12 +73,11 @@ async fn a_stop_signal_ends_a_collection_that_is_in_use() {
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_collection_takes_a_sources_last_changes_and_ends_for_the_same_reason() {
+async fn a_collection_takes_a_sources_last_changes_and_ends_for_the_same_reason(place: Place) {
     for reason in [Ended::Stopped, Ended::Revoked] {
         let ((writer, source), revoke) = (Store::new("source"), CancellationToken::new());
         writer.mark_synced();
-        let readers = readers(&source.until(revoke.clone()), || collection("reader"));
+        let readers = readers(&source.until(revoke.clone()), || place.collection("reader"));
         settle().await;
         writer.insert(1, 1);
         match reason {
@@ -93,10 +90,9 @@ async fn a_collection_takes_a_sources_last_changes_and_ends_for_the_same_reason(
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_source_that_ends_unsynced_fails_the_wait_for_sync() {
+async fn a_source_that_ends_unsynced_fails_the_wait_for_sync(place: Place) {
     let (writer, source) = Store::new("source");
-    let readers = readers(&source, || collection("reader"));
+    let readers = readers(&source, || place.collection("reader"));
     writer.insert(1, 1);
     drop(writer);
     for reader in readers {
@@ -104,10 +100,9 @@ async fn a_source_that_ends_unsynced_fails_the_wait_for_sync() {
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_collection_that_falls_behind_reads_its_source_afresh() {
+async fn a_collection_that_falls_behind_reads_its_source_afresh(place: Place) {
     let source = set_of([(1, 1), (2, 2), (3, 3)]);
-    let readers = readers(&source.store(), || collection("reader").backlog_limit(2));
+    let readers = readers(&source.store(), || place.collection("reader").backlog_limit(2));
     let mut logs = Vec::new();
     for reader in &readers {
         logs.push(Log::of(reader).await);
@@ -120,18 +115,16 @@ async fn a_collection_that_falls_behind_reads_its_source_afresh() {
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_source_that_itself_ended_by_lagging_is_not_read_again() {
+async fn a_source_that_itself_ended_by_lagging_is_not_read_again(place: Place) {
     let (writer, source) = Store::<u8, u8>::new("source");
     let mut stuck = source.subscribe_with(SubscribeOptions::default().backlog_limit(0));
     (0..2).for_each(|n| writer.insert(n, n));
     let lagged = stuck.next_batch().await.unwrap_err();
     writer.end(lagged.clone());
-    assert_eq!(collection("reader").join([&source]).ended().await, lagged);
+    assert_eq!(place.collection("reader").join([&source]).ended().await, lagged);
 }
 
-#[tokio::test(start_paused = true)]
-async fn an_output_that_panics_when_compared_ends_the_collection() {
+async fn an_output_that_panics_when_compared_ends_the_collection(place: Place) {
     struct Incomparable;
 
     impl PartialEq for Incomparable {
@@ -141,8 +134,19 @@ async fn an_output_that_panics_when_compared_ends_the_collection() {
     }
 
     let source = set_of([(1, 1)]);
-    let output = collection("output").map(&source.store(), |_, _, _| Some(Incomparable));
+    let output = place.collection("output").map(&source.store(), |_, _, _| Some(Incomparable));
     output.synced().await.unwrap();
     source.insert(1, 2);
     assert_eq!((output.ended().await, source.store().subscriptions()), (Ended::Panicked, 0));
+}
+
+in_both_places! {
+    dropping_collections_leaves_no_task_subscription_or_listing,
+    a_subscription_keeps_the_whole_chain_running_and_the_stop_can_be_awaited,
+    a_stop_signal_ends_a_collection_that_is_in_use,
+    a_collection_takes_a_sources_last_changes_and_ends_for_the_same_reason,
+    a_source_that_ends_unsynced_fails_the_wait_for_sync,
+    a_collection_that_falls_behind_reads_its_source_afresh,
+    a_source_that_itself_ended_by_lagging_is_not_read_again,
+    an_output_that_panics_when_compared_ends_the_collection,
 }

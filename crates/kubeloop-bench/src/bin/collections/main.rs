@@ -1,5 +1,5 @@
-//! Derived collections beside a hand-written controller, and the cost of a change as a cluster grows.
-//! `docs/collections.md` has the method and the figures.
+//! Derived collections beside a hand-written controller, in a graph and outside one, and the cost of a
+//! change as a cluster grows. `docs/collections.md` has the method and the figures.
 
 mod by_hand;
 mod cluster;
@@ -10,8 +10,12 @@ use std::{collections::BTreeMap, fmt::Debug, num::NonZeroUsize};
 use anyhow::{Result, ensure};
 use clap::Parser;
 use cluster::{Change, Cluster};
+use kubeloop_collections::Graph;
 use kubeloop_core::ObjectKey;
-use kubeloop_harness::process::thread_cpu;
+use kubeloop_harness::{
+    probe::{self, Figures},
+    process::thread_cpu,
+};
 use kubeloop_store::{Key, Store, Subscription};
 
 #[derive(Parser)]
@@ -22,6 +26,9 @@ struct Args {
     /// Measure only the rows whose name contains this.
     #[arg(long, default_value = "")]
     only: String,
+    /// Print the times as one line of JSON, for the suite, and leave out the large clusters.
+    #[arg(long)]
+    json: bool,
 }
 
 /// What both controllers make of a Pod that has an address.
@@ -49,67 +56,127 @@ fn main() -> Result<()> {
 }
 
 async fn run(args: Args) -> Result<()> {
-    println!("| CPU time per change | Hand-written | Derived | Ratio (quartiles) |");
-    println!("|---|---|---|---|");
-    for (name, change, pace) in [
+    let mut bench = Bench { args, head: None, figures: Figures::new() };
+    let changes = [
         ("Every Pod's address at once", Change::Address, Pace::Burst),
         ("One Pod's address", Change::Address, Pace::Single),
         ("Every Service's selector at once", Change::Selector, Pace::Burst),
         ("One Service's selector", Change::Selector, Pace::Single),
+    ];
+    let graph = Graph::new("graph");
+    for (side, suffix, graph) in
+        [("Derived", "", None), ("In a graph", ", in a graph", Some(&graph))]
+    {
+        bench.head = Some(["Hand-written", side]);
+        for (name, change, pace) in changes {
+            let derived = |cluster: &Cluster| derived::workloads(cluster, graph);
+            bench
+                .pair(&format!("{name}{suffix}"), [&by_hand::workloads, &derived], change, pace)
+                .await?;
+        }
+    }
+
+    bench.head = Some(["Outside a graph", "In a graph"]);
+    for (shape, diamond) in [
+        ("Fetch diamond", derived::fetch_diamond as fn(&Cluster, Option<&Graph>) -> _),
+        ("Merge diamond", derived::merge_diamond),
     ] {
-        if name.contains(&args.only) {
-            let mut by_hand = Subject::start(1_000, by_hand::workloads).await?;
-            let mut derived = Subject::start(1_000, derived::workloads).await?;
-            compare(&args, name, [&mut by_hand, &mut derived], change, pace).await?;
-            ensure!(by_hand.contents() == derived.contents(), "the two controllers disagree");
+        for (what, pace) in [("every address at once", Pace::Burst), ("one address", Pace::Single)]
+        {
+            let [outside, inside] =
+                [None, Some(&graph)].map(|graph| move |it: &Cluster| diamond(it, graph));
+            bench
+                .pair(&format!("{shape}: {what}"), [&outside, &inside], Change::Address, pace)
+                .await?;
         }
     }
+    if bench.args.json {
+        return probe::finish(&bench.figures);
+    }
 
-    println!("\n| CPU time per change | 10,000 Pods | 100,000 Pods | Ratio (quartiles) |");
-    println!("|---|---|---|---|");
-    grow(&args, "Pods fetch Services", derived::workloads).await?;
-    grow(&args, "Services fetch Pods", derived::endpoints).await?;
-    grow(&args, "Hand-written", by_hand::workloads).await
+    bench.head = Some(["10,000 Pods", "100,000 Pods"]);
+    bench.grow("Pods fetch Services", &|cluster| derived::workloads(cluster, None)).await?;
+    bench.grow("Services fetch Pods", &|cluster| derived::endpoints(cluster, None)).await?;
+    bench.grow("Hand-written", &by_hand::workloads).await
 }
 
-async fn grow<K: Key, V: Send + Sync + 'static>(
-    args: &Args,
-    name: &str,
-    controller: fn(&Cluster) -> Store<K, V>,
-) -> Result<()> {
-    if name.contains(&args.only) {
-        let mut small = Subject::start(10_000, controller).await?;
-        let mut large = Subject::start(100_000, controller).await?;
-        for (what, change) in [("address", Change::Address), ("selector", Change::Selector)] {
-            let name = format!("{name}: one {what}");
-            compare(args, &name, [&mut small, &mut large], change, Pace::Single).await?;
-        }
-    }
-    Ok(())
+type Controller<'a, K, V> = &'a dyn Fn(&Cluster) -> Store<K, V>;
+
+struct Bench {
+    args: Args,
+    /// What the next table calls its two sides, until its first row is printed.
+    head: Option<[&'static str; 2]>,
+    /// The seconds for one change: under a row's name, and under that and ", reference".
+    figures: Figures,
 }
 
-/// Measures two subjects in turns, so that whatever else the machine does falls on both.
-async fn compare<K: Key, V: Send + Sync + 'static>(
-    args: &Args,
-    name: &str,
-    mut subjects: [&mut Subject<K, V>; 2],
-    change: Change,
-    pace: Pace,
-) -> Result<()> {
-    for subject in &mut subjects {
-        subject.sample(change, pace).await?;
-    }
-    let mut times = [Vec::new(), Vec::new()];
-    for round in 0..args.samples.get() {
-        for side in [round % 2, 1 - round % 2] {
-            times[side].push(subjects[side].sample(change, pace).await?);
+impl Bench {
+    /// Compares two controllers that must give the same outputs.
+    async fn pair<V: Debug + Send + Sync + 'static>(
+        &mut self,
+        name: &str,
+        [reference, other]: [Controller<'_, ObjectKey, V>; 2],
+        change: Change,
+        pace: Pace,
+    ) -> Result<()> {
+        if name.contains(&self.args.only) {
+            let mut reference = Subject::start(1_000, reference).await?;
+            let mut other = Subject::start(1_000, other).await?;
+            self.compare(name, [&mut reference, &mut other], change, pace).await?;
+            ensure!(reference.contents() == other.contents(), "the two controllers disagree");
         }
+        Ok(())
     }
-    let [low, ratio, high] =
-        quartiles(times[0].iter().zip(&times[1]).map(|(a, b)| b / a).collect());
-    let [first, second] = times.map(|times| quartiles(times)[1]);
-    println!("| {name} | {first:.2} µs | {second:.2} µs | {ratio:.2} ({low:.2}–{high:.2}) |");
-    Ok(())
+
+    async fn grow<K: Key, V: Send + Sync + 'static>(
+        &mut self,
+        name: &str,
+        controller: Controller<'_, K, V>,
+    ) -> Result<()> {
+        if name.contains(&self.args.only) {
+            let mut small = Subject::start(10_000, controller).await?;
+            let mut large = Subject::start(100_000, controller).await?;
+            for (what, change) in [("address", Change::Address), ("selector", Change::Selector)] {
+                let name = format!("{name}: one {what}");
+                self.compare(&name, [&mut small, &mut large], change, Pace::Single).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Measures two subjects in turns, so that whatever else the machine does falls on both.
+    async fn compare<K: Key, V: Send + Sync + 'static>(
+        &mut self,
+        name: &str,
+        mut subjects: [&mut Subject<K, V>; 2],
+        change: Change,
+        pace: Pace,
+    ) -> Result<()> {
+        for subject in &mut subjects {
+            subject.sample(change, pace).await?;
+        }
+        let mut times = [Vec::new(), Vec::new()];
+        for round in 0..self.args.samples.get() {
+            for side in [round % 2, 1 - round % 2] {
+                times[side].push(subjects[side].sample(change, pace).await?);
+            }
+        }
+        let [low, ratio, high] =
+            quartiles(times[0].iter().zip(&times[1]).map(|(a, b)| b / a).collect());
+        let [first, second] = times.map(|times| quartiles(times)[1]);
+        if self.args.json {
+            self.figures
+                .extend([(format!("{name}, reference"), first / 1e6), (name.into(), second / 1e6)]);
+            return Ok(());
+        }
+        if let Some([first, second]) = self.head.take() {
+            println!(
+                "\n| CPU time per change | {first} | {second} | Ratio (quartiles) |\n|---|---|---|---|"
+            );
+        }
+        println!("| {name} | {first:.2} µs | {second:.2} µs | {ratio:.2} ({low:.2}–{high:.2}) |");
+        Ok(())
+    }
 }
 
 fn quartiles(mut values: Vec<f64>) -> [f64; 3] {
@@ -124,7 +191,7 @@ struct Subject<K, V> {
 }
 
 impl<K: Key, V: Send + Sync + 'static> Subject<K, V> {
-    async fn start(pods: usize, controller: fn(&Cluster) -> Store<K, V>) -> Result<Self> {
+    async fn start(pods: usize, controller: Controller<'_, K, V>) -> Result<Self> {
         let cluster = Cluster::new(pods);
         let output = controller(&cluster);
         output.synced().await?;

@@ -47,6 +47,7 @@ pub(crate) fn all(pods: u64) -> Vec<Case> {
     }
     cases.push(Case::new("latency/kubeloop", None, "latency"));
     cases.push(Case::new("latency/kube-runtime", None, "latency"));
+    cases.push(Case::new("collections/kubeloop", None, "--json"));
     cases.extend(each_library("operator", Some(Server::Operators), "operator", ""));
     cases
 }
@@ -95,6 +96,7 @@ impl Case {
     pub(crate) fn program(&self) -> &'static str {
         match self.first.split(' ').next() {
             _ if self.name.ends_with("/kube-runtime") => "kube-runtime",
+            _ if self.name.starts_with("collections/") => "collections",
             Some("floor") => "suite",
             Some("sync") => "informer",
             Some("queue" | "latency") => "queue",

@@ -48,6 +48,10 @@ pub(super) fn all(runs: &Runs, pods: u64) -> Vec<Target> {
     let stall = |what, name| {
         row(&format!("{scaled}: longest stall in {what}"), Seconds, ours("stall", name), ("1,000 cold gets", ours("stall", "cold_gets")), AtMost(1.0))
     };
+    let graph = |measure, name: &str, against, bound| {
+        let [ours, theirs] = [name, &format!("{name}, reference")].map(|it| runs.get("collections/kubeloop", it));
+        row(&format!("A graph's CPU for each change: {measure}"), Seconds, ours, (against, theirs), AtMost(bound))
+    };
     vec![
         row("Steady memory per Pod, whole process", Bytes, ours("pods", "steady/objects"), best_go("steady/objects"), AtMost(0.1)),
         row("Peak RSS during sync", Bytes, ours("pods", "peak"), best_go("peak"), AtMost(0.125)),
@@ -75,6 +79,9 @@ pub(super) fn all(runs: &Runs, pods: u64) -> Vec<Target> {
         row(&format!("{huge} and a controller: memory each"), Bytes, ours("huge replay", "steady/objects"), ("the limit", Figure::of(vec![1e3])), AtMost(1.0)),
         row(&format!("{scaled_keys}: time each"), Seconds, ours("scaled queue", "wall/objects"), (&keys, ours("full queue", "wall/objects")), AtMost(1.3)),
         row(&format!("{scaled_keys}: memory each"), Bytes, ours("scaled queue", "grown/objects"), (&keys, ours("full queue", "grown/objects")), AtMost(1.3)),
+        graph("krt's workload", "Every Pod's address at once, in a graph", "hand-written", 1.2),
+        graph("a diamond with a fetch", "Fetch diamond: every address at once", "outside a graph", 1.0),
+        graph("a diamond with a merge", "Merge diamond: every address at once", "outside a graph", 1.0),
     ]
 }
 

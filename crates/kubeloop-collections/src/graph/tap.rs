@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     ptr,
     sync::Arc,
-    task::{Context, Poll},
+    task::{Context, Poll, Waker},
 };
 
 use kubeloop_store::{Batch, Ended, Paused, Store, SubscribeOptions, Subscription};
@@ -81,8 +81,14 @@ impl<K: Key, V: Value> AnyTap for Shared<K, V> {
         let mut state = self.state.lock();
         debug_assert!(state.taken.is_none());
         state.version = Some(version);
-        let polled = state.subscription.as_mut().map(|it| it.poll_batch(cx));
-        let Some(Poll::Ready(taken)) = polled else { return false };
+        let Some(subscription) = &mut state.subscription else { return false };
+        let Poll::Ready(mut taken) = subscription.poll_batch(cx) else { return false };
+        // The notice of sync survives the loss of the changes after it, and would pass for all of them.
+        if taken.as_ref().is_ok_and(|batch| batch.len() == 0)
+            && let Poll::Ready(lagged @ Err(Ended::Lagged { .. })) = subscription.poll_batch(cx)
+        {
+            taken = lagged;
+        }
         state.taken = Some(taken);
         true
     }
@@ -116,12 +122,12 @@ impl<K: Key, V: Value> Tap<K, V> {
 
     /// Lets a new tap into this round after all, if no source has changed since the cut.
     pub(super) fn join_late(&mut self) {
-        let version = self.shared.store.pause().1;
-        let mut state = self.shared.state.lock();
-        state.taken = state.subscription.as_mut().and_then(Subscription::try_batch);
-        drop(state);
-        let is_in_time = self.scope.taps.are_unmoved();
-        self.shared.state.lock().version = is_in_time.then_some(version);
+        let (paused, version) = self.shared.pause();
+        self.shared.poll(&mut Context::from_waker(Waker::noop()), version);
+        drop(paused);
+        if !self.scope.taps.are_unmoved() {
+            self.shared.state.lock().version = None;
+        }
     }
 
     /// What the cut took.

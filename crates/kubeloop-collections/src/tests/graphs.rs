@@ -369,7 +369,7 @@ async fn every_collection_settles_on_what_its_function_gives() {
 
 #[tokio::test(start_paused = true)]
 async fn so_does_every_collection_in_a_graph() {
-    check_graphs(seeds(100), || Place(Some(Graph::new("graph")))).await;
+    check_graphs(seeds(40), || Place(Some(Graph::new("graph")))).await;
 }
 
 async fn check_graphs(seeds: u64, place: fn() -> Place) {

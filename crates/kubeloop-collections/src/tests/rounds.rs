@@ -84,6 +84,21 @@ async fn a_fetch_does_not_see_what_is_written_during_the_round() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_collection_that_falls_behind_before_its_first_round_does_not_lag_the_others() {
+    let (graph, source) = (Graph::new("graph"), StaticSet::new("source"));
+    let copies =
+        graph.collection("copies").backlog_limit(0).map(&source.store(), |_, _, n| Some(*n));
+    let found = graph
+        .collection("found")
+        .map(&source.store(), move |cx, key, _| Some(cx.get(&copies, key).is_some()));
+    (0..3u32).for_each(|n| source.insert(1u32, n));
+    let mut changes = found.subscribe();
+    settle().await;
+    let events = changes.try_batch().unwrap().unwrap();
+    assert_eq!(Vec::from_iter(events.map(|(_, event)| **event.latest())), [true]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_collection_can_read_one_that_was_defined_after_it() {
     let (graph, source) = (Graph::new("graph"), set_of([(1, 0)]));
     let (sums, later) = sum_of_later(&graph, "sums", &source.store());

@@ -5,7 +5,7 @@ use std::{
 };
 
 use foldhash::HashSet;
-use kubeloop_store::{Batch, Ended, Entry, EntryChange, Store, SubscribeOptions, Subscription};
+use kubeloop_store::{Batch, Ended, Entry, Store, SubscribeOptions, Subscription};
 
 use crate::{
     Key, Value,
@@ -37,6 +37,16 @@ pub(crate) struct Cursor<K, V> {
 enum Line<K, V> {
     Own(Subscription<K, V>),
     Graph(Port<K, V>),
+}
+
+/// A key, and its new entry unless it is deleted.
+pub(crate) type Update<K, V> = (K, Option<Entry<V>>);
+
+/// A change, with the entry that it replaces.
+pub(crate) struct Difference<K, V> {
+    pub(crate) key: K,
+    pub(crate) old: Option<Entry<V>>,
+    pub(crate) new: Option<Entry<V>>,
 }
 
 /// How a batch relates to those before it.
@@ -212,8 +222,8 @@ impl<K: Key, V: Value> Cursor<K, V> {
         Some(Continuity::Unbroken)
     }
 
-    /// The next of this round's changes: a key, and its new entry unless it is deleted.
-    pub(crate) fn next(&mut self) -> Option<(K, Option<Entry<V>>)> {
+    /// The next of this round's changes.
+    pub(crate) fn next(&mut self) -> Option<Update<K, V>> {
         match (self.batch.as_mut().and_then(Batch::next_undecoded), &mut self.line) {
             (Some(change), _) => Some((change.key, change.new)),
             (None, line) => {
@@ -224,16 +234,13 @@ impl<K: Key, V: Value> Cursor<K, V> {
     }
 
     /// Like [`next`](Self::next), with the old entry too. Only a cursor outside a graph has those.
-    pub(crate) fn next_with_old(&mut self) -> Option<EntryChange<K, V>> {
-        let Some(mut change) = self.batch.as_mut()?.next_undecoded() else {
+    pub(crate) fn next_with_old(&mut self) -> Option<Difference<K, V>> {
+        let Some(change) = self.batch.as_mut()?.next_undecoded() else {
             self.batch = None;
             return None;
         };
         // What was derived came from the stored value, whatever a delete gives as the final one.
-        if let Some(stored) = change.superseded.take() {
-            change.old = Some(stored);
-        }
-        Some(change)
+        Some(Difference { key: change.key, old: change.superseded.or(change.old), new: change.new })
     }
 
     /// Drops what is left of this round's changes.

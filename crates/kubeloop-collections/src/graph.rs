@@ -25,7 +25,7 @@ use std::{cell::RefCell, fmt, sync::Arc};
 
 pub(crate) use feed::{AnyFeed, Feed};
 pub(crate) use member::Member;
-pub(crate) use mirror::Mirror;
+pub(crate) use mirror::Reflection;
 pub(crate) use port::Port;
 pub(crate) use scope::Scope;
 

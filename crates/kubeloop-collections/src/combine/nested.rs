@@ -18,7 +18,7 @@ use tokio::task::coop::unconstrained;
 use super::Table;
 use crate::{
     Key, Value,
-    cursor::{Continuity, Cursor, Intake, is_same_view},
+    cursor::{Continuity, Cursor, Intake, Update, is_same_view},
     outlet::Outlet,
     registry::{Details, Inspect, Sources},
     task::{Arrivals, Budget, Node, Progress, release_spare},
@@ -85,7 +85,7 @@ impl<M: Key, L: Value, K: Key, V: Value, Out: Value> Nested<M, L, K, V, Out> {
 
 impl<K: Key, V: Value> Member<K, V> {
     /// The next of this round's changes to what it counts as holding.
-    fn next(&mut self, budget: &mut Budget) -> ControlFlow<(), Option<(K, Option<Entry<V>>)>> {
+    fn next(&mut self, budget: &mut Budget) -> ControlFlow<(), Option<Update<K, V>>> {
         if !self.cursor.is_synced() {
             while let Some((key, entry)) = self.cursor.next() {
                 match entry {

@@ -5,11 +5,11 @@ use std::{
     ops::ControlFlow,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
-    task::{Context, Waker},
+    task::Context,
 };
 
 use foldhash::{HashMap, HashSet};
-use kubeloop_store::{EntryChange, Index, Store};
+use kubeloop_store::{Index, Store};
 use serde_json::{Value as Json, json};
 use slab::Slab;
 use smallvec::{SmallVec, smallvec};
@@ -22,21 +22,27 @@ use super::{
 };
 use crate::{
     Key, Value,
-    cursor::{Continuity, Cursor, Intake},
-    graph::Mirror,
+    cursor::{Continuity, Cursor, Difference, Intake},
+    graph::Reflection,
     labeled::{Subject, hash},
     registry::{AnyStore, key_text},
     task::{Arrivals, Budget, release_spare},
 };
 
 pub(super) struct Watch<K, V: 'static> {
-    /// Over the store that fetches read, which in a graph is the mirror's copy.
-    cursor: Cursor<K, V>,
-    mirror: Option<Arc<Mirror<K, V>>>,
+    sight: Sight<K, V>,
     /// Until this is set every dependent is waiting, so changes need no matching.
     synced: bool,
     dependencies: Slab<Dependency<K, V>>,
     tables: Slab<Table<V>>,
+}
+
+/// How the store and its changes are seen.
+#[expect(clippy::large_enum_variant, reason = "a watch is boxed, and there are few")]
+enum Sight<K, V> {
+    Live(Cursor<K, V>),
+    /// In a graph.
+    Mirrored(Reflection<K, V>),
 }
 
 /// One fetch by one run.
@@ -93,37 +99,55 @@ type Differs<V> = dyn Fn(&V, &V) -> bool + Send + Sync;
 
 impl<K: Key, V: Value> Watch<K, V> {
     pub(super) fn new(store: &Store<K, V>, intake: &Intake) -> Self {
-        let mirror = intake.graph.as_ref().map(|scope| Mirror::open(scope, store, intake));
-        let cursor = mirror.as_deref().map(Mirror::cursor).unwrap_or_else(|| {
-            Cursor::new(
-                store,
-                &Intake { options: intake.options.clone().replay(false), graph: None },
-            )
-        });
-        let synced =
-            cursor.store().is_synced() && !mirror.as_deref().is_some_and(Mirror::is_behind);
-        Self { cursor, mirror, synced, dependencies: Slab::new(), tables: Slab::new() }
+        let (synced, sight) = match &intake.graph {
+            None => {
+                let options = intake.options.clone().replay(false);
+                let cursor = Cursor::new(store, &Intake { options, graph: None });
+                (store.is_synced(), Sight::Live(cursor))
+            }
+            Some(scope) => {
+                let mirror = Reflection::open(scope, store, intake);
+                (mirror.is_synced() && !mirror.is_behind(), Sight::Mirrored(mirror))
+            }
+        };
+        Self { sight, synced, dependencies: Slab::new(), tables: Slab::new() }
     }
 
     /// The store that fetches read.
     pub(super) fn readable(&self) -> &Store<K, V> {
-        self.cursor.store()
+        match &self.sight {
+            Sight::Live(cursor) => cursor.store(),
+            Sight::Mirrored(mirror) => mirror.copy(),
+        }
     }
 
     /// The store that they name.
     fn named(&self) -> &Store<K, V> {
-        self.mirror.as_deref().map_or(self.readable(), Mirror::source)
+        match &self.sight {
+            Sight::Live(cursor) => cursor.store(),
+            Sight::Mirrored(mirror) => mirror.source(),
+        }
     }
 
-    fn take_readable(&mut self, cx: &mut Context<'_>, arrivals: &mut Arrivals, dirty: &mut Dirty) {
-        let restarted = self.cursor.take(cx, arrivals) == Continuity::Restarted;
-        if self.cursor.is_synced() && (restarted || !self.synced) {
-            self.synced = true;
-            self.dependencies.iter().for_each(|(_, dependency)| dirty.insert(dependency.owner));
-            self.cursor.skip();
-        } else if !self.synced {
-            self.cursor.skip();
+    /// How many changes to the readable store are waiting. A mirror does not change during a run.
+    fn backlog(&self) -> usize {
+        match &self.sight {
+            Sight::Live(cursor) => cursor.backlog(),
+            Sight::Mirrored(_) => 0,
         }
+    }
+
+    fn next(&mut self) -> Option<Difference<K, V>> {
+        match &mut self.sight {
+            Sight::Live(cursor) => cursor.next_with_old(),
+            Sight::Mirrored(mirror) => mirror.next(),
+        }
+    }
+
+    /// The store can be read, and every run that asked of it may have missed something.
+    fn start_over(&mut self, dirty: &mut Dirty) {
+        self.synced = true;
+        self.dependencies.iter().for_each(|(_, dependency)| dirty.insert(dependency.owner));
     }
 
     /// The place and the candidates of a query over the whole store.
@@ -136,10 +160,10 @@ impl<K: Key, V: Value> Watch<K, V> {
             return (Place::new(Strategy::Scan, Terms::new()), Vec::new());
         }
         let Some(filter) = filter else {
-            return (Place::new(Strategy::Scan, smallvec![0]), self.cursor.store().entries());
+            return (Place::new(Strategy::Scan, smallvec![0]), self.readable().entries());
         };
         let strategy = Strategy::choose(filter);
-        let store = self.cursor.store();
+        let store = self.readable();
         let made;
         let index = match self.table_of(&strategy) {
             Some(id) => self.tables[id].index.as_ref(),
@@ -151,10 +175,10 @@ impl<K: Key, V: Value> Watch<K, V> {
         if index.is_some_and(|index| builds.puts_off(store, index)) {
             return (Place::new(Strategy::Scan, Terms::new()), Vec::new());
         }
-        let backlog = filter.has_alternatives().then(|| self.cursor.backlog());
+        let backlog = filter.has_alternatives().then(|| self.backlog());
         let (terms, found) = strategy.search(store, index, filter);
         // A change joins the backlog before it can be read.
-        let raced = backlog.is_some_and(|before| before != self.cursor.backlog());
+        let raced = backlog.is_some_and(|before| before != self.backlog());
         (Place { raced, ..Place::new(strategy, terms) }, found)
     }
 
@@ -196,7 +220,7 @@ impl<K: Key, V: Value> Watch<K, V> {
     }
 
     /// Marks the runs that `change` concerns, and returns how many it considered.
-    fn invalidate_for(&self, change: &EntryChange<K, V>, dirty: &mut Dirty) -> usize {
+    fn invalidate_for(&self, change: &Difference<K, V>, dirty: &mut Dirty) -> usize {
         let [old, new] = [&change.old, &change.new].map(|side| side.as_ref().map(Subject::new));
         let sides = [old.as_ref(), new.as_ref()];
         let mut considered = 0;
@@ -255,26 +279,34 @@ impl<K: Key, V: Value> AnyWatch for Watch<K, V> {
     }
 
     fn is_behind(&self) -> bool {
-        self.mirror.as_deref().is_some_and(Mirror::is_behind)
+        matches!(&self.sight, Sight::Mirrored(mirror) if mirror.is_behind())
     }
 
     fn take(&mut self, cx: &mut Context<'_>, arrivals: &mut Arrivals, dirty: &mut Dirty) {
-        match &self.mirror {
-            Some(mirror) => mirror.take(arrivals),
-            None => self.take_readable(cx, arrivals, dirty),
+        let cursor = match &mut self.sight {
+            Sight::Live(cursor) => cursor,
+            Sight::Mirrored(mirror) => return mirror.take(arrivals),
+        };
+        let restarted = cursor.take(cx, arrivals) == Continuity::Restarted;
+        if cursor.is_synced() && (restarted || !self.synced) {
+            cursor.skip();
+            self.start_over(dirty);
+        } else if !self.synced {
+            cursor.skip();
         }
     }
 
     fn invalidate(&mut self, dirty: &mut Dirty, budget: &mut Budget) -> ControlFlow<()> {
-        // Unless this is the rest of a batch, which it broke off in.
-        if let Some(mirror) = self.mirror.as_ref().filter(|_| self.cursor.left() == 0) {
+        if let Sight::Mirrored(mirror) = &mut self.sight {
             mirror.catch_up(budget)?;
-            let cx = &mut Context::from_waker(Waker::noop());
-            self.take_readable(cx, &mut Arrivals::default(), dirty);
+            if mirror.is_synced() && !self.synced {
+                mirror.skip();
+                self.start_over(dirty);
+            }
         }
         // Each change is matched on its own. A run reads the store, which may be ahead of the cursor,
         // so it may have seen the B of a change from A to B and back.
-        while let Some(change) = self.cursor.next_with_old() {
+        while let Some(change) = self.next() {
             let considered = self.invalidate_for(&change, dirty);
             budget.spend(Budget::HEAVY + Budget::LIGHT * considered)?;
         }

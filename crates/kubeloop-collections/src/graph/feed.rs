@@ -18,12 +18,10 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Key, Value,
+    cursor::Update,
     outputs::{Equal, note_difference},
     task::{Budget, release_spare},
 };
-
-/// A key, and its new entry unless it is deleted.
-type Change<K, V> = (K, Option<Entry<V>>);
 
 /// Only the graph's task uses it, so its lock is never contended.
 pub(crate) struct Feed<K, V> {
@@ -45,7 +43,7 @@ struct State<K, V> {
     /// What is left of `held` while it is turned into changes for a commit.
     releasing: hash_map::IntoIter<K, Option<Entry<V>>>,
     equal: Equal<V>,
-    inboxes: Slab<VecDeque<Change<K, V>>>,
+    inboxes: Slab<VecDeque<Update<K, V>>>,
     is_synced: bool,
     is_store_synced: bool,
 }
@@ -205,7 +203,7 @@ pub(super) struct Follower<K, V> {
     /// It gets one when it first takes, which is on the task and so never amid a commit.
     inbox: Option<usize>,
     replay: Option<Snapshot<K, V>>,
-    changes: VecDeque<Change<K, V>>,
+    changes: VecDeque<Update<K, V>>,
 }
 
 impl<K: Key, V: Value> Follower<K, V> {
@@ -243,7 +241,7 @@ impl<K: Key, V: Value> Follower<K, V> {
         self.changes.len()
     }
 
-    pub(super) fn next(&mut self) -> Option<Change<K, V>> {
+    pub(super) fn next(&mut self) -> Option<Update<K, V>> {
         if let Some(replay) = &mut self.replay {
             match replay.next() {
                 Some((key, entry)) => return Some((key, Some(entry))),

@@ -1,24 +1,37 @@
 //! A private copy of a store that moves only with a graph's rounds, for fetches to read.
 
 use std::{
+    collections::VecDeque,
+    mem,
     ops::ControlFlow,
     sync::Arc,
     task::{Context, Waker},
 };
 
-use kubeloop_store::{Changes, Store, Writer};
+use kubeloop_store::{Changes, Entry, Store, Writer};
 use parking_lot::Mutex;
+use slab::Slab;
 
-use super::{Scope, port::lockstep};
+use super::Scope;
 use crate::{
     Key, Value,
-    cursor::{Continuity, Cursor, Intake, is_same_view},
+    cursor::{Continuity, Cursor, Difference, Intake, is_same_view},
     fetch::FEW,
-    task::{Arrivals, Budget, publish},
+    task::{Arrivals, Budget, publish, release_spare},
 };
 
+/// One collection's use of a mirror: the copy to read, and the changes that were made to it.
+pub(crate) struct Reflection<K, V> {
+    mirror: Arc<Mirror<K, V>>,
+    inbox: usize,
+    changes: VecDeque<Difference<K, V>>,
+    /// As of the last time that it caught up.
+    is_synced: bool,
+    is_behind: bool,
+}
+
 /// All that fetch from one store share its mirror, and whichever is first in a round moves it.
-pub(crate) struct Mirror<K, V> {
+struct Mirror<K, V> {
     source: Store<K, V>,
     copy: Store<K, V>,
     state: Mutex<State<K, V>>,
@@ -28,96 +41,132 @@ struct State<K, V> {
     cursor: Cursor<K, V>,
     changes: Changes<K, V>,
     writer: Writer<K, V>,
+    inboxes: Slab<VecDeque<Difference<K, V>>>,
     is_synced: bool,
-    /// The cursor has taken, and that may not all be in the copy yet.
-    is_filling: bool,
 }
 
-impl<K: Key, V: Value> Mirror<K, V> {
-    /// The mirror of `source`, in the middle of a run. A run cannot give way, so the mirror is left
-    /// [behind](Self::is_behind) unless it has little to catch up on.
-    pub(crate) fn open(scope: &Scope, source: &Store<K, V>, intake: &Intake) -> Arc<Self> {
+impl<K: Key, V: Value> Reflection<K, V> {
+    /// Opens one in the middle of a run. A run cannot give way, so it is left
+    /// [behind](Self::is_behind) unless the mirror has little to catch up on.
+    pub(crate) fn open(scope: &Scope, source: &Store<K, V>, intake: &Intake) -> Self {
         let mut mirrors = scope.mirrors.lock();
         mirrors.retain(|(_, mirror)| mirror.strong_count() > 0);
         let known = (mirrors.iter().filter(|(id, _)| *id == source.id()))
-            .filter_map(|(_, mirror)| mirror.upgrade()?.downcast::<Self>().ok())
+            .filter_map(|(_, mirror)| mirror.upgrade()?.downcast::<Mirror<K, V>>().ok())
             .find(|mirror| is_same_view(&mirror.source, source));
         let replayed = if known.is_some() { 0 } else { source.len() };
         let mirror = known.unwrap_or_else(|| {
-            let mirror = Arc::new(Self::new(source, intake));
-            mirrors.push((source.id(), Arc::<Self>::downgrade(&mirror)));
+            let mirror = Arc::new(Mirror::new(source, intake));
+            mirrors.push((source.id(), Arc::<Mirror<K, V>>::downgrade(&mirror)));
             mirror
         });
         drop(mirrors);
 
+        let inbox = mirror.state.lock().inboxes.insert(VecDeque::new());
+        let mut this =
+            Self { mirror, inbox, changes: VecDeque::new(), is_synced: false, is_behind: true };
         let mut arrivals = Arrivals::default();
-        mirror.take(&mut arrivals);
+        this.take(&mut arrivals);
+        let left = this.mirror.state.lock().cursor.left();
         if arrivals.ended.is_some() {
             scope.ask_for_round();
+        } else if replayed.max(left) <= FEW {
+            while this.catch_up(&mut Budget::full()).is_break() {}
+            // Nothing has been read that these could concern.
+            this.skip();
         }
-        let mut state = mirror.state.lock();
-        if replayed.max(state.cursor.left()) <= FEW {
-            while state.catch_up(&mut Budget::full()).is_break() {}
-        }
-        drop(state);
-        mirror
-    }
-
-    fn new(source: &Store<K, V>, intake: &Intake) -> Self {
-        let (writer, copy) = Store::new(source.name());
-        let mut cursor = Cursor::new(source, intake);
-        cursor.join_late();
-        let changes = Changes::new();
-        let state = State { cursor, changes, writer, is_synced: false, is_filling: false };
-        Self { source: source.clone(), copy, state: Mutex::new(state) }
+        this
     }
 
     pub(crate) fn source(&self) -> &Store<K, V> {
-        &self.source
+        &self.mirror.source
     }
 
-    /// A cursor over the copy's changes from now on.
-    pub(crate) fn cursor(&self) -> Cursor<K, V> {
-        Cursor::new(&self.copy, &Intake { options: lockstep(), graph: None })
+    pub(crate) fn copy(&self) -> &Store<K, V> {
+        &self.mirror.copy
     }
 
-    pub(crate) fn take(&self, arrivals: &mut Arrivals) {
-        let state = &mut *self.state.lock();
-        state.is_filling = true;
-        let cx = &mut Context::from_waker(Waker::noop());
-        if state.cursor.take(cx, arrivals) == Continuity::Restarted {
-            let vanished = state.cursor.vanished(self.copy.keys().iter());
-            vanished.into_iter().for_each(|key| state.changes.remove(key));
-        }
-    }
-
-    /// Puts what has been taken into the copy.
-    pub(crate) fn catch_up(&self, budget: &mut Budget) -> ControlFlow<()> {
-        self.state.lock().catch_up(budget)
+    pub(crate) fn is_synced(&self) -> bool {
+        self.is_synced
     }
 
     /// Whether the copy stops short of this round.
     pub(crate) fn is_behind(&self) -> bool {
-        let state = self.state.lock();
-        state.is_filling || state.cursor.is_behind() || state.cursor.has_ended()
+        self.is_behind
+    }
+
+    pub(crate) fn take(&self, arrivals: &mut Arrivals) {
+        let state = &mut *self.mirror.state.lock();
+        let cx = &mut Context::from_waker(Waker::noop());
+        if state.cursor.take(cx, arrivals) == Continuity::Restarted {
+            let vanished = state.cursor.vanished(self.copy().keys().iter());
+            vanished.into_iter().for_each(|key| state.set(key, None));
+        }
+    }
+
+    /// Puts what has been taken into the copy, unless another collection has.
+    pub(crate) fn catch_up(&mut self, budget: &mut Budget) -> ControlFlow<()> {
+        let state = &mut *self.mirror.state.lock();
+        while let Some((key, entry)) = state.cursor.next() {
+            state.set(key, entry);
+            budget.spend(Budget::LIGHT)?;
+        }
+        publish(&mut state.changes, &state.writer, budget)?;
+        state.is_synced = state.cursor.is_synced();
+        self.is_synced = state.is_synced;
+        self.is_behind = state.cursor.is_behind() || state.cursor.has_ended();
+        if self.changes.is_empty() {
+            release_spare!(self.changes);
+            mem::swap(&mut self.changes, &mut state.inboxes[self.inbox]);
+        } else {
+            self.changes.append(&mut state.inboxes[self.inbox]);
+        }
+        ControlFlow::Continue(())
+    }
+
+    pub(crate) fn next(&mut self) -> Option<Difference<K, V>> {
+        self.changes.pop_front()
+    }
+
+    pub(crate) fn skip(&mut self) {
+        self.changes = VecDeque::new();
+    }
+}
+
+impl<K, V> Drop for Reflection<K, V> {
+    fn drop(&mut self) {
+        self.mirror.state.lock().inboxes.remove(self.inbox);
+    }
+}
+
+impl<K: Key, V: Value> Mirror<K, V> {
+    fn new(source: &Store<K, V>, intake: &Intake) -> Self {
+        let (writer, copy) = Store::new(source.name());
+        let mut cursor = Cursor::new(source, intake);
+        cursor.join_late();
+        let (changes, inboxes) = Default::default();
+        let state = State { cursor, changes, writer, inboxes, is_synced: false };
+        Self { source: source.clone(), copy, state: Mutex::new(state) }
     }
 }
 
 impl<K: Key, V: Value> State<K, V> {
-    fn catch_up(&mut self, budget: &mut Budget) -> ControlFlow<()> {
-        while let Some((key, entry)) = self.cursor.next() {
-            match entry {
-                Some(entry) => self.changes.insert(key, entry),
-                None => self.changes.remove(key),
+    fn set(&mut self, key: K, new: Option<Entry<V>>) {
+        // Until then nothing has been read from the copy.
+        if self.is_synced {
+            // Also if the key changes twice in a round: this is the only entry that a run has seen.
+            let old = self.writer.entry(&key);
+            for (_, inbox) in &mut self.inboxes {
+                inbox.push_back(Difference {
+                    key: key.clone(),
+                    old: old.clone(),
+                    new: new.clone(),
+                });
             }
-            budget.spend(Budget::LIGHT)?;
         }
-        publish(&mut self.changes, &self.writer, budget)?;
-        if !self.is_synced && self.cursor.is_synced() {
-            self.is_synced = true;
-            self.writer.mark_synced();
+        match new {
+            Some(entry) => self.changes.insert(key, entry),
+            None => self.changes.remove(key),
         }
-        self.is_filling = false;
-        ControlFlow::Continue(())
     }
 }

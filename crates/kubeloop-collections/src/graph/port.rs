@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use kubeloop_store::{Batch, Ended, Entry, Store, SubscribeOptions};
+use kubeloop_store::{Batch, Ended, Store, SubscribeOptions};
 
 use super::{Scope, feed::Follower, tap::Tap};
-use crate::{Key, Value};
+use crate::{Key, Value, cursor::Update};
 
 pub(crate) struct Port<K, V>(Kind<K, V>);
 
@@ -22,12 +22,14 @@ enum Kind<K, V> {
 impl<K: Key, V: Value> Port<K, V> {
     pub(crate) fn new(scope: &Arc<Scope>, store: &Store<K, V>, options: SubscribeOptions) -> Self {
         let tap = |options| Tap::new(scope.clone(), store, options);
+        // For a store that the graph itself writes, and so never falls behind.
+        let unlimited = SubscribeOptions::default().replay(false).backlog_limit(usize::MAX);
         Self(match scope.feed(store) {
             None => Kind::Source(tap(options)),
             Some(feed) => Kind::Member {
                 follower: Follower::new(feed),
                 is_synced: false,
-                revocation: (!store.revocations().is_empty()).then(|| tap(lockstep())),
+                revocation: (!store.revocations().is_empty()).then(|| tap(unlimited)),
             },
         })
     }
@@ -46,7 +48,7 @@ impl<K: Key, V: Value> Port<K, V> {
         }
     }
 
-    pub(crate) fn next(&mut self) -> Option<(K, Option<Entry<V>>)> {
+    pub(crate) fn next(&mut self) -> Option<Update<K, V>> {
         match &mut self.0 {
             Kind::Source(_) => None,
             Kind::Member { follower, .. } => follower.next(),
@@ -87,10 +89,4 @@ impl<K: Key, V: Value> Port<K, V> {
             tap.subscribe_again(options);
         }
     }
-}
-
-/// For a subscription to a store that the graph itself writes. It is emptied in every round, so it
-/// needs no limit.
-pub(super) fn lockstep() -> SubscribeOptions {
-    SubscribeOptions::default().replay(false).backlog_limit(usize::MAX)
 }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use foldhash::{HashMap, HashSet};
-use kubeloop_store::{EntryChange, Index, Store, SubscribeOptions};
+use kubeloop_store::{Index, Store};
 use serde_json::{Value as Json, json};
 use slab::Slab;
 use smallvec::{SmallVec, smallvec};
@@ -22,18 +22,27 @@ use super::{
 };
 use crate::{
     Key, Value,
-    cursor::{Continuity, Cursor},
+    cursor::{Continuity, Cursor, Difference, Intake},
+    graph::Reflection,
     labeled::{Subject, hash},
     registry::{AnyStore, key_text},
     task::{Arrivals, Budget, release_spare},
 };
 
 pub(super) struct Watch<K, V: 'static> {
-    cursor: Cursor<K, V>,
+    sight: Sight<K, V>,
     /// Until this is set every dependent is waiting, so changes need no matching.
     synced: bool,
     dependencies: Slab<Dependency<K, V>>,
     tables: Slab<Table<V>>,
+}
+
+/// How the store and its changes are seen.
+#[expect(clippy::large_enum_variant, reason = "a watch is boxed, and there are few")]
+enum Sight<K, V> {
+    Live(Cursor<K, V>),
+    /// In a graph.
+    Mirrored(Reflection<K, V>),
 }
 
 /// One fetch by one run.
@@ -89,9 +98,56 @@ pub(super) enum Interest<V> {
 type Differs<V> = dyn Fn(&V, &V) -> bool + Send + Sync;
 
 impl<K: Key, V: Value> Watch<K, V> {
-    pub(super) fn new(store: &Store<K, V>, options: SubscribeOptions) -> Self {
-        let cursor = Cursor::new(store, options.replay(false));
-        Self { cursor, synced: store.is_synced(), dependencies: Slab::new(), tables: Slab::new() }
+    pub(super) fn new(store: &Store<K, V>, intake: &Intake) -> Self {
+        let (synced, sight) = match &intake.graph {
+            None => {
+                let options = intake.options.clone().replay(false);
+                let cursor = Cursor::new(store, &Intake { options, graph: None });
+                (store.is_synced(), Sight::Live(cursor))
+            }
+            Some(scope) => {
+                let mirror = Reflection::open(scope, store, intake);
+                (mirror.is_synced() && !mirror.is_behind(), Sight::Mirrored(mirror))
+            }
+        };
+        Self { sight, synced, dependencies: Slab::new(), tables: Slab::new() }
+    }
+
+    /// The store that fetches read.
+    pub(super) fn readable(&self) -> &Store<K, V> {
+        match &self.sight {
+            Sight::Live(cursor) => cursor.store(),
+            Sight::Mirrored(mirror) => mirror.copy(),
+        }
+    }
+
+    /// The store that they name.
+    fn named(&self) -> &Store<K, V> {
+        match &self.sight {
+            Sight::Live(cursor) => cursor.store(),
+            Sight::Mirrored(mirror) => mirror.source(),
+        }
+    }
+
+    /// How many changes to the readable store are waiting. A mirror does not change during a run.
+    fn backlog(&self) -> usize {
+        match &self.sight {
+            Sight::Live(cursor) => cursor.backlog(),
+            Sight::Mirrored(_) => 0,
+        }
+    }
+
+    fn next(&mut self) -> Option<Difference<K, V>> {
+        match &mut self.sight {
+            Sight::Live(cursor) => cursor.next_with_old(),
+            Sight::Mirrored(mirror) => mirror.next(),
+        }
+    }
+
+    /// The store can be read, and every run that asked of it may have missed something.
+    fn start_over(&mut self, dirty: &mut Dirty) {
+        self.synced = true;
+        self.dependencies.iter().for_each(|(_, dependency)| dirty.insert(dependency.owner));
     }
 
     /// The place and the candidates of a query over the whole store.
@@ -104,10 +160,10 @@ impl<K: Key, V: Value> Watch<K, V> {
             return (Place::new(Strategy::Scan, Terms::new()), Vec::new());
         }
         let Some(filter) = filter else {
-            return (Place::new(Strategy::Scan, smallvec![0]), self.cursor.store().entries());
+            return (Place::new(Strategy::Scan, smallvec![0]), self.readable().entries());
         };
         let strategy = Strategy::choose(filter);
-        let store = self.cursor.store();
+        let store = self.readable();
         let made;
         let index = match self.table_of(&strategy) {
             Some(id) => self.tables[id].index.as_ref(),
@@ -119,10 +175,10 @@ impl<K: Key, V: Value> Watch<K, V> {
         if index.is_some_and(|index| builds.puts_off(store, index)) {
             return (Place::new(Strategy::Scan, Terms::new()), Vec::new());
         }
-        let backlog = filter.has_alternatives().then(|| self.cursor.backlog());
+        let backlog = filter.has_alternatives().then(|| self.backlog());
         let (terms, found) = strategy.search(store, index, filter);
         // A change joins the backlog before it can be read.
-        let raced = backlog.is_some_and(|before| before != self.cursor.backlog());
+        let raced = backlog.is_some_and(|before| before != self.backlog());
         (Place { raced, ..Place::new(strategy, terms) }, found)
     }
 
@@ -164,7 +220,7 @@ impl<K: Key, V: Value> Watch<K, V> {
     }
 
     /// Marks the runs that `change` concerns, and returns how many it considered.
-    fn invalidate_for(&self, change: &EntryChange<K, V>, dirty: &mut Dirty) -> usize {
+    fn invalidate_for(&self, change: &Difference<K, V>, dirty: &mut Dirty) -> usize {
         let [old, new] = [&change.old, &change.new].map(|side| side.as_ref().map(Subject::new));
         let sides = [old.as_ref(), new.as_ref()];
         let mut considered = 0;
@@ -204,6 +260,8 @@ impl<K, V: Value> Dependency<K, V> {
 /// A [`Watch`] with any types of key and value.
 pub(super) trait AnyWatch: Any + Send {
     fn is_synced(&self) -> bool;
+    /// Whether the store has not reached its graph's round.
+    fn is_behind(&self) -> bool;
     fn take(&mut self, cx: &mut Context<'_>, arrivals: &mut Arrivals, dirty: &mut Dirty);
     fn invalidate(&mut self, dirty: &mut Dirty, budget: &mut Budget) -> ControlFlow<()>;
     fn remove(&mut self, id: usize);
@@ -220,21 +278,35 @@ impl<K: Key, V: Value> AnyWatch for Watch<K, V> {
         self.synced
     }
 
+    fn is_behind(&self) -> bool {
+        matches!(&self.sight, Sight::Mirrored(mirror) if mirror.is_behind())
+    }
+
     fn take(&mut self, cx: &mut Context<'_>, arrivals: &mut Arrivals, dirty: &mut Dirty) {
-        let restarted = self.cursor.take(cx, arrivals) == Continuity::Restarted;
-        if self.cursor.is_synced() && (restarted || !self.synced) {
-            self.synced = true;
-            self.dependencies.iter().for_each(|(_, dependency)| dirty.insert(dependency.owner));
-            self.cursor.skip();
+        let cursor = match &mut self.sight {
+            Sight::Live(cursor) => cursor,
+            Sight::Mirrored(mirror) => return mirror.take(arrivals),
+        };
+        let restarted = cursor.take(cx, arrivals) == Continuity::Restarted;
+        if cursor.is_synced() && (restarted || !self.synced) {
+            cursor.skip();
+            self.start_over(dirty);
         } else if !self.synced {
-            self.cursor.skip();
+            cursor.skip();
         }
     }
 
     fn invalidate(&mut self, dirty: &mut Dirty, budget: &mut Budget) -> ControlFlow<()> {
+        if let Sight::Mirrored(mirror) = &mut self.sight {
+            mirror.catch_up(budget)?;
+            if mirror.is_synced() && !self.synced {
+                mirror.skip();
+                self.start_over(dirty);
+            }
+        }
         // Each change is matched on its own. A run reads the store, which may be ahead of the cursor,
         // so it may have seen the B of a change from A to B and back.
-        while let Some(change) = self.cursor.next() {
+        while let Some(change) = self.next() {
             let considered = self.invalidate_for(&change, dirty);
             budget.spend(Budget::HEAVY + Budget::LIGHT * considered)?;
         }
@@ -263,7 +335,7 @@ impl<K: Key, V: Value> AnyWatch for Watch<K, V> {
     }
 
     fn store(&self) -> Box<dyn AnyStore> {
-        self.cursor.any_store()
+        Box::new(self.named().clone())
     }
 
     fn describe(&self, id: usize, values: bool) -> Json {
@@ -281,7 +353,7 @@ impl<K: Key, V: Value> AnyWatch for Watch<K, V> {
             Interest::Membership => steps.push("keys".to_owned()),
             Interest::Projection(_) => steps.push("project".to_owned()),
         }
-        let store = self.cursor.store();
+        let store = self.named();
         json!({ "id": store.id(), "name": store.name(), "fetch": steps.join(".") })
     }
 

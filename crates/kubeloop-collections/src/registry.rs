@@ -274,6 +274,7 @@ pub(crate) trait AnyStore {
     fn name(&self) -> &str;
     fn is_synced(&self) -> bool;
     fn len(&self) -> usize;
+    fn origin(&self) -> Option<u64>;
     fn keys(&self) -> Vec<String>;
 }
 
@@ -288,6 +289,10 @@ impl<K: Key, V: Value> AnyStore for Store<K, V> {
 
     fn is_synced(&self) -> bool {
         Store::is_synced(self)
+    }
+
+    fn origin(&self) -> Option<u64> {
+        Store::origin(self)
     }
 
     fn len(&self) -> usize {

@@ -102,6 +102,7 @@ impl<T: Object> Copier<T> {
         loop {
             let informer = self.kind.acquire(feed, absent).await;
             absent = informer.is_none();
+            self.writer.set_origin(informer.as_ref().map(|it| it.store().id()));
             let Some(informer) = informer else {
                 tracing::info!(kind = %self.kind.kind(), "the optional kind is not served");
                 let mut changes = Changes::new();

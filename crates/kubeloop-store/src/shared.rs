@@ -28,6 +28,8 @@ pub(crate) struct Shared<K, V> {
     pub(crate) mailboxes: Mutex<Vec<Arc<Mailbox<K, V>>>>,
     /// Changes only while `data` is write-locked.
     pub(crate) phase: watch::Sender<Phase>,
+    /// The ID of the store that this is a copy of at the moment.
+    pub(crate) origin: Mutex<Option<u64>>,
     /// Made where the types are known to be `Send`, which `Drop` cannot ask for.
     discard: fn(Data<K, V>, usize),
 }
@@ -77,6 +79,7 @@ impl<K: Key, V: Send + Sync + 'static> Shared<K, V> {
             data: RwLock::new(Data { rows: Rows::default(), tables: Vec::new() }),
             mailboxes: Mutex::default(),
             phase: watch::Sender::default(),
+            origin: Mutex::default(),
             discard,
         }
     }

@@ -194,6 +194,13 @@ pub struct Paused<'a> {
 }
 
 impl<K, V> Store<K, V> {
+    /// The ID of the store that it copies, if it does.
+    // Hidden: for a manager's snapshot, which shows what feeds what.
+    #[doc(hidden)]
+    pub fn origin(&self) -> Option<u64> {
+        *self.0.shared.origin.lock()
+    }
+
     /// The name given at construction.
     pub fn name(&self) -> &str {
         &self.0.shared.name

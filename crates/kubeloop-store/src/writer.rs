@@ -116,6 +116,13 @@ impl<K, V> Writer<K, V> {
         self.shared.end(reason);
     }
 
+    /// Says which store, by ID, this one now copies.
+    // Hidden: as for `Store::origin`.
+    #[doc(hidden)]
+    pub fn set_origin(&self, origin: Option<u64>) {
+        *self.shared.origin.lock() = origin;
+    }
+
     /// Gives up the writer without ending the store, whose contents are now right for good.
     pub fn leave_open(mut self) {
         self.ends_on_drop = false;

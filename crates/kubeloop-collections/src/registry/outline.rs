@@ -26,7 +26,7 @@ impl Registry {
             is_synced: live.store.is_synced(),
             len: live.store.len(),
             is_busy: live.busy,
-            inputs: live.inputs,
+            inputs: live.inputs.into_iter().chain(live.store.origin()).collect(),
             fetches: live.fetches,
         });
         all.collect()

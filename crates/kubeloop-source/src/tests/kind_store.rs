@@ -44,6 +44,7 @@ async fn a_route_change_is_one_step_once_the_new_informer_has_synced() {
     let expected = ["add fresh", "lose gone", "update kept", "lose reused", "add reused"];
     assert_eq!(events(&mut changes).await, expected);
     assert!(maps.status().is_ready());
+    assert_eq!(maps.store().origin(), Some(new.store().id()));
     drop(maps);
 
     old.put(object("unseen"));

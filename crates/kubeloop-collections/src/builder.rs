@@ -1,7 +1,6 @@
 use std::sync::Arc;
 
 use kubeloop_store::{Entry, Index, Store, SubscribeOptions};
-use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio_util::sync::CancellationToken;
 
@@ -14,7 +13,7 @@ use crate::{
     group::Grouping,
     outlet::Outlet,
     outputs::{AnyKeys, Outputs, SameKey},
-    task::{self, Node},
+    task::{self, Node, Running},
 };
 
 /// Starts the definition of a derived collection. The name is for logs and dumps.
@@ -155,7 +154,7 @@ impl Builder {
             let (status, outputs) = f(cx, key, &entry.value());
             (status.map(|status| Entry::from(Status::new(entry.clone(), status))), outputs)
         });
-        let node = Arc::new(Mutex::new(node));
+        let node = Running::new(node);
         let (status_writer, statuses) = self.outlet(&format!("{}/status", self.name));
         let (writer, outputs) = self.outlet(&self.name);
         if let Some(registry) = &self.registry {
@@ -198,7 +197,8 @@ impl Builder {
     ///
     /// The merge syncs once `members` and all that it then lists have. A later member counts from
     /// when it has synced, so to replace one without a gap, await the new one's sync first. A member
-    /// that ends is logged, and its last values count until it is replaced or removed.
+    /// that ends is logged, and its last values count until it is replaced or removed. If it
+    /// ends before it has synced, it is not awaited and counts as empty.
     #[must_use = "dropping a collection stops it"]
     pub fn nested_merge<M: Key, L: Value, K: Key, V: Value, Out: Value + PartialEq>(
         self,
@@ -265,7 +265,7 @@ impl Builder {
         kind: &'static str,
         node: impl Node<Writers = Outlet<K, V>>,
     ) -> Store<K, V> {
-        let node = Arc::new(Mutex::new(node));
+        let node = Running::new(node);
         let (writer, store) = self.outlet(&self.name);
         if let Some(registry) = &self.registry {
             registry.add_derived(kind, &store, &node);
@@ -282,7 +282,7 @@ impl Builder {
         }
     }
 
-    fn run<N: Node>(self, node: Arc<Mutex<N>>, writers: N::Writers) {
+    fn run<N: Node>(self, node: Running<N>, writers: N::Writers) {
         match self.graph {
             None => _ = tokio::spawn(task::run(self.name, node, writers, self.stop)),
             Some(scope) => scope.admit(Member::new(self.name, node, writers, self.stop)),

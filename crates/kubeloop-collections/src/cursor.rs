@@ -104,6 +104,11 @@ impl<K: Key, V: Value> Cursor<K, V> {
         matches!(&self.line, Line::Graph(port) if port.is_behind())
     }
 
+    /// Whether it follows a collection of its own graph, and so gets changes before they are published.
+    pub(crate) fn is_within_graph(&self) -> bool {
+        matches!(&self.line, Line::Graph(port) if port.is_member())
+    }
+
     pub(crate) fn has_ended(&self) -> bool {
         self.ended.is_some()
     }
@@ -131,9 +136,10 @@ impl<K: Key, V: Value> Cursor<K, V> {
         }
     }
 
-    /// Whether the next take will bring all of a synced store. A graph's cursor is behind instead.
-    pub(crate) fn awaits_synced_replay(&self) -> bool {
-        self.lost && matches!(self.line, Line::Own(_)) && self.store.is_synced()
+    /// Whether the next take will bring all of a synced store, or the news that it has synced. A
+    /// graph's cursor is behind instead.
+    pub(crate) fn awaits_synced_state(&self) -> bool {
+        (self.lost || !self.synced) && matches!(self.line, Line::Own(_)) && self.store.is_synced()
     }
 
     pub(crate) fn take(&mut self, cx: &mut Context<'_>, arrivals: &mut Arrivals) -> Continuity {
@@ -206,7 +212,8 @@ impl<K: Key, V: Value> Cursor<K, V> {
             }
             // A store can itself end for this reason, and then there is nothing to go back to.
             Err(reason @ Ended::Lagged { .. })
-                if self.store().end_reason().as_ref() != Some(&reason) =>
+                if !self.is_within_graph()
+                    && self.store().end_reason().as_ref() != Some(&reason) =>
             {
                 let (store, options) = (self.store.name(), self.options.clone());
                 tracing::warn!(store, %reason, "a collection is reading its source afresh");

@@ -113,9 +113,9 @@ where
         self.outputs.replace(slot, key, &mut input.held, O::Result::default());
     }
 
-    /// Returns how many values the run fetched.
-    fn run(&mut self, slot: Slot) -> usize {
-        let Some(input) = self.inputs.get_mut(slot) else { return 0 };
+    /// Returns how many values the run fetched, and whether it waits for a store.
+    fn run(&mut self, slot: Slot) -> (usize, bool) {
+        let Some(input) = self.inputs.get_mut(slot) else { return (0, false) };
         self.fetch.tracker().begin(slot, mem::take(&mut input.links));
         let call = || (self.function)(&self.fetch, &input.key, &input.entry);
         let result = catch_unwind(AssertUnwindSafe(call));
@@ -142,7 +142,7 @@ where
             ),
             _ => {}
         }
-        run.fetched
+        (run.fetched, run.blocked)
     }
 
     /// Runs the inputs that this round concerns, unless or until something that they read is behind.
@@ -159,11 +159,11 @@ where
                     return ControlFlow::Continue(Progress::Done);
                 };
                 self.fetch.builds().may_put_off = times < MAX_PUT_OFF;
-                let fetched = self.run(slot);
+                let (fetched, is_blocked) = self.run(slot);
                 self.fetch.builds().end_run();
                 self.put_off = self.fetch.builds().are_pending().then_some((slot, times + 1));
                 // A run that waits anyway is repeated when it has what it waits for.
-                self.put_off.take_if(|_| self.fetch.tracker().has_met_behind());
+                self.put_off.take_if(|_| is_blocked && self.fetch.tracker().has_met_behind());
                 budget.spend(Budget::HEAVY * (1 + fetched))?;
                 if self.fetch.tracker().has_met_behind() {
                     continue 'catch_up;

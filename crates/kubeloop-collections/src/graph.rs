@@ -10,7 +10,8 @@
 //!
 //! What a function reads is known only once it has run. So the order is found by trying: a collection
 //! that meets something *behind*, which has not reached this round, stops and is tried again later.
-//! If one that has been published cannot finish, the round is held, and the next one adds to it.
+//! If one that has been published cannot finish, the round is held, and the next one adds to it. A
+//! hold that waits for a store to sync still lets each collection be published for the first time.
 
 mod cycle;
 mod feed;
@@ -60,7 +61,7 @@ use crate::{Builder, collection};
 ///
 /// - The collections share one task, which runs while any of them does. A `Graph` keeps none alive.
 /// - If a synced collection starts to fetch from a store that has not synced, the whole graph
-///   publishes nothing until that store syncs or is no longer fetched. A warning says so.
+///   publishes no changes until that store syncs or is no longer fetched. A warning says so.
 /// - Collections that read each other end with [`Ended::Cycle`](kubeloop_store::Ended::Cycle).
 /// - The graph keeps its own table of each store that is fetched from. The values are shared.
 #[derive(Clone)]
@@ -83,11 +84,13 @@ impl Graph {
     }
 
     /// Calls `read` between two rounds: all that it reads of the graph's collections is from the
-    /// same one, except for a collection that has not synced, or has ended.
+    /// same one, except for a collection that has not synced, or has ended. Also, one that syncs
+    /// while the graph waits for a store to sync is ahead of the others until that wait is over.
     ///
-    /// Readers do not wait for each other, or for functions. The next round cannot be published
-    /// until `read` returns, and waiting for that blocks the graph's thread. So take what you need,
-    /// with `get` or `entries`, and work on it afterwards. The graph's sources are not held still.
+    /// Readers do not wait for functions. The next round cannot be published until `read` returns,
+    /// and waiting for that blocks the graph's thread and every new reader. So take what you need,
+    /// with `get` or `entries`, and work on it afterwards. Never wait in `read` for another thread's
+    /// read: that can deadlock. The graph's sources are not held still.
     ///
     /// Reads can be nested. Nest those of different graphs in one order everywhere, as you would locks.
     pub fn read<T>(&self, read: impl FnOnce() -> T) -> T {

@@ -11,7 +11,9 @@
 //! - A collection is synced once everything that it reads is, and has been processed.
 //! - A panicking function keeps that input's previous outputs, and stops nothing else.
 //! - A collection is never silently stale: when a store that it reads ends, it ends for the same
-//!   reason. Dropping its last handle stops it and releases what it read.
+//!   reason. The exception is a member of a [`nested_merge`](Builder::nested_merge), whose end is
+//!   logged and whose last values still count.
+//! - Dropping a collection's last handle stops it and releases what it read.
 //!
 //! # Using it alone
 //!

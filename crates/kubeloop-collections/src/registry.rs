@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde_json::{Value as Json, json};
 
 pub use self::outline::Outline;
-use crate::{Key, Value};
+use crate::{Key, Value, task::Running};
 
 /// How long a dump waits for a collection whose function is running.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -100,9 +100,9 @@ impl Registry {
         &self,
         kind: &'static str,
         store: &Store<K, V>,
-        node: &Arc<Mutex<impl Inspect>>,
+        node: &Running<impl Inspect>,
     ) {
-        let node = Arc::downgrade(node);
+        let node = node.downgrade();
         self.list(store, |listing| listing.derived = Some((kind, node)));
     }
 
@@ -237,6 +237,18 @@ pub(crate) trait Inspect: Send + 'static {
     fn details(&mut self, values: bool) -> Details;
 }
 
+/// `None` is one that has stopped since the dump began.
+impl<N: Inspect> Inspect for Option<N> {
+    fn sources(&mut self) -> Sources {
+        self.as_mut().map(N::sources).unwrap_or_default()
+    }
+
+    fn details(&mut self, values: bool) -> Details {
+        self.as_mut().map(|node| node.details(values)).unwrap_or_default()
+    }
+}
+
+#[derive(Default)]
 pub(crate) struct Sources {
     pub(crate) inputs: Vec<Box<dyn AnyStore>>,
     pub(crate) fetched: Vec<Box<dyn AnyStore>>,

@@ -8,16 +8,19 @@ use std::{
     mem,
     ops::ControlFlow,
     panic::AssertUnwindSafe,
-    sync::Arc,
+    sync::{Arc, Weak},
     task::{Context, Poll},
 };
 
 use futures::FutureExt;
 use kubeloop_store::{Changes, Ended, Pace, Writer};
-use parking_lot::Mutex;
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use tokio_util::sync::CancellationToken;
 
 use crate::{Key, Value, outlet::Writers, registry::Inspect};
+
+/// So many rounds in a row that put off publication are no longer a passing delay.
+pub(crate) const MANY_ROUNDS: usize = 8;
 
 /// One kind of derived collection.
 pub(crate) trait Node: Inspect {
@@ -28,6 +31,33 @@ pub(crate) trait Node: Inspect {
 
     /// Carries on with the round. It breaks off when the budget is spent, and is then called again.
     fn work(&mut self, budget: &mut Budget, writers: &Self::Writers) -> ControlFlow<(), Progress>;
+}
+
+/// Owns a node, which dumps can look into. Only a dump contends for the lock.
+///
+/// Dropping it drops the node there and then, even if a dump has hold of it. A node that lived on
+/// would keep its subscriptions, with nobody to take from them.
+pub(crate) struct Running<N>(Arc<Mutex<Option<N>>>);
+
+impl<N> Running<N> {
+    pub(crate) fn new(node: N) -> Self {
+        Self(Arc::new(Mutex::new(Some(node))))
+    }
+
+    pub(crate) fn lock(&self) -> MappedMutexGuard<'_, N> {
+        MutexGuard::map(self.0.lock(), |node| node.as_mut().expect("not dropped yet"))
+    }
+
+    pub(crate) fn downgrade(&self) -> Weak<Mutex<Option<N>>> {
+        Arc::downgrade(&self.0)
+    }
+}
+
+impl<N> Drop for Running<N> {
+    fn drop(&mut self) {
+        let node = self.0.lock().take();
+        drop(node);
+    }
 }
 
 /// How far a collection has got in a round. Only a graph needs to know.
@@ -84,11 +114,10 @@ pub(crate) fn publish<K: Key, V: Value>(
     ControlFlow::Continue(())
 }
 
-/// Runs until nobody uses the outputs, `stop` fires or a source ends. Only a dump contends for the
-/// lock.
+/// Runs until nobody uses the outputs, `stop` fires or a source ends.
 pub(crate) async fn run<N: Node>(
     name: Arc<str>,
-    node: Arc<Mutex<N>>,
+    node: Running<N>,
     writers: N::Writers,
     stop: CancellationToken,
 ) {
@@ -112,7 +141,7 @@ pub(crate) async fn run<N: Node>(
     writers.end(reason);
 }
 
-async fn rounds<N: Node>(node: &Mutex<N>, writers: &N::Writers) -> Ended {
+async fn rounds<N: Node>(node: &Running<N>, writers: &N::Writers) -> Ended {
     let mut budget = Budget::full();
     loop {
         let ended = poll_fn(|cx| {

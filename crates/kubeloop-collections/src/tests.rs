@@ -23,6 +23,7 @@ mod deriving;
 mod dumps;
 mod fetching;
 mod graphs;
+mod interleavings;
 mod lifetimes;
 mod nesting;
 mod rounds;

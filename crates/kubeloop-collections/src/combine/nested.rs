@@ -12,7 +12,7 @@ use std::{
 
 use foldhash::{HashMap, HashSet};
 use futures::FutureExt;
-use kubeloop_store::{Entry, Store};
+use kubeloop_store::{Entry, Snapshot, Store};
 use tokio::task::coop::unconstrained;
 
 use super::Table;
@@ -21,7 +21,7 @@ use crate::{
     cursor::{Continuity, Cursor, Intake, Update, is_same_view},
     outlet::Outlet,
     registry::{Details, Inspect, Sources},
-    task::{Arrivals, Budget, Node, Progress, release_spare},
+    task::{Arrivals, Budget, MANY_ROUNDS, Node, Progress, release_spare},
 };
 
 /// Members are ranked by their key `M` in the list, whose values are of type `L`.
@@ -33,6 +33,9 @@ pub(crate) struct Nested<M, L, K, V, Out> {
     /// Former members, with the keys that the table still has from them.
     leaving: Vec<(Arc<M>, hash_set::IntoIter<K>)>,
     table: Table<Arc<M>, K, V, Out>,
+    /// How many rounds in a row have left something behind.
+    put_off: usize,
+    has_warned: bool,
 }
 
 type Pick<L, K, V> = Box<dyn Fn(&L) -> Store<K, V> + Send>;
@@ -43,6 +46,8 @@ struct Member<K, V> {
     early: HashMap<K, Entry<V>>,
     /// What is left of `early` while that goes into the table.
     joining: hash_map::IntoIter<K, Entry<V>>,
+    /// What is left of its store's contents, while those replace what it gave before it ended.
+    last: Option<Snapshot<K, V>>,
     /// What the table has from it.
     keys: HashSet<K>,
     has_reported_end: bool,
@@ -56,7 +61,7 @@ impl<M: Key, L: Value, K: Key, V: Value, Out: Value> Nested<M, L, K, V, Out> {
         table: Table<Arc<M>, K, V, Out>,
     ) -> Self {
         let (list, members, leaving) = (Cursor::new(list, &intake), BTreeMap::new(), Vec::new());
-        Self { intake, list, pick, members, leaving, table }
+        Self { intake, list, pick, members, leaving, table, put_off: 0, has_warned: false }
     }
 
     fn set_member(&mut self, rank: M, entry: &Entry<L>) {
@@ -72,7 +77,7 @@ impl<M: Key, L: Value, K: Key, V: Value, Out: Value> Nested<M, L, K, V, Out> {
         let mut cursor = Cursor::new(&store, &self.intake);
         cursor.start_amid_round();
         let (early, joining, keys) = Default::default();
-        let member = Member { cursor, early, joining, keys, has_reported_end: false };
+        let member = Member { cursor, early, joining, last: None, keys, has_reported_end: false };
         self.members.insert(Arc::new(rank), member);
     }
 
@@ -99,9 +104,9 @@ impl<K: Key, V: Value> Member<K, V> {
         if self.early.capacity() > 0 {
             self.joining = mem::take(&mut self.early).into_iter();
         }
-        let joined = self.joining.next().map(|(key, entry)| (key, Some(entry)));
-        let change = joined.or_else(|| {
-            self.joining = hash_map::IntoIter::default();
+        let joined = self.joining.next().or_else(|| self.last.as_mut()?.next());
+        let change = joined.map(|(key, entry)| (key, Some(entry))).or_else(|| {
+            (self.joining, self.last) = Default::default();
             self.cursor.next()
         });
         match &change {
@@ -116,7 +121,7 @@ impl<K: Key, V: Value> Member<K, V> {
     /// Whether it has contents that another take will bring. One that has ended never has.
     fn is_behind(&self) -> bool {
         let Self { cursor, .. } = self;
-        !cursor.has_ended() && (cursor.is_behind() || cursor.awaits_synced_replay())
+        !cursor.has_ended() && (cursor.is_behind() || cursor.awaits_synced_state())
     }
 }
 
@@ -136,6 +141,24 @@ impl<M: Key, L: Value, K: Key, V: Value, Out: Value> Node for Nested<M, L, K, V,
                     self.table.set(rank, key, None);
                 }
             }
+            // What it gave beyond its store's contents may be half of a round.
+            let Member { cursor, keys, last, has_reported_end, .. } = member;
+            if cursor.has_ended() && !*has_reported_end && cursor.is_within_graph() {
+                self.leaving.push((rank.clone(), mem::take(keys).into_iter()));
+                *last = cursor.is_synced().then(|| cursor.store().snapshot());
+            }
+        }
+        // The list may have another new member every time. It waits for a round, so that this one can
+        // publish. A graph takes all of its sources in every round.
+        let is_starved = self.put_off > 0 && self.put_off.is_multiple_of(MANY_ROUNDS);
+        if is_starved && arrivals.changes && self.intake.graph.is_none() {
+            if !mem::replace(&mut self.has_warned, true) {
+                tracing::warn!(
+                    collection = &*self.table.name,
+                    "members keep changing, so the merge publishes without the newest; a key that moves to one of those can be missing briefly"
+                );
+            }
+            return;
         }
         // After the members and whatever tokio's budget says, so that a key which was deleted from
         // one member once another had been listed is never seen in neither.
@@ -181,8 +204,10 @@ impl<M: Key, L: Value, K: Key, V: Value, Out: Value> Node for Nested<M, L, K, V,
         }
 
         if self.list.is_behind() || self.members.values().any(Member::is_behind) {
+            self.put_off += 1;
             return ControlFlow::Continue(Progress::Behind);
         }
+        self.put_off = 0;
         let is_awaited = |it: &Member<K, V>| !it.cursor.is_synced() && !it.cursor.has_ended();
         if !self.list.is_synced()
             || (!self.table.is_synced() && self.members.values().any(is_awaited))

@@ -1,16 +1,15 @@
 //! The output of a collection in a graph: first to the rest of the graph, and then to its store.
 
 use std::{
-    collections::{VecDeque, hash_map},
+    collections::{BTreeMap, VecDeque, btree_map},
     mem,
-    ops::ControlFlow,
+    ops::{Bound, ControlFlow},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
 };
 
-use foldhash::HashMap;
 use kubeloop_store::{Changes, Ended, Entry, Snapshot, Writer};
 use parking_lot::Mutex;
 use slab::Slab;
@@ -34,14 +33,15 @@ pub(crate) struct Feed<K, V> {
 /// The collection is the store's contents, then `held`, then `staged`.
 struct State<K, V> {
     writer: Result<Writer<K, V>, Ended>,
-    /// What earlier rounds could not publish. Only the last change of a key is kept.
-    held: HashMap<K, Option<Entry<V>>>,
+    /// What earlier rounds could not publish. Only the last change of a key is kept. It is ordered
+    /// so that a follower can read it a key at a time.
+    held: BTreeMap<K, Option<Entry<V>>>,
     staged: Changes<K, V>,
     /// How many of the staged changes have been copied to the inboxes, and how many to `held`.
     passed: usize,
     folded: usize,
     /// What is left of `held` while it is turned into changes for a commit.
-    releasing: hash_map::IntoIter<K, Option<Entry<V>>>,
+    releasing: btree_map::IntoIter<K, Option<Entry<V>>>,
     equal: Equal<V>,
     inboxes: Slab<VecDeque<Update<K, V>>>,
     is_synced: bool,
@@ -53,11 +53,11 @@ impl<K: Key, V: Value> Feed<K, V> {
         let unused = writer.unused_token();
         let state = State {
             writer: Ok(writer),
-            held: HashMap::default(),
+            held: BTreeMap::new(),
             staged: Changes::new(),
             passed: 0,
             folded: 0,
-            releasing: hash_map::IntoIter::default(),
+            releasing: btree_map::IntoIter::default(),
             equal: Entry::ptr_eq,
             inboxes: Slab::new(),
             is_synced: false,
@@ -176,7 +176,7 @@ impl<K: Key, V: Value> AnyFeed for Feed<K, V> {
             let old = writer.entry(&key);
             note_difference(&mut state.staged, state.equal, &key, old.as_ref(), new.as_ref());
             if state.releasing.len() == 0 {
-                state.releasing = hash_map::IntoIter::default();
+                state.releasing = btree_map::IntoIter::default();
             }
             budget.spend(Budget::LIGHT)?;
         }
@@ -203,12 +203,40 @@ pub(super) struct Follower<K, V> {
     /// It gets one when it first takes, which is on the task and so never amid a commit.
     inbox: Option<usize>,
     replay: Option<Snapshot<K, V>>,
+    unpublished: Option<Unpublished<K>>,
     changes: VecDeque<Update<K, V>>,
+}
+
+/// How far a new follower has read a feed's `held`, and then its `staged`.
+///
+/// They are read in place. They cannot change meanwhile, because a collection deals with all that it
+/// has taken before it stages anything, and before another has its turn.
+struct Unpublished<K> {
+    last_held: Bound<K>,
+    read: usize,
+    len: usize,
+}
+
+impl<K: Key> Unpublished<K> {
+    fn next<V: Value>(&mut self, state: &State<K, V>) -> Option<Update<K, V>> {
+        debug_assert_eq!(self.len, state.held.len() + state.staged.len());
+        let (key, entry) = match self.read.checked_sub(state.held.len()) {
+            Some(at) => state.staged.get(at)?,
+            None => {
+                let rest = (self.last_held.as_ref(), Bound::Unbounded);
+                let (key, entry) = state.held.range::<K, _>(rest).next()?;
+                self.last_held = Bound::Excluded(key.clone());
+                (key, entry.as_ref())
+            }
+        };
+        self.read += 1;
+        Some((key.clone(), entry.cloned()))
+    }
 }
 
 impl<K: Key, V: Value> Follower<K, V> {
     pub(super) fn new(feed: Arc<Feed<K, V>>) -> Self {
-        Self { feed, inbox: None, replay: None, changes: VecDeque::new() }
+        Self { feed, inbox: None, replay: None, unpublished: None, changes: VecDeque::new() }
     }
 
     pub(super) fn is_behind(&self) -> bool {
@@ -227,18 +255,22 @@ impl<K: Key, V: Value> Follower<K, V> {
             Some(inbox) => self.changes.append(inbox),
             None => {
                 self.replay = Some(writer.snapshot());
-                let held = state.held.iter().map(|(key, entry)| (key, entry.as_ref()));
-                let unpublished = held.chain((0..).map_while(|at| state.staged.get(at)));
-                self.changes.extend(unpublished.map(|(key, it)| (key.clone(), it.cloned())));
+                let len = state.held.len() + state.staged.len();
+                self.unpublished = Some(Unpublished { last_held: Bound::Unbounded, read: 0, len });
                 self.inbox = Some(state.inboxes.insert(VecDeque::new()));
             }
         }
         Ok(state.is_synced)
     }
 
+    /// Stops following, so that changes do not pile up for it.
+    pub(super) fn close(&mut self) {
+        *self = Self::new(self.feed.clone());
+    }
+
     /// How many changes [`next`](Self::next) has to give, beyond the store's contents.
     pub(super) fn len(&self) -> usize {
-        self.changes.len()
+        self.changes.len() + self.unpublished.as_ref().map_or(0, |it| it.len - it.read)
     }
 
     pub(super) fn next(&mut self) -> Option<Update<K, V>> {
@@ -246,6 +278,12 @@ impl<K: Key, V: Value> Follower<K, V> {
             match replay.next() {
                 Some((key, entry)) => return Some((key, Some(entry))),
                 None => self.replay = None,
+            }
+        }
+        if let Some(unpublished) = &mut self.unpublished {
+            match unpublished.next(&self.feed.state.lock()) {
+                Some(change) => return Some(change),
+                None => self.unpublished = None,
             }
         }
         self.changes.pop_front()
@@ -257,5 +295,29 @@ impl<K, V> Drop for Follower<K, V> {
         if let Some(inbox) = self.inbox {
             self.feed.state.lock().inboxes.remove(inbox);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kubeloop_store::Store;
+
+    use super::*;
+
+    #[test]
+    fn a_new_follower_copies_what_is_unpublished_only_as_it_is_read() {
+        let (writer, store) = Store::new("store");
+        let (feed, key) = (Arc::new(Feed::new(store.id(), writer)), Arc::new(()));
+        // The second part has the first moved to `held`.
+        for part in [0..10, 10..20] {
+            let mut changes = Changes::new();
+            part.for_each(|n| changes.insert((n, key.clone()), Entry::from(n)));
+            while feed.stage(&mut changes, Entry::ptr_eq, &mut Budget::full()).is_break() {}
+        }
+        let (mut follower, copies) = (Follower::new(feed), Arc::strong_count(&key));
+        follower.take().unwrap();
+        assert_eq!((follower.len(), Arc::strong_count(&key)), (20, copies));
+        let read = std::iter::from_fn(|| follower.next()).map(|((n, _), _)| n);
+        assert_eq!(Vec::from_iter(read), Vec::from_iter(0..20));
     }
 }

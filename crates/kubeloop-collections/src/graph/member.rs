@@ -8,13 +8,12 @@ use std::{
 
 use futures::{FutureExt, future::BoxFuture};
 use kubeloop_store::Ended;
-use parking_lot::Mutex;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{AnyFeed, Scope};
 use crate::{
     outlet::Writers,
-    task::{Arrivals, Budget, Node, Progress},
+    task::{Arrivals, Budget, Node, Progress, Running},
 };
 
 pub(crate) struct Member {
@@ -35,7 +34,7 @@ pub(crate) struct Member {
 impl Member {
     pub(crate) fn new<N: Node>(
         name: Arc<str>,
-        node: Arc<Mutex<N>>,
+        node: Running<N>,
         writers: N::Writers,
         stop: CancellationToken,
     ) -> Self {
@@ -94,7 +93,7 @@ pub(super) trait AnyNode: Send {
     fn end(self: Box<Self>, reason: Ended);
 }
 
-impl<N: Node> AnyNode for (Arc<Mutex<N>>, N::Writers) {
+impl<N: Node> AnyNode for (Running<N>, N::Writers) {
     fn take(&self) -> Option<Ended> {
         let mut arrivals = Arrivals::default();
         // The cut is what waits for changes.

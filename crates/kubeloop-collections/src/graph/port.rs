@@ -42,7 +42,10 @@ impl<K: Key, V: Value> Port<K, V> {
             Kind::Member { follower, is_synced, revocation } => {
                 let revoked = revocation.as_mut().and_then(Tap::take).and_then(Result::err);
                 let taken = revoked.map_or_else(|| follower.take(), Err);
-                revocation.take_if(|_| taken.is_err());
+                if taken.is_err() {
+                    *revocation = None;
+                    follower.close();
+                }
                 taken.map(|now| *is_synced = now).err().map(Err)
             }
         }
@@ -61,6 +64,10 @@ impl<K: Key, V: Value> Port<K, V> {
             Kind::Source(_) => 0,
             Kind::Member { follower, .. } => follower.len(),
         }
+    }
+
+    pub(crate) fn is_member(&self) -> bool {
+        matches!(self.0, Kind::Member { .. })
     }
 
     /// Whether it is a member's, and has reached that member's first complete state.

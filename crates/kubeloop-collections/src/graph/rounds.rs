@@ -16,7 +16,7 @@ use tokio::{
 };
 
 use super::{Member, Scope, cycle};
-use crate::task::{Budget, Progress};
+use crate::task::{Budget, MANY_ROUNDS, Progress};
 
 struct Rounds {
     scope: Arc<Scope>,
@@ -27,18 +27,22 @@ struct Rounds {
     budget: Budget,
     /// It has said that it waits for a store to sync, and has not published since.
     has_warned: bool,
+    /// How many rounds in a row have left a member behind, with no sync to wait for.
+    put_off: usize,
 }
 
 /// Runs until the graph has no collection left.
 pub(super) async fn run(scope: Arc<Scope>, newcomers: UnboundedReceiver<Member>) {
     let (members, stops, budget) = (Vec::new(), FuturesUnordered::new(), Budget::full());
-    let mut rounds = Rounds { scope, newcomers, members, stops, budget, has_warned: false };
+    let mut rounds =
+        Rounds { scope, newcomers, members, stops, budget, has_warned: false, put_off: 0 };
     // tokio's budget would make a source look idle in the middle of a cut. Ours gives way instead.
     unconstrained(async {
         while poll_fn(|cx| rounds.poll_begin(cx)).await {
             if !rounds.evaluate().await {
                 rounds.explain_delay();
             }
+            rounds.count_delay();
             rounds.conclude().await;
             if rounds.budget.spend(Budget::HEAVY * rounds.members.len()).is_break() {
                 give_way(&mut rounds.budget).await;
@@ -110,16 +114,37 @@ impl Rounds {
             }
         } else if !self.has_warned
             && self.is_held()
-            && let Some(member) =
-                self.members.iter().find(|it| it.is_synced && it.progress == Progress::Waiting)
+            && let Some(member) = self.stalled()
         {
-            self.has_warned = true;
             tracing::warn!(
                 graph,
                 collection = &*member.name,
-                "the graph publishes nothing until a store that this collection now fetches from has synced"
+                "the graph publishes no changes until a store that this collection now fetches from has synced"
+            );
+            self.has_warned = true;
+        }
+    }
+
+    /// Warns if round after round finds something new to read, and so needs another.
+    fn count_delay(&mut self) {
+        let behind = self.members.iter().find(|it| it.progress == Progress::Behind);
+        let Some(member) = behind.filter(|_| self.stalled().is_none()) else {
+            self.put_off = 0;
+            return;
+        };
+        self.put_off += 1;
+        if self.put_off == MANY_ROUNDS {
+            tracing::warn!(
+                graph = &*self.scope.name,
+                collection = &*member.name,
+                "publication is put off round after round, because the stores to be read keep changing"
             );
         }
+    }
+
+    /// A synced member that waits for a store to sync, which may take any time.
+    fn stalled(&self) -> Option<&Member> {
+        self.members.iter().find(|it| it.is_synced && it.progress == Progress::Waiting)
     }
 
     /// Whether a commit would leave a published collection at an earlier round than the others.
@@ -130,7 +155,12 @@ impl Rounds {
     /// Publishes the round if it can be, and otherwise keeps its changes for a later one.
     async fn conclude(&mut self) {
         let is_held = self.is_held();
-        let is_due = |member: &Member| !is_held && member.progress == Progress::Done;
+        // The store that is awaited may be derived, outside the graph, from a member that has yet to
+        // be published. Any other hold ends by itself.
+        let is_stalled = is_held && self.stalled().is_some();
+        let is_due = |member: &Member| {
+            member.progress == Progress::Done && (!is_held || (is_stalled && !member.is_published))
+        };
         let (mut has_changes, mut panicked) = (false, Vec::new());
         for at in 0..self.members.len() {
             let (is_due, feeds) = (is_due(&self.members[at]), &self.members[at].feeds);

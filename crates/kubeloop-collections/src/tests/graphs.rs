@@ -1,5 +1,6 @@
 //! Random graphs under random changes, compared with an evaluation from scratch.
 
+mod big;
 mod published;
 
 use fastrand::Rng;

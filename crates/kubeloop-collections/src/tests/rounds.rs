@@ -51,8 +51,9 @@ async fn a_big_round_gives_way_and_is_seen_all_at_once() {
     let again = sum(graph.collection("again"), &sums, &source.store(), &runs);
     for (value, repeated) in [(1, 2), (2, 0)] {
         source.reset((0..LEN).map(|n| (n, value)));
-        let mut total = 0;
+        let (mut total, mut turns) = (0, 0..100_000);
         while again.get(&0).as_deref() != Some(&(3 * value)) {
+            turns.next().expect("the round is published");
             tokio::task::yield_now().await;
             let in_turn = runs.take();
             assert!(in_turn <= 300, "{in_turn}");
@@ -152,6 +153,79 @@ async fn a_synced_one_that_waits_holds_the_graph_and_only_the_outcome_is_publish
         assert_eq!(contents(&newcomer), contents(&copies));
         assert_eq!(Vec::from_iter(groups.get(&0).unwrap().keys()), [&2, &4]);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_held_graph_can_wait_for_what_is_derived_outside_it_from_a_newcomer() {
+    let (graph, source, slow) =
+        (Graph::new("graph"), set_of([(1, 0)]), StaticSet::unsynced("slow"));
+    let inside = copy(&graph, "inside", &slow.store());
+    let (sums, later) = sum_of_later(&graph, "sums", &source.store());
+    later.set(collection("outside").map(&inside, |_, _, n| Some(*n))).unwrap();
+    let mut log = Log::of(&sums).await;
+    source.insert(1, 1);
+    assert_eq!(log.take().await, "");
+    slow.insert(1, 10);
+    slow.mark_synced();
+    assert_eq!(log.take().await, "~1=11");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_member_that_ends_half_way_counts_as_what_it_published() {
+    for is_revoked in [false, true] {
+        let (graph, source) = (Graph::new("graph"), set_of([(1, 0), (2, 0), (3, 0)]));
+        let (late, end) = (StaticSet::<u32, u32>::unsynced("late"), CancellationToken::new());
+        let stop = if is_revoked { CancellationToken::new() } else { end.clone() };
+        let store = late.store();
+        let half =
+            graph.collection("half").stop_on(stop).map(&source.store(), move |cx, key, n| {
+                if (*key, *n) == (1, 1) { cx.get(&store, key).map(|it| *it) } else { Some(*n) }
+            });
+        let members = set_of([(1, if is_revoked { half.until(end.clone()) } else { half })]);
+        let merged = graph.collection("merged");
+        let merged = merged.nested_merge(&members.store(), Store::clone, |_, n| Some(*n[0]));
+        let mut log = Log::of(&merged).await;
+        source.reset([(1, 1), (2, 1), (4, 1)]);
+        assert_eq!(log.take().await, "");
+        end.cancel();
+        settle().await;
+        late.mark_synced();
+        assert_eq!((log.take().await.as_str(), merged.end_reason()), ("", None));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn nothing_piles_up_for_a_revoked_member() {
+    let (graph, source, revoke) = (Graph::new("graph"), set_of([]), CancellationToken::new());
+    let passed = graph.collection("passed").filter(&source.store(), |_, _, _| true);
+    let members = set_of([(1, passed.until(revoke.clone()))]);
+    let _merged =
+        graph.collection("merged").nested_merge(&members.store(), Store::clone, |_, _| Some(()));
+    settle().await;
+    revoke.cancel();
+    let value = Arc::new(());
+    for key in 0..100 {
+        settle().await;
+        source.reset([(key, value.clone())]);
+    }
+    settle().await;
+    assert_eq!(Arc::strong_count(&value), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_that_waits_for_an_index_is_repeated_even_if_it_drops_a_query() {
+    let [big, other] = [(); 2].map(|()| set_of((0..1000u32).map(|n| (n, n))).store());
+    let (source, index) = (set_of([(1, 0)]), Index::new("parity", |n: &u32| [n % 2]));
+    let counts = Graph::new("graph").collection("counts").map(&source.store(), move |cx, _, n| {
+        if *n == 0 {
+            return cx.get(&big, &0).map(|_| 0);
+        }
+        let _unfinished = cx.keys(&other, [0]);
+        Some(cx.lookup(&big, &index, &0).keys().len())
+    });
+    let mut log = Log::of(&counts).await;
+    source.insert(1, 1);
+    assert_eq!(log.take().await, "~1=500");
 }
 
 #[tokio::test(start_paused = true)]
@@ -278,8 +352,9 @@ async fn a_reader_sees_one_round_of_big_collections_even_in_nested_reads() {
     sums.synced().await.unwrap();
     for value in 1..=4 {
         source.reset((0..5000).map(|n| (n, value)));
-        let mut seen = 0;
+        let (mut seen, start) = (0, tokio::time::Instant::now());
         while seen != value {
+            assert!(start.elapsed() < Duration::from_secs(60), "round {value} was never published");
             graph.read(|| {
                 seen = *copies.get(&0).unwrap();
                 std::thread::yield_now();

@@ -90,13 +90,18 @@ fn check_history(seed: u64) -> usize {
     let (mut rng, graph) = (Rng::with_seed(seed), Graph::new("graph"));
     let (world, stores) = World::new(rng.fork());
     let (stores, is_over) = (Mutex::new(stores), AtomicBool::new(false));
+    // While a source has not synced the graph can be held, and a newcomer be ahead of the others.
+    let must_agree = AtomicBool::new(seed.is_multiple_of(2));
+    if must_agree.load(Ordering::SeqCst) {
+        world.writers.iter().for_each(Writer::mark_synced);
+    }
     let (mut plans, mut witnesses) = (Vec::new(), Vec::new());
     let readings = thread::scope(|scope| {
         let reader = scope.spawn(|| {
             let mut readings = Vec::new();
             while !is_over.load(Ordering::Relaxed) {
                 let stores = stores.lock().clone();
-                readings.push(read(&graph, &stores));
+                readings.extend(must_agree.load(Ordering::SeqCst).then(|| read(&graph, &stores)));
                 readings.dedup();
                 thread::yield_now();
             }
@@ -129,6 +134,7 @@ fn check_history(seed: u64) -> usize {
             world.writers.iter().for_each(Writer::mark_synced);
             if phase == 5 || rng.bool() {
                 await_latest(&graph, &stores.lock().clone(), &plans, &world, seed);
+                must_agree.store(true, Ordering::SeqCst);
             }
         }
         drop(over);

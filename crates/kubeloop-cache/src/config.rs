@@ -7,7 +7,7 @@ use kube_client::Client;
 use kubeloop_core::{
     GroupVersionKind, KindOf, Object, ResourceInfo, TypedObject, is_namespace_name,
 };
-use kubeloop_informer::{Informer, InvalidSetting, Scope, Settings};
+use kubeloop_informer::{Informer, InvalidSetting, NamespaceSet, Scope, Settings};
 use kubeloop_wire::Discovery;
 
 use crate::{Error, InformerCache};
@@ -29,6 +29,8 @@ pub struct Config {
 struct Namespaces {
     named: BTreeMap<String, Scope>,
     others: Option<Scope>,
+    /// It goes before the other two.
+    set: Option<NamespaceSet>,
 }
 
 impl Config {
@@ -62,6 +64,12 @@ impl Config {
         self
     }
 
+    /// Watches the namespaces of `set` as they come and go, in place of any others. Each gets its own
+    /// watch, so namespaced RBAC is enough. Cluster-scoped kinds are still watched whole.
+    pub fn namespace_set(self, set: NamespaceSet) -> Self {
+        Self { namespaces: Some(Namespaces { set: Some(set), ..Namespaces::default() }), ..self }
+    }
+
     /// Sets how objects are fetched and held.
     pub fn settings(self, settings: Settings) -> Self {
         Self { settings: Some(settings), ..self }
@@ -69,7 +77,7 @@ impl Config {
 
     /// `None` stands for the namespaces that are not named.
     fn for_namespace(&self, namespace: Option<&str>) -> Option<&Scope> {
-        let Namespaces { named, others } = self.namespaces.as_ref()?;
+        let Namespaces { named, others, .. } = self.namespaces.as_ref()?;
         namespace.and_then(|namespace| named.get(namespace)).or(others.as_ref())
     }
 
@@ -110,9 +118,15 @@ impl Builder {
         let scope = |name| self.defaults.for_namespace(Some(name)).cloned().unwrap_or_default();
         let named = BTreeMap::from_iter(names.into_iter().map(|name| (name.into(), scope(name))));
         if !named.is_empty() {
-            self.defaults.namespaces = Some(Namespaces { named, others: None });
+            self.defaults.namespaces = Some(Namespaces { named, others: None, set: None });
         }
         self
+    }
+
+    /// Makes `set` the default [namespaces](Config::namespace_set), and keeps the rest of the
+    /// [`defaults`](Self::defaults).
+    pub fn namespace_set(self, set: NamespaceSet) -> Self {
+        Self { defaults: self.defaults.namespace_set(set), ..self }
     }
 
     /// Configures the kind that `T` names, for every Rust type that it is read as.
@@ -148,8 +162,8 @@ impl Builder {
 
     pub(crate) fn named_namespaces(&self, gvk: &GroupVersionKind) -> Option<Vec<String>> {
         let own = self.kinds.get(gvk).and_then(|own| own.namespaces.as_ref());
-        let Namespaces { named, others } = own.or(self.defaults.namespaces.as_ref())?;
-        others.is_none().then(|| named.keys().cloned().collect())
+        let Namespaces { named, others, set } = own.or(self.defaults.namespaces.as_ref())?;
+        (others.is_none() && set.is_none()).then(|| named.keys().cloned().collect())
     }
 
     pub(crate) fn settings(&self, gvk: &GroupVersionKind) -> Option<&Settings> {
@@ -179,6 +193,9 @@ impl Builder {
         let Some(namespaces) = own.namespaces.as_ref().or(defaults.namespaces.as_ref()) else {
             return Ok(builder);
         };
+        if let Some(set) = &namespaces.set {
+            return Ok(builder.namespace_set(set.clone(), resource.clone()));
+        }
         let scope = |namespace: Option<&str>| {
             let layers =
                 [own.for_namespace(namespace), Some(&own.scope), defaults.for_namespace(namespace)];

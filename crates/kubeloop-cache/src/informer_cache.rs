@@ -140,6 +140,10 @@ impl Slot {
 /// single forbidden read does not leave a failing watch behind, and the next read asks afresh.
 async fn hold(acquired: Acquired) {
     let monitor = acquired.monitor();
+    if monitor.namespace_set().is_some() {
+        // Other namespaces may join.
+        return monitor.stopped().await;
+    }
     let decided = |status: &Status| status.is_synced() || status.refusal().is_some();
     let outcomes = join_all(monitor.watches().iter().map(|watch| watch.wait_for(decided))).await;
     if outcomes.iter().flatten().any(Status::is_synced) {

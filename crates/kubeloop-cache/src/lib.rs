@@ -55,6 +55,8 @@ pub use cache::{Cache, CacheExt};
 pub use config::{Builder, Config};
 pub use error::Error;
 pub use informer_cache::InformerCache;
+#[doc(no_inline)]
+pub use kubeloop_informer::NamespaceSet;
 pub use reader::Reader;
 pub use request::{Acquired, Intent, Request, Variant};
 pub use selection::{Conditions, Filing, Selection};

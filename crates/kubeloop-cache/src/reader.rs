@@ -35,8 +35,12 @@ impl<'a, C: Cache + ?Sized, T: Object> Reader<'a, C, T> {
         // In this order, an object that recovers in between is found rather than missed by both.
         let all = informer.watches();
         let watch = all.iter().find(|watch| watch.covers(key));
+        let watch = watch.filter(|watch| !watch.is_of_set() || is_listed(watch));
         let problem = watch.and_then(|watch| watch.status().undecodable().get(key).cloned());
         match (informer.store().get(key), problem) {
+            (None, _) if informer.namespace_set().is_some() && !watch.is_some_and(is_listed) => {
+                Err(self.outside(key.namespace()))
+            }
             (None, Some(problem)) => Err(Error::Undecodable(Box::new(problem))),
             (found, _) => Ok(found),
         }
@@ -53,7 +57,15 @@ impl<'a, C: Cache + ?Sized, T: Object> Reader<'a, C, T> {
             return Err(InvalidSetting::Namespace(String::new()).into());
         }
         self.ready(&informer, selection.namespace.as_deref()).await?;
-        Ok(selection.select_in_steps(&informer.store()).await)
+        let watch = selection.namespace.as_deref().filter(|_| informer.namespace_set().is_some());
+        let watch = watch.map(|namespace| informer.watch_of(namespace).filter(is_listed));
+        let found = selection.select_in_steps(&informer.store()).await;
+        match watch {
+            Some(watch) if !watch.as_ref().is_some_and(is_listed) => {
+                Err(self.outside(selection.namespace.as_deref()))
+            }
+            _ => Ok(found),
+        }
     }
 
     async fn acquire(&self) -> Result<(Informer<T>, bool), Error> {
@@ -63,12 +75,12 @@ impl<'a, C: Cache + ?Sized, T: Object> Reader<'a, C, T> {
 
     async fn ready(&self, informer: &Informer<T>, namespace: Option<&str>) -> Result<(), Error> {
         let needed = |watch: &WatchHandle| namespace.is_none_or(|it| watch.covers_namespace(it));
-        let all = informer.watches();
-        if !all.iter().any(needed) {
-            let namespace = namespace.unwrap_or_default().to_owned();
-            return Err(Error::OutsideNamespaces { kind: self.kind.to_string(), namespace });
-        }
+        // First, since a set has no namespaces until it has synced.
         informer.wait_synced_in(needed, SYNC_TIMEOUT).await?;
+        let all = informer.watches();
+        if namespace.is_some() && !all.iter().any(needed) {
+            return Err(self.outside(namespace));
+        }
         // A kind that has gone away gives the same error as one that was never there. If it is
         // back and cannot be listed yet, the store's emptiness is no answer either.
         let statuses = all.iter().filter(|watch| needed(watch)).map(WatchHandle::status);
@@ -77,6 +89,16 @@ impl<'a, C: Cache + ?Sized, T: Object> Reader<'a, C, T> {
             None => Ok(()),
         }
     }
+
+    fn outside(&self, namespace: Option<&str>) -> Error {
+        let namespace = namespace.unwrap_or_default().to_owned();
+        Error::OutsideNamespaces { kind: self.kind.to_string(), namespace }
+    }
+}
+
+/// Whether the store has the objects of a namespace that can come and go.
+fn is_listed(watch: &WatchHandle) -> bool {
+    watch.with_status(Status::is_synced) && !watch.has_left()
 }
 
 impl<C: ?Sized, T> fmt::Debug for Reader<'_, C, T> {

@@ -2,7 +2,7 @@ use std::{any::Any, error::Error as StdError, fmt, sync::Arc, time::Duration};
 
 use futures::{
     FutureExt,
-    future::{OptionFuture, join},
+    future::{OptionFuture, join, ready},
 };
 use kubeloop_store::Store;
 use kubeloop_workqueue::{Key, RateLimiter, Source, limiter};
@@ -52,7 +52,8 @@ impl<K: Key + fmt::Debug> Controller<K> {
     }
 
     /// A controller in lasso's form: every change to `store` from now on enqueues its key, and
-    /// `reconcile` gets the key with the value stored when the run starts, or `None`.
+    /// `reconcile` gets the key with the value stored when the run starts, or `None`. A key that is
+    /// [out of scope](Store::is_out_of_scope) is not reconciled.
     ///
     /// The initial contents and resyncs are enqueued at low priority. It comes with lasso's
     /// [rate limiter](limiter::lasso), and [keeps delays](Self::keep_delays) as lasso does.
@@ -79,8 +80,12 @@ impl<K: Key + fmt::Debug> Controller<K> {
     {
         let source = StoreSource::new(store.clone(), replays);
         let controller = Self::from_fn(name, move |key, cx| {
-            let value = store.get(&key);
-            reconcile(key, value, cx)
+            // Before and after, as its part of the store may come or go in between.
+            let (was_outside, value) = (store.is_out_of_scope(&key), store.get(&key));
+            if value.is_none() && (was_outside || store.is_out_of_scope(&key)) {
+                return ready(Ok(Action::done())).left_future();
+            }
+            reconcile(key, value, cx).right_future()
         });
         controller.source(source).rate_limiter(limiter::lasso()).keep_delays(true)
     }

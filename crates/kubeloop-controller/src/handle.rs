@@ -128,6 +128,18 @@ impl<K: Key> Handle<K> {
         self.shared.inbox.queue()
     }
 
+    /// Enqueues those of its queued, delayed and failing keys that `which` picks. Each that has lost
+    /// its permit is then dropped, with its delay and backoff.
+    // Hidden: for whoever issues permits.
+    #[doc(hidden)]
+    pub fn reconsider(&self, which: impl Fn(&K) -> bool) {
+        let Some(queue) = self.queue() else { return };
+        let mut keys =
+            Vec::from_iter(self.shared.failures.lock().keys().filter(|it| which(it)).cloned());
+        keys.extend(queue.standings_in_steps().map(|(key, _)| key).filter(&which));
+        keys.into_iter().for_each(|key| queue.add(key));
+    }
+
     /// The controller is gone: let go of everything that a handle would otherwise keep alive.
     pub(crate) fn close(&self) {
         self.shared.lifecycle.request_stop();

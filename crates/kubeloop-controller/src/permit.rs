@@ -12,13 +12,23 @@ use tokio_util::sync::CancellationToken;
 pub struct Permit {
     pub(crate) revoked: Option<CancellationToken>,
     check: Option<Arc<dyn Fn() -> bool + Send + Sync>>,
+    /// The worker takes it, so that a `Context` which outlives its run does not keep it.
+    pub(crate) guard: Option<Arc<dyn Send + Sync>>,
 }
 
 impl Permit {
     /// Valid until `revoked` is cancelled, which also cancels the [`Context`](crate::Context) of
     /// each reconcile that started under it.
     pub fn until(revoked: CancellationToken) -> Self {
-        Self { revoked: Some(revoked), check: None }
+        Self { revoked: Some(revoked), check: None, guard: None }
+    }
+
+    /// Keeps `guard` until the reconcile has returned.
+    // Hidden: so that whoever revokes a permit can wait for its runs.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn holding(self, guard: impl Send + Sync + 'static) -> Self {
+        Self { guard: Some(Arc::new(guard)), ..self }
     }
 
     /// Makes it valid only while `check` holds, which must not block. Use it for a deadline: straight

@@ -143,8 +143,9 @@ impl<K: Key> Worker<K> {
         &self,
         desk: &Desk<K>,
         claim: &mut Claim<K>,
-        permits: Vec<Permit>,
+        mut permits: Vec<Permit>,
     ) -> Result<(), RunError> {
+        let _guards = Vec::from_iter(permits.iter_mut().filter_map(|it| it.guard.take()));
         if !self.config.keep_delays {
             claim.cancel_delay();
         }

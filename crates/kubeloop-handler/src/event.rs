@@ -28,6 +28,9 @@ pub enum Event<T> {
         old: Arc<T>,
         /// Whether the deletion itself was missed, so that `old` may not be the final value.
         final_state_unknown: bool,
+        /// Whether it only left what is being watched, as when its namespace leaves a set. It may
+        /// still exist, so do not clean up after it.
+        out_of_scope: bool,
     },
 }
 
@@ -49,12 +52,22 @@ impl<T> Event<T> {
 
     /// A deletion, with the final value.
     pub fn delete(old: Arc<T>) -> Self {
-        Self::Delete { old, final_state_unknown: false }
+        Self::Delete { old, final_state_unknown: false, out_of_scope: false }
     }
 
     /// A deletion that was noticed only afterwards, with the last value seen.
     pub fn missed_delete(old: Arc<T>) -> Self {
-        Self::Delete { old, final_state_unknown: true }
+        Self::Delete { old, final_state_unknown: true, out_of_scope: false }
+    }
+
+    /// A value that is no longer watched, with the last value seen.
+    pub fn out_of_scope(old: Arc<T>) -> Self {
+        Self::Delete { old, final_state_unknown: true, out_of_scope: true }
+    }
+
+    /// Whether the value is no longer watched, rather than deleted.
+    pub fn is_out_of_scope(&self) -> bool {
+        matches!(self, Self::Delete { out_of_scope: true, .. })
     }
 
     /// The value before the change; `None` for an add.
@@ -108,9 +121,11 @@ impl<T> Clone for Event<T> {
         match self {
             Self::Add { new, initial } => Self::Add { new: new.clone(), initial: *initial },
             Self::Update { old, new } => Self::update(old.clone(), new.clone()),
-            Self::Delete { old, final_state_unknown } => {
-                Self::Delete { old: old.clone(), final_state_unknown: *final_state_unknown }
-            }
+            Self::Delete { old, final_state_unknown, out_of_scope } => Self::Delete {
+                old: old.clone(),
+                final_state_unknown: *final_state_unknown,
+                out_of_scope: *out_of_scope,
+            },
         }
     }
 }

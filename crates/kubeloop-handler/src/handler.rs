@@ -24,18 +24,19 @@ impl<T> Handler<T> for NoOp {
 
 type Callback<A, B> = Option<Box<dyn FnMut(A, B) + Send>>;
 
-/// A handler made of any of three closures. An event without one is ignored.
+/// A handler made of any of four closures. An event without one is ignored.
 #[must_use]
 pub struct Callbacks<T> {
     add: Callback<Arc<T>, bool>,
     update: Callback<Arc<T>, Arc<T>>,
     delete: Callback<Arc<T>, bool>,
+    out_of_scope: Callback<Arc<T>, ()>,
 }
 
 impl<T> Callbacks<T> {
     /// A handler with no closure yet.
     pub fn new() -> Self {
-        Self { add: None, update: None, delete: None }
+        Self { add: None, update: None, delete: None, out_of_scope: None }
     }
 
     /// Calls `f(new, initial)` for each add.
@@ -52,6 +53,12 @@ impl<T> Callbacks<T> {
     pub fn on_delete(self, f: impl FnMut(Arc<T>, bool) + Send + 'static) -> Self {
         Self { delete: Some(Box::new(f)), ..self }
     }
+
+    /// Calls `f(old)` for each value that is [no longer watched](Event::is_out_of_scope).
+    /// [`on_delete`](Self::on_delete) does not hear of those.
+    pub fn on_out_of_scope(self, mut f: impl FnMut(Arc<T>) + Send + 'static) -> Self {
+        Self { out_of_scope: Some(Box::new(move |old, ()| f(old))), ..self }
+    }
 }
 
 impl<T: 'static> Handler<T> for Callbacks<T> {
@@ -64,7 +71,8 @@ impl<T: 'static> Handler<T> for Callbacks<T> {
         match event {
             Event::Add { new, initial } => call(&mut self.add, new, initial),
             Event::Update { old, new } => call(&mut self.update, old, new),
-            Event::Delete { old, final_state_unknown } => {
+            Event::Delete { old, out_of_scope: true, .. } => call(&mut self.out_of_scope, old, ()),
+            Event::Delete { old, final_state_unknown, .. } => {
                 call(&mut self.delete, old, final_state_unknown);
             }
         }

@@ -1,18 +1,19 @@
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use kube_client::Client;
-use kubeloop_core::{FieldFilter, KindOf, LabelFilter, Object};
+use kubeloop_core::{FieldFilter, KindOf, LabelFilter, Object, ResourceInfo};
 use kubeloop_store::Store;
 use kubeloop_wire::Discovery;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Informer, InvalidSetting, Scope, Settings, Status, Transform, WatchHandle,
+    Informer, InvalidSetting, NamespaceSet, Scope, Settings, Status, Transform, WatchHandle,
     admit::{Admitter, Hooks},
-    informer::Shared,
+    informer::{Shared, Watches},
+    namespaces::Member,
     pack::HotSet,
-    reflector::{self, Context, Task},
+    reflector::{self, Context, Current, Following, Task, Tasks},
     watch::{AnyFilter, Part, Plan},
 };
 
@@ -25,6 +26,7 @@ pub struct Builder<T> {
     scope: Scope,
     namespaces: BTreeMap<String, Scope>,
     others: Option<Scope>,
+    set: Option<(NamespaceSet, ResourceInfo)>,
     node: Option<String>,
     optional: bool,
     hooks: Hooks<T>,
@@ -40,6 +42,7 @@ impl<T: Object> Builder<T> {
             scope: Scope::new(),
             namespaces: BTreeMap::new(),
             others: None,
+            set: None,
             node: None,
             optional: false,
             hooks: Hooks { filter: None, is_update: None },
@@ -67,6 +70,13 @@ impl<T: Object> Builder<T> {
     /// Adds one watch for exactly the namespaces that are not named.
     pub fn other_namespaces(self, scope: Scope) -> Self {
         Self { others: Some(scope), ..self }
+    }
+
+    /// Watches the namespaces of a set, in place of any others. The kind must be namespaced.
+    // Hidden: for a cache, which knows how the kind is served.
+    #[doc(hidden)]
+    pub fn namespace_set(self, set: NamespaceSet, resource: ResourceInfo) -> Self {
+        Self { set: Some((set, resource)), ..self }
     }
 
     /// Asks the server only for objects with these labels. Repeating it narrows further.
@@ -134,32 +144,40 @@ impl<T: Object> Builder<T> {
     /// Outside a tokio runtime.
     pub fn start(self) -> Result<Informer<T>, InvalidSetting> {
         self.settings.validate()?;
-        let hot = Arc::new(HotSet::new(self.settings.decoded_budget));
-        let mut watches = Vec::new();
-        let mut tasks = Vec::new();
-        for (part, scope) in self.parts()? {
-            let transform = scope.transform.filter(|transform| !transform.is_identity());
-            transform.as_ref().map(Transform::check::<T>).transpose()?;
-            let plan = Arc::new(Plan {
-                part,
-                is_first: watches.is_empty(),
-                by_name: self.is_core("Namespace"),
-                labels: scope.labels.unwrap_or_default(),
-                fields: scope.fields.unwrap_or_default().and(self.node_filter()?),
-                filter: self.hooks.filter.clone().map(|test| {
-                    AnyFilter(Box::new(move |it| it.downcast_ref().is_some_and(|it| test(it))))
-                }),
-                transform: transform.clone(),
-                keeps_managed_fields: self.settings.keep_managed_fields,
-            });
-            let (status, receiver) = watch::channel(Status::default());
-            let (transitioned, transitions) = watch::channel(());
-            watches.push(WatchHandle { plan: plan.clone(), status: receiver, transitions });
-            let admitter = Admitter::new(transform, self.hooks.clone(), &self.settings, &hot);
-            tasks.push(Task { plan, status, transitioned, admitter });
-        }
-
+        let parts = self.parts()?;
+        let mut transforms = parts.iter().filter_map(|(_, scope)| scope.transform.as_ref());
+        transforms.try_for_each(Transform::check::<T>)?;
+        let planner = Planner {
+            hot: Arc::new(HotSet::new(self.settings.decoded_budget)),
+            by_name: self.is_core("Namespace"),
+            node: self.node_filter()?,
+            hooks: self.hooks,
+            settings: self.settings.clone(),
+        };
         let (writer, store) = Store::new(&self.kind.to_string());
+        let (watches, tasks) = match self.set {
+            None => {
+                let plan = |(at, (part, scope))| planner.plan(part, scope, at == 0, None);
+                let (watches, tasks): (Vec<_>, _) = parts.into_iter().enumerate().map(plan).unzip();
+                (Watches::Fixed(watches.into()), Tasks::Fixed(tasks))
+            }
+            Some((set, resource)) => {
+                set.start();
+                let (sender, current) = watch::channel(Current::default());
+                let watches = Watches::Of { set: set.clone(), resource: resource.clone(), current };
+                let planner = Box::new(move |name: &str, member| {
+                    let part = Part::Only(name.into());
+                    let (watch, task) = planner.plan(part, self.scope.clone(), false, Some(member));
+                    // Or a namespace that has just joined would look as if the kind were not served.
+                    task.status.send_modify(|status| status.resource = Some(resource.clone()));
+                    (watch, task)
+                });
+                let following = Following { set, current: sender, planner };
+                following.limit(&writer);
+                (watches, Tasks::Following(following))
+            }
+        };
+
         let stop = CancellationToken::new();
         let context = Context {
             discovery: self.discovery.unwrap_or_else(|| Discovery::new(self.client.clone())),
@@ -169,8 +187,7 @@ impl<T: Object> Builder<T> {
             optional: self.optional,
             settings: self.settings,
         };
-        let shared =
-            Shared { gvk: context.gvk.clone(), watches: watches.into(), stop: Some(stop.clone()) };
+        let shared = Shared { gvk: context.gvk.clone(), watches, stop: Some(stop.clone()) };
         tokio::spawn(reflector::run(context, tasks, writer, stop));
         Ok(Informer { store, shared: Arc::new(shared) })
     }
@@ -202,6 +219,46 @@ impl<T: Object> Builder<T> {
 
     fn is_core(&self, kind: &str) -> bool {
         self.kind.gvk().group.is_empty() && self.kind.gvk().kind == kind
+    }
+}
+
+/// What all the watches of one informer have in common.
+struct Planner<T> {
+    hot: Arc<HotSet<T>>,
+    by_name: bool,
+    node: FieldFilter,
+    hooks: Hooks<T>,
+    settings: Settings,
+}
+
+impl<T: Object> Planner<T> {
+    fn plan(
+        &self,
+        part: Part,
+        scope: Scope,
+        is_first: bool,
+        member: Option<Arc<Member>>,
+    ) -> (WatchHandle, Task<T>) {
+        let transform = scope.transform.filter(|transform| !transform.is_identity());
+        let plan = Arc::new(Plan {
+            part,
+            is_first,
+            by_name: self.by_name,
+            labels: scope.labels.unwrap_or_default(),
+            fields: scope.fields.unwrap_or_default().and(self.node.clone()),
+            filter: self.hooks.filter.clone().map(|test| {
+                AnyFilter(Box::new(move |it| it.downcast_ref().is_some_and(|it| test(it))))
+            }),
+            transform: transform.clone(),
+            keeps_managed_fields: self.settings.keep_managed_fields,
+            member,
+            has_left: false.into(),
+        });
+        let (status, receiver) = watch::channel(Status::default());
+        let (transitioned, transitions) = watch::channel(());
+        let watch = WatchHandle { plan: plan.clone(), status: receiver, transitions };
+        let admitter = Admitter::new(transform, self.hooks.clone(), &self.settings, &self.hot);
+        (watch, Task { plan, status, transitioned, admitter })
     }
 }
 

@@ -9,7 +9,7 @@ use kubeloop_core::{GroupVersionKind, Object, ObjectKey, Summary};
 use kubeloop_store::{Ended, Store, WeakStore};
 use serde_json::Value;
 
-use crate::{Informer, Status, WatchHandle, informer::Shared, served_json};
+use crate::{Informer, NamespaceSet, Status, WatchHandle, informer::Shared, served_json};
 
 /// An informer of any type, seen from outside: for health checks, metrics and registries.
 /// It does not keep the informer running.
@@ -124,7 +124,14 @@ impl Monitor {
 
     /// See [`Informer::watches`].
     pub fn watches(&self) -> Arc<[WatchHandle]> {
-        self.shared.watches.clone()
+        self.shared.watches()
+    }
+
+    /// The set that its namespaces come from, if they change.
+    // Hidden: for a cache and a manager's snapshot.
+    #[doc(hidden)]
+    pub fn namespace_set(&self) -> Option<&NamespaceSet> {
+        self.shared.set()
     }
 
     /// See [`Informer::status`].

@@ -4,6 +4,7 @@
 //! there (`follow`). This file decides which comes next after a failure, and when.
 
 mod follow;
+mod members;
 mod mirror;
 mod relist;
 mod rescope;
@@ -22,6 +23,7 @@ use kubeloop_core::{
 use kubeloop_retry::Backoff;
 use kubeloop_store::{Changes, Pace, Writer};
 use kubeloop_wire::{Discovery, Query};
+pub(crate) use members::{Current, Following};
 use mirror::Mirror;
 use tokio::{
     sync::{Mutex, Notify, watch},
@@ -61,45 +63,59 @@ pub(crate) struct Task<T> {
     pub(crate) admitter: Admitter<T>,
 }
 
+pub(crate) enum Tasks<T> {
+    Fixed(Vec<Task<T>>),
+    Following(Following<T>),
+}
+
 /// The store ends only after every request has been dropped, so its end is what a stop awaits.
 pub(crate) async fn run<T: Object>(
     context: Context,
-    tasks: Vec<Task<T>>,
+    tasks: Tasks<T>,
     writer: Writer<ObjectKey, T>,
     stop: CancellationToken,
+) {
+    let reflectors = async {
+        match tasks {
+            Tasks::Fixed(tasks) => run_fixed(&context, tasks, &writer).await,
+            Tasks::Following(following) => following.run(&context, &writer).await,
+        }
+    };
+    tokio::select! {
+        biased;
+        () = stop.cancelled() => {}
+        () = writer.unused() => {}
+        () = reflectors => {}
+        () = resync(&writer, context.settings.resync) => {}
+    }
+}
+
+async fn run_fixed<T: Object>(
+    context: &Context,
+    tasks: Vec<Task<T>>,
+    writer: &Writer<ObjectKey, T>,
 ) {
     let unsynced = AtomicUsize::new(tasks.len());
     let suspicions = Vec::from_iter(tasks.iter().map(|_| Notify::new()));
     let turns = (tasks.len() > 1).then(Mutex::default);
     let reflectors = tasks.into_iter().zip(&suspicions).map(|(task, suspicion)| {
-        let status = task.status.subscribe();
-        let namespace = match &task.plan.part {
+        let (status, span) = (task.status.subscribe(), context.span(&task.plan));
+        let mut reflector =
+            Reflector::new(context, task, writer, turns.as_ref(), &unsynced, suspicion);
+        async move { reflector.run(status, suspicion).await }.instrument(span)
+    });
+    join_all(Vec::from_iter(reflectors)).await;
+}
+
+impl Context {
+    fn span(&self, plan: &Plan) -> tracing::Span {
+        let namespace = match &plan.part {
             Part::Only(namespace) => Some(namespace.as_str()),
             Part::AllBut(_) => None,
         };
-        let kind = describe_kind(&context.gvk);
+        let kind = describe_kind(&self.gvk);
         // At the error level, so that no log filter separates a failure from its kind.
-        let span = tracing::error_span!(parent: None, "watch", kind, namespace);
-        let reflector = Reflector {
-            context: &context,
-            plan: task.plan.clone(),
-            mirror: Mirror::new(task, &writer, turns.as_ref(), &unsynced, suspicion),
-            backoff: context.settings.backoff.clone(),
-            protobuf: context.settings.protobuf,
-            resource: None,
-            absent: false,
-            position: Position::Unknown,
-            broken_resumes: 0,
-            unversioned: false,
-        };
-        reflector.run(status, suspicion).instrument(span)
-    });
-    tokio::select! {
-        biased;
-        () = stop.cancelled() => {}
-        () = writer.unused() => {}
-        _ = join_all(reflectors) => {}
-        () = resync(&writer, context.settings.resync) => {}
+        tracing::error_span!(parent: None, "watch", kind, namespace)
     }
 }
 
@@ -147,8 +163,30 @@ enum Position {
     Current,
 }
 
-impl<T: Object> Reflector<'_, T> {
-    async fn run(mut self, status: watch::Receiver<Status>, suspicion: &Notify) {
+impl<'a, T: Object> Reflector<'a, T> {
+    fn new(
+        context: &'a Context,
+        task: Task<T>,
+        writer: &'a Writer<ObjectKey, T>,
+        turns: Option<&'a Mutex<()>>,
+        unsynced: &'a AtomicUsize,
+        suspicion: &'a Notify,
+    ) -> Self {
+        Self {
+            context,
+            plan: task.plan.clone(),
+            mirror: Mirror::new(task, writer, turns, unsynced, suspicion),
+            backoff: context.settings.backoff.clone(),
+            protobuf: context.settings.protobuf,
+            resource: None,
+            absent: false,
+            position: Position::Unknown,
+            broken_resumes: 0,
+            unversioned: false,
+        }
+    }
+
+    async fn run(&mut self, status: watch::Receiver<Status>, suspicion: &Notify) {
         let discovery = &self.context.discovery;
         loop {
             tokio::select! {

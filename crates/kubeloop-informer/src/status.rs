@@ -86,6 +86,11 @@ impl Status {
         self.last_error().filter(|_| self.state == State::Failing)
     }
 
+    /// Whether it is failing because RBAC forbids it.
+    pub fn is_forbidden(&self) -> bool {
+        self.failure().is_some_and(Error::is_forbidden)
+    }
+
     /// The failure that keeps it from syncing, if waiting is unlikely to cure that: a kind that is
     /// not served, or the status 400, 401, 403, 404 or 405.
     pub fn refusal(&self) -> Option<&Error> {

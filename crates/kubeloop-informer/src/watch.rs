@@ -1,9 +1,17 @@
-use std::{any::Any, collections::BTreeSet, fmt, sync::Arc};
+use std::{
+    any::Any,
+    collections::BTreeSet,
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+};
 
 use kubeloop_core::{FieldFilter, LabelFilter, ObjectKey};
 use tokio::sync::watch;
 
-use crate::{Status, Transform};
+use crate::{Status, Transform, namespaces::Member};
 
 /// One watch of an informer: what it covers, and how it is doing. It keeps nothing running.
 ///
@@ -29,6 +37,9 @@ pub(crate) struct Plan {
     pub(crate) filter: Option<AnyFilter>,
     pub(crate) transform: Option<Transform>,
     pub(crate) keeps_managed_fields: bool,
+    /// Set if its namespace is one of a set.
+    pub(crate) member: Option<Arc<Member>>,
+    pub(crate) has_left: AtomicBool,
 }
 
 /// A client-side filter, with the object type erased.
@@ -67,6 +78,39 @@ impl Plan {
             Part::Only(own) => own == namespace,
             Part::AllBut(others) => !others.contains(namespace),
         }
+    }
+}
+
+/// `watches` are each of one namespace, and in that order.
+pub(crate) fn find_named<'a>(
+    watches: &'a [WatchHandle],
+    namespace: &str,
+) -> Option<&'a WatchHandle> {
+    watches.get(watches.binary_search_by(|it| it.namespace().cmp(&Some(namespace))).ok()?)
+}
+
+// Hidden: for the sources, readers and permits that follow a `NamespaceSet`.
+#[doc(hidden)]
+impl WatchHandle {
+    /// Whether its namespace is one of a set, so that it may be unlisted in a store that has synced.
+    pub fn is_of_set(&self) -> bool {
+        self.plan.member.is_some()
+    }
+
+    /// Whether its namespace has begun to leave.
+    pub fn is_leaving(&self) -> bool {
+        self.plan.member.as_ref().is_some_and(|member| member.revoked.is_cancelled())
+    }
+
+    /// Whether the store may have dropped its objects. Ask after reading the store.
+    pub fn has_left(&self) -> bool {
+        self.plan.has_left.load(SeqCst)
+    }
+
+    /// Whether this very watch is one of an informer's `watches`.
+    pub fn is_among(&self, watches: &[Self]) -> bool {
+        let found = self.namespace().and_then(|namespace| find_named(watches, namespace));
+        found.is_some_and(|it| Arc::ptr_eq(&it.plan, &self.plan))
     }
 }
 

@@ -1,10 +1,10 @@
 use std::{collections::HashMap, fmt, io, net::SocketAddr, sync::Arc, time::Duration};
 
 use kube_client::client::Body;
-use kubeloop_cache::InformerCache;
+use kubeloop_cache::{InformerCache, NamespaceSet};
 use kubeloop_client::Client;
 use kubeloop_controller::history::History;
-use kubeloop_core::{Declaration, GroupVersionKind, ResourceInfo};
+use kubeloop_core::{Declaration, GroupVersionKind, LabelFilter, ResourceInfo};
 use kubeloop_leader::{Builder as ElectorBuilder, Elector};
 use kubeloop_serve::{Listener, Routes};
 use kubeloop_source::IfMissing;
@@ -29,6 +29,7 @@ pub struct Builder {
     max_requests: usize,
     cache: kubeloop_cache::Builder,
     client: kubeloop_client::Builder,
+    namespace_selector: Option<LabelFilter>,
     lease: Option<String>,
     elector: Box<dyn FnOnce(ElectorBuilder) -> ElectorBuilder + Send>,
     warm_standby: bool,
@@ -82,6 +83,7 @@ impl Builder {
             stop_deadline,
             request_limit,
             max_requests: DEFAULT_MAX_REQUESTS,
+            namespace_selector: None,
             lease: None,
             elector: Box::new(|elector| elector),
             warm_standby: false,
@@ -105,6 +107,13 @@ impl Builder {
         adjust: impl FnOnce(kubeloop_cache::Builder) -> kubeloop_cache::Builder,
     ) -> Self {
         Self { cache: adjust(self.cache), ..self }
+    }
+
+    /// Watches the Namespaces that have these labels as they come and go, in place of the cache's
+    /// default namespaces. It declares `list` and `watch` on Namespaces. For any other
+    /// [`NamespaceSet`], configure the [`cache`](Self::cache).
+    pub fn namespace_selector(self, labels: LabelFilter) -> Self {
+        Self { namespace_selector: Some(labels), ..self }
     }
 
     /// Configures the client. Its cache and discovery are always the manager's.
@@ -204,7 +213,16 @@ impl Builder {
     pub fn build(self) -> Result<Manager, Error> {
         self.validate()?;
         self.request_limit.set(self.max_requests);
-        let informers = self.cache.build()?;
+        let selected =
+            self.namespace_selector.map(|it| NamespaceSet::selected(self.kube.clone(), it));
+        let cache =
+            selected.iter().cloned().fold(self.cache, kubeloop_cache::Builder::namespace_set);
+        let informers = cache.build()?;
+        let selector = selected.as_ref().map(|_| {
+            let gvk = GroupVersionKind::gvk("", "v1", "Namespace");
+            let namespaces = ResourceInfo::cluster(gvk, "namespaces");
+            Declaration::of_resource(namespaces, &["list", "watch"]).by("namespace selector")
+        });
         let client = self.client.cache(informers.clone()).discovery(informers.discovery().clone());
         let client = client.build().map_err(|error| Error::Client(error.into()))?;
         let server_client = Client::builder(&self.name, self.kube.clone());
@@ -254,7 +272,8 @@ impl Builder {
             informers,
             server_client,
             leadership,
-            declared: Vec::from_iter(lease).into(),
+            declared: Vec::from_iter(lease.into_iter().chain(selector)).into(),
+            selected,
             probe_site,
             metrics_site,
             probes,

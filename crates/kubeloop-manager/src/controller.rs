@@ -11,7 +11,7 @@ use std::{fmt, sync::Arc};
 
 use kubeloop_controller::{Action, Context, Controller, Error};
 use kubeloop_core::{Declaration, GroupVersionKind, KindOf, Object, ObjectKey, TypedObject};
-use kubeloop_reconcile::is_conflict;
+use kubeloop_reconcile::{NamespaceGate, is_conflict};
 use kubeloop_source::{Change, Enqueue, IfMissing, Kind, Metadata, Predicate};
 use kubeloop_workqueue::Source;
 
@@ -270,11 +270,12 @@ impl<P: Object> ControllerBuilder<P> {
             ..
         } = self.with_fallbacks();
         let gvk = kind.gvk().clone();
-        let source = Kind::new(manager.cache(), kind, Enqueue::object());
+        let gate = Arc::<NamespaceGate>::default();
+        let source = gate.watch(Kind::new(manager.cache(), kind, Enqueue::object()));
         let predicates = common.predicates(predicates).map(passing_new_finalizers);
         let source = predicates.fold(source.if_missing(common.if_missing), Kind::predicate);
         let absent = AbsentKeys::new(&name, manager.cache(), kinds);
-        let mut primary = Primary::new(&name, source.held(), absent);
+        let mut primary = Primary::new(&name, source.held(), gate.clone(), absent);
         let sources = Vec::from_iter(sources.into_iter().map(|plan| plan(&common, &mut primary)));
         let absent = primary.absent.clone();
         let reconcile = reconciler(primary);
@@ -285,7 +286,7 @@ impl<P: Object> ControllerBuilder<P> {
             reconcile(key, cx)
         })
         .source(WithCompanion(source, move |feed| absent.clone().replay_after_gaps(feed)));
-        manager.configure(controller, &gvk, declarations, sources)
+        manager.configure(gate.guard(controller), &gvk, declarations, sources)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Reads an [`Inspection`] off a manager.
 
 mod keys;
+pub(crate) mod namespaces;
 mod runs;
 
 use std::{cmp::Reverse, collections::BTreeMap, error::Error, sync::Arc};
@@ -28,7 +29,8 @@ impl Manager {
     /// not yield: in a big program, call it in `spawn_blocking`.
     pub fn inspect(&self) -> Inspection {
         let core = &self.core;
-        let mut watches = Vec::from_iter(core.informers().iter().flat_map(watches_of));
+        let informers = core.informers();
+        let mut watches = Vec::from_iter(informers.iter().flat_map(watches_of));
         watches.sort_by(|a, b| (&a.kind, a.store).cmp(&(&b.kind, b.store)));
         let webhooks = core.webhooks.lock().clone();
         let failed = core.engine.lock().errors.clone().into_iter();
@@ -42,6 +44,7 @@ impl Manager {
                 error: it.last_error().map(|error| describe(&error)),
             }),
             watches,
+            namespaces: namespaces::reports(&informers),
             controllers: self.controller_reports(),
             failed_controllers: failed.map(|(name, error)| (name, describe(&error))).collect(),
             collections: collections_in(&core.collections),

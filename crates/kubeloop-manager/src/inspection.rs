@@ -19,8 +19,8 @@ pub use self::{
         RunReport, WakeReport,
     },
     parts::{
-        CollectionReport, HistoryReport, LeadershipReport, ServerReads, WatchReport, WebhookReport,
-        WebhooksReport,
+        CollectionReport, HistoryReport, LeadershipReport, NamespaceReport, NamespaceState,
+        ServerReads, WatchReport, WebhookReport, WebhooksReport,
     },
 };
 
@@ -37,6 +37,8 @@ pub struct Inspection {
     pub leadership: Option<LeadershipReport>,
     /// One for each informer and namespace.
     pub watches: Vec<WatchReport>,
+    /// Those that have watches of their own, from a set or a fixed list, by name.
+    pub namespaces: Vec<NamespaceReport>,
     /// By name, the engine's too.
     pub controllers: Vec<ControllerReport>,
     /// The error of each controller that the engine has given up on, by name; see

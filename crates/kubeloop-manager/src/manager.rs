@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use kubeloop_cache::{Cache, InformerCache};
+use kubeloop_cache::{Cache, InformerCache, NamespaceSet};
 use kubeloop_client::Client;
 use kubeloop_collections::Registry;
 use kubeloop_controller as controller;
@@ -47,6 +47,8 @@ pub(crate) struct Core {
     pub(crate) name: String,
     pub(crate) settings: Settings,
     pub(crate) informers: InformerCache,
+    /// The set of `namespace_selector`, whose watch stops with the cache.
+    pub(crate) selected: Option<NamespaceSet>,
     pub(crate) server_client: Client,
     pub(crate) leadership: Option<Leadership>,
     /// What no job has declared, such as the Lease.
@@ -309,6 +311,15 @@ impl Core {
                 }
             }
         }
+        let selectors = found.iter().filter_map(|(_, it)| it.namespace_set()?.selector());
+        let mut distinct = Vec::new();
+        for selector in selectors.filter(Monitor::is_running) {
+            if !distinct.contains(&selector) {
+                distinct.push(selector);
+            }
+        }
+        let labelled = distinct.into_iter().enumerate();
+        found.extend(labelled.map(|(position, it)| (format!("namespaces/{position}"), it)));
         found
     }
 }

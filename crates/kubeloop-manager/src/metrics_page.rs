@@ -7,6 +7,8 @@ use kubeloop_informer::{Monitor, State};
 use kubeloop_serve::{Response, text};
 use metrics::{Gauge, Label, describe_gauge, gauge};
 
+use crate::{inspect::namespaces, inspection::NamespaceState};
+
 /// For whoever installs the process's registry: this manager, another, or the program itself.
 pub(crate) fn set_buckets() {
     let known = [kubeloop_controller::HISTOGRAM_BUCKETS, kubeloop_workqueue::HISTOGRAM_BUCKETS];
@@ -23,11 +25,29 @@ pub(crate) fn render(informers: &[(String, Monitor)]) -> Response {
     let watches = MetricsRegistry::new();
     metrics::with_local_recorder(&watches, || {
         informers.iter().for_each(|(cache, informer)| report(cache, informer));
+        count_namespaces(informers);
     });
     let mut response = text(StatusCode::OK, MetricsRegistry::global().render() + &watches.render());
     let format = HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
     response.headers_mut().insert(header::CONTENT_TYPE, format);
     response
+}
+
+fn count_namespaces(informers: &[(String, Monitor)]) {
+    let all = namespaces::reports(informers);
+    if all.is_empty() && informers.iter().all(|(_, it)| it.namespace_set().is_none()) {
+        return;
+    }
+    for (state, label) in [
+        (NamespaceState::Active, "active"),
+        (NamespaceState::Listing, "listing"),
+        (NamespaceState::Forbidden, "forbidden"),
+        (NamespaceState::Leaving, "leaving"),
+    ] {
+        let labels = [Label::new("state", label)];
+        described("kubeloop_namespaces", "Namespaces that have watches of their own", &labels)
+            .set(all.iter().filter(|it| it.state == state).count() as f64);
+    }
 }
 
 fn report(cache: &str, informer: &Monitor) {

@@ -118,6 +118,9 @@ impl Manager {
             let result = stop_servers(supervisor, core.stop_deadline.begin()).await;
             servers.shutdown().await;
             core.informers.stop().await;
+            if let Some(selector) = core.selected.as_ref().and_then(|set| set.selector()) {
+                selector.stop().await;
+            }
             if timeout(EVENTS_WAIT, self.client().recorder().stop()).await.is_err() {
                 tracing::warn!("some Events could not be written in time");
             }

@@ -143,7 +143,7 @@ impl<P: Send + Sync + 'static> PodUpdater<P> {
     }
 
     fn deliver(&mut self, change: EntryChange<ObjectKey, P>) -> Changes<ObjectKey, P> {
-        let EntryChange { key, old, new, final_state_unknown, .. } = change;
+        let EntryChange { key, old, new, final_state_unknown, out_of_scope, .. } = change;
         for Followed { relation, children, .. } in &mut self.followed {
             match (relation, &old, &new) {
                 (_, _, None) => children.set(&key, None),
@@ -160,6 +160,7 @@ impl<P: Send + Sync + 'static> PodUpdater<P> {
         match (old, new) {
             (_, Some(new)) => changes.insert(key, new),
             (Some(last), None) if !final_state_unknown => changes.remove_as(key, last),
+            _ if out_of_scope => changes.remove_out_of_scope(key),
             _ => changes.remove_missed(key),
         }
         changes

@@ -8,6 +8,7 @@ use kubeloop_source::{Held, IfMissing, Predicate};
 use kubeloop_workqueue::Source;
 
 use crate::{
+    NamespaceGate,
     children::Marks,
     group_kind::GroupKind,
     hub::Hub,
@@ -57,6 +58,7 @@ type AddWatch = dyn FnOnce(&mut Parts, bool) + Send;
 
 /// The controller under construction.
 struct Parts {
+    gate: Arc<NamespaceGate>,
     hub: Arc<Hub>,
     cache: Arc<dyn Cache>,
     children: Arc<Variant>,
@@ -171,12 +173,15 @@ impl<P: Object> Builder<P> {
         F: Fn(Arc<P>, Client) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<Action, Error>> + Send,
     {
-        self.build(|_| reconcile)
+        self.build(|_, _| reconcile)
     }
 
     // Hidden: the manager's other sources need the primary's informer.
     #[doc(hidden)]
-    pub fn build<F, Fut>(self, reconcile: impl FnOnce(&Held<P>) -> F) -> Controller<ObjectKey>
+    pub fn build<F, Fut>(
+        self,
+        reconcile: impl FnOnce(&Held<P>, &Arc<NamespaceGate>) -> F,
+    ) -> Controller<ObjectKey>
     where
         F: Fn(Arc<P>, Client) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<Action, Error>> + Send,
@@ -185,6 +190,7 @@ impl<P: Object> Builder<P> {
         let gvk = kind.gvk().clone();
         let marks = Marks::new(client.field_manager(), &name, &gvk);
         let mut parts = Parts {
+            gate: Arc::default(),
             children: Arc::new(marks.variant()),
             hub: Arc::new(Hub::new(&name, marks)),
             cache,
@@ -215,7 +221,7 @@ impl<P: Object> Builder<P> {
             }
         }
 
-        let Parts { hub, cache, children, kinds, watches, on_demand, sources, .. } = parts;
+        let Parts { gate, hub, cache, children, kinds, watches, on_demand, sources, .. } = parts;
         hub.watches.get_or_init(|| watches.iter().map(Arc::downgrade).collect());
         let reads = Variants { cache: cache.clone(), variant: children, is_fallback: true };
         let shared = Arc::new(Shared {
@@ -231,8 +237,8 @@ impl<P: Object> Builder<P> {
             wakes_on_own_writes: self.wakes_on_own_writes,
             records_failures: self.records_failures,
         });
-        let reconciler = Tracked { shared, reconcile: reconcile(primary.held()), primary };
-        let controller = Controller::new(&name, reconciler).conflicts(is_conflict);
+        let reconciler = Tracked { shared, reconcile: reconcile(primary.held(), &gate), primary };
+        let controller = gate.guard(Controller::new(&name, reconciler).conflicts(is_conflict));
         sources.into_iter().fold(controller, Controller::source).source(hub)
     }
 }
@@ -257,7 +263,7 @@ impl Parts {
         };
         let (id, if_missing) = (self.watches.len(), if_missing.unwrap_or(self.if_missing));
         let setup = Setup { id, kind_number, kind, role, cache, predicates, if_missing };
-        let (watch, source) = Watch::new(&self.hub, setup);
+        let (watch, source) = Watch::new(&self.hub, &self.gate, setup);
         self.watches.push(watch.clone());
         self.sources.push(source);
         watch

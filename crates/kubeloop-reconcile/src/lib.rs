@@ -63,6 +63,7 @@
 mod builder;
 mod children;
 mod conflict;
+mod gate;
 mod group_kind;
 mod hub;
 mod notes;
@@ -77,6 +78,7 @@ mod watch;
 pub use builder::{Builder, Usage};
 pub use children::{Child, ChildError, Children};
 pub use conflict::is_conflict;
+pub use gate::NamespaceGate;
 pub use hub::SPARED_METRIC;
 pub use readiness::Readiness;
 pub use run::ReconcileExt;

@@ -26,6 +26,7 @@ use self::{
     lists::Filings,
 };
 use crate::{
+    NamespaceGate,
     children::OWNER_LABEL,
     hub::Hub,
     tracker::{List, Target},
@@ -93,7 +94,11 @@ pub(crate) trait AnyWatch: Any + Send + Sync {
 }
 
 impl<T: Object> Watch<T> {
-    pub(crate) fn new(hub: &Arc<Hub>, setup: Setup<T>) -> (Arc<Self>, Box<dyn Source<ObjectKey>>) {
+    pub(crate) fn new(
+        hub: &Arc<Hub>,
+        gate: &Arc<NamespaceGate>,
+        setup: Setup<T>,
+    ) -> (Arc<Self>, Box<dyn Source<ObjectKey>>) {
         let Setup { id, kind_number, kind, role, cache, predicates, if_missing } = setup;
         let is_primary = matches!(role, Role::Primary(_));
         let (hub, held, filings, gaps) =
@@ -106,7 +111,7 @@ impl<T: Object> Watch<T> {
             // For the gaps of sources that are wired by hand, which only the primary can make good.
             .replay_after_gaps(is_primary)
             .handle_gaps(move |namespace| for_gaps.gaps.report(namespace));
-        let source = predicates.into_iter().fold(source, Kind::predicate);
+        let source = predicates.into_iter().fold(gate.watch(source), Kind::predicate);
         watch.held.get_or_init(|| source.held());
         (watch.clone(), Box::new(WithGaps { watch, source }))
     }
@@ -145,7 +150,10 @@ impl<T: Object> AnyWatch for Watch<T> {
     }
 
     fn resource(&self) -> Option<ResourceInfo> {
-        self.informer()?.watches().first()?.with_status(|status| {
+        let informer = self.informer()?;
+        let watches = informer.watches();
+        let Some(first) = watches.first() else { return informer.resource_at_start().cloned() };
+        first.with_status(|status| {
             let is_gone = status.is_void() || status.state() == State::Absent;
             status.resource().filter(|_| !is_gone).cloned()
         })
@@ -173,7 +181,10 @@ impl<T: Object> AnyWatch for Watch<T> {
         let is_shared = matches!(self.role, Role::Children { is_shared: true });
         let all = informer.watches();
         let is_covered = all.iter().any(|watch| match namespace {
-            Some(namespace) => watch.covers_namespace(namespace),
+            Some(namespace) => {
+                watch.covers_namespace(namespace)
+                    && (watch.namespace().is_none() || watch.with_status(|it| it.is_synced()))
+            }
             None => is_cluster_scoped || watch.namespace().is_none(),
         });
         is_covered && !(is_shared && all.iter().any(|it| !it.selects_all() || it.is_transformed()))

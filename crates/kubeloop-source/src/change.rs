@@ -43,7 +43,7 @@ pub enum ChangeType {
 enum Cause {
     Add { initial: bool },
     Update { resync: bool },
-    Delete { missed: bool },
+    Delete { missed: bool, out_of_scope: bool },
     Generic,
 }
 
@@ -80,7 +80,11 @@ impl<T: 'static> Change<T> {
     }
 
     pub(crate) fn delete(old: Entry<T>, missed: bool) -> Self {
-        Self::single(Cause::Delete { missed }, old)
+        Self::single(Cause::Delete { missed, out_of_scope: false }, old)
+    }
+
+    pub(crate) fn out_of_scope(old: Entry<T>) -> Self {
+        Self::single(Cause::Delete { missed: true, out_of_scope: true }, old)
     }
 
     fn single(cause: Cause, entry: Entry<T>) -> Self {
@@ -128,7 +132,13 @@ impl<T: 'static> Change<T> {
 
     /// Whether this is a delete that was noticed only afterwards, so that its value may not be the last.
     pub fn is_final_state_unknown(&self) -> bool {
-        self.cause == Cause::Delete { missed: true }
+        matches!(self.cause, Cause::Delete { missed: true, .. })
+    }
+
+    /// Whether this is a delete only because the value is no longer watched, as when its namespace
+    /// leaves a set. It may still exist. No key in that namespace is enqueued for it.
+    pub fn is_out_of_scope(&self) -> bool {
+        matches!(self.cause, Cause::Delete { out_of_scope: true, .. })
     }
 
     /// The entry that an update replaced, and the most recent one.
@@ -273,6 +283,7 @@ impl<T: 'static> From<Event<T>> for Change<T> {
         match event {
             Event::Add { new, initial, .. } => Self::add(new.into(), initial),
             Event::Update { old, new, .. } => Self::update(old.into(), new.into()),
+            Event::Delete { old, out_of_scope: true, .. } => Self::out_of_scope(old.into()),
             Event::Delete { old, final_state_unknown, .. } => {
                 Self::delete(old.into(), final_state_unknown)
             }

@@ -49,13 +49,17 @@ impl<'a, S: Key, T: Send + Sync + 'static, K: Key> Follower<'a, S, T, K> {
     /// Announces how a new subscription to a synced store differs from the old view, and each of its
     /// objects as initial. The time before counts as a gap, which the other sources hear of.
     pub(crate) async fn enter(&mut self, changes: &mut Subscription<S, T>) -> Result<(), Ended> {
-        let mut batch = changes.next_batch().await?;
+        // One that has a forbidden namespace has not synced, and may have nothing to say.
+        let mut batch = match changes.store().is_synced() {
+            true => Some(changes.next_batch().await?),
+            false => changes.try_batch().transpose()?,
+        };
         (self.gaps, self.replay) = (self.dispatch.start_view(), Vec::new());
         self.dispatch.start_batch();
         let mut old_view = mem::take(&mut self.seen);
         // At once, since a table that grows moves all its keys in one step.
         self.seen.reserve(changes.store().len());
-        let mut next = batch.next_undecoded();
+        let mut next = batch.as_mut().and_then(Batch::next_undecoded);
         while let Some(replayed) = next.take_if(|change| change.initial) {
             if let Some((old, new)) = old_view.remove(&replayed.key).zip(replayed.new.clone()) {
                 let is_same = uid(&old) == uid(&new);
@@ -67,13 +71,15 @@ impl<'a, S: Key, T: Send + Sync + 'static, K: Key> Follower<'a, S, T, K> {
                 self.send(&replayed.key, change).await;
             }
             self.apply(replayed).await;
-            next = batch.next_undecoded();
+            next = batch.as_mut().and_then(Batch::next_undecoded);
         }
-        self.delete(old_view).await;
+        self.delete(old_view, Some(changes.store())).await;
         if let Some(change) = next {
             self.apply(change).await;
         }
-        self.drain(batch).await;
+        if let Some(batch) = batch {
+            self.drain(batch).await;
+        }
         Ok(())
     }
 
@@ -82,7 +88,7 @@ impl<'a, S: Key, T: Send + Sync + 'static, K: Key> Follower<'a, S, T, K> {
         (self.gaps, self.replay) = (self.dispatch.start_view(), Vec::new());
         self.dispatch.start_batch();
         let old_view = mem::take(&mut self.seen);
-        self.delete(old_view).await;
+        self.delete(old_view, None).await;
     }
 
     /// Announces every further change, and after a gap the objects that it concerns.
@@ -153,7 +159,7 @@ impl<'a, S: Key, T: Send + Sync + 'static, K: Key> Follower<'a, S, T, K> {
     }
 
     async fn apply(&mut self, change: EntryChange<S, T>) {
-        let EntryChange { key, old, new, initial, final_state_unknown, .. } = change;
+        let EntryChange { key, old, new, initial, final_state_unknown, out_of_scope, .. } = change;
         match &new {
             Some(new) => self.seen.insert(key.clone(), new.clone()),
             None => _ = self.seen.remove(&key),
@@ -161,15 +167,19 @@ impl<'a, S: Key, T: Send + Sync + 'static, K: Key> Follower<'a, S, T, K> {
         let change = match (old, new) {
             (None, Some(new)) => Change::add(new, initial),
             (Some(old), Some(new)) => Change::update(old, new),
+            (Some(old), None) if out_of_scope => Change::out_of_scope(old),
             (Some(old), None) => Change::delete(old, final_state_unknown),
             (None, None) => return,
         };
         self.send(&key, change).await;
     }
 
-    async fn delete(&mut self, view: View<S, Entry<T>>) {
+    async fn delete(&mut self, view: View<S, Entry<T>>, now: Option<&Store<S, T>>) {
         for (key, old) in view.into_pairs() {
-            self.send(&key, Change::delete(old, true)).await;
+            let has_left = now.is_some_and(|store| store.is_out_of_scope(&key));
+            let change =
+                if has_left { Change::out_of_scope(old) } else { Change::delete(old, true) };
+            self.send(&key, change).await;
         }
     }
 

@@ -8,7 +8,8 @@ use tokio::sync::watch;
 ///
 /// A key that the source adds can be read here at that version or a later one. An informer shows
 /// only once it has synced, and stays until its replacement has, so a miss is never due to a list
-/// in progress. This handle keeps nothing running after the source stops.
+/// in progress, unless its key is [out of scope](kubeloop_store::Store::is_out_of_scope).
+/// This handle keeps nothing running after the source stops.
 pub struct Held<T> {
     kind: KindOf<T>,
     state: watch::Sender<State<T>>,

@@ -1,14 +1,14 @@
 use std::{convert::Infallible, error::Error, fmt, sync::Arc, time::Duration};
 
-use futures::{Stream, StreamExt, stream::FuturesUnordered};
 use kubeloop_cache::{self as cache, Cache, CacheExt};
 use kubeloop_core::{KindOf, Object, ObjectKey};
-use kubeloop_informer::{self as informer, Informer, Status, SyncError, WatchHandle};
+use kubeloop_informer::{self as informer, Informer, SyncError};
 use kubeloop_store::{Ended, SubscribeOptions};
 use kubeloop_workqueue::{BoxError, Feed, Key, Source, async_trait};
 
 use crate::{
-    Enqueue, Held, POLL_INTERVAL, Predicate, dispatch::Pipeline, follow::Follower, relists::relists,
+    Enqueue, Held, POLL_INTERVAL, Predicate, dispatch::Pipeline, follow::Follower, health::observe,
+    relists::Relists,
 };
 
 /// How many informers in a row may end before they sync, as when a route changes during the request,
@@ -37,9 +37,12 @@ pub struct Kind<T, K = ObjectKey> {
     held: Held<T>,
     pipeline: Pipeline<T, K>,
     if_missing: IfMissing,
+    by_namespace: Option<Box<OnNamespace>>,
     pub(crate) poll_interval: Duration,
     pub(crate) options: SubscribeOptions,
 }
+
+type OnNamespace = dyn Fn(Option<&str>) + Send + Sync;
 
 /// What a [`Kind`] source does while the server does not serve its kind. It always keeps asking.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -66,6 +69,7 @@ impl<T: Object, K: Key> Kind<T, K> {
             held: Held::new(kind),
             pipeline: Pipeline::new(enqueue),
             if_missing: IfMissing::default(),
+            by_namespace: None,
             poll_interval: POLL_INTERVAL,
             options: SubscribeOptions::recovering(),
         }
@@ -95,6 +99,14 @@ impl<T: Object, K: Key> Kind<T, K> {
     pub fn handle_gaps(mut self, handle: impl Fn(Option<&str>) + Send + Sync + 'static) -> Self {
         self.pipeline.on_gap = Some(Box::new(handle));
         self
+    }
+
+    /// Goes on without those of a fixed list of namespaces that are forbidden, unless all are. If the
+    /// informer goes by namespace, `tell` hears when one, or any, may have been listed or have left.
+    // Hidden: for a controller that holds back the keys of those namespaces.
+    #[doc(hidden)]
+    pub fn by_namespace(self, tell: impl Fn(Option<&str>) + Send + Sync + 'static) -> Self {
+        Self { by_namespace: Some(Box::new(tell)), ..self }
     }
 
     /// Sets how long to wait before asking the cache again: 10 s by default, and at least 1 ms.
@@ -136,11 +148,11 @@ impl<T: Object, K: Key> Kind<T, K> {
             let informer = self.cache.informer(self.kind()).await?;
             let store = informer.store();
             feed.follows(store.id());
-            let watches = informer.watches();
-            let missing = observe(&watches, |failures| {
-                match self.failure_to_report(failures) {
+            let decided = observe(&informer, self.by_namespace.is_some(), |health| {
+                match self.failure_to_report(&health.failures) {
+                    _ if health.has_all_that_is_allowed => return Some(Ok(())),
                     Some(error) => feed.retrying(error),
-                    None => return failures.first().cloned(),
+                    None => return health.failures.first().cloned().map(Err),
                 }
                 None
             });
@@ -148,7 +160,7 @@ impl<T: Object, K: Key> Kind<T, K> {
                 biased;
                 // If it ended instead, `end_reason` says so.
                 _ = store.synced() => {}
-                error = missing => return Err(SyncError::Refused(error).into()),
+                result = decided => result.map_err(SyncError::Refused)?,
             }
             let Some(reason) = store.end_reason() else { return Ok(informer) };
             ended += 1;
@@ -183,54 +195,35 @@ impl<T: Object, K: Key> Kind<T, K> {
 
     async fn report_gaps(
         &self,
-        mut relists: impl Stream<Item = Option<String>> + Unpin,
+        informer: &Informer<T>,
+        mut relists: Relists<'_, T>,
         feed: &Feed<K>,
     ) -> Infallible {
-        while let Some(namespace) = relists.next().await {
+        loop {
+            let namespace = relists.next().await;
             tracing::info!(kind = %self.kind(), namespace, "the watch had a gap; reconciling again");
             self.pipeline.report_gap(feed, namespace.as_deref());
+            self.tell(informer, namespace.as_deref());
         }
-        // Every watch has stopped, which the store's end reports.
-        std::future::pending().await
+    }
+
+    fn tell(&self, informer: &Informer<T>, namespace: Option<&str>) {
+        if let Some(tell) = self.by_namespace.as_ref().filter(|_| informer.is_by_namespace()) {
+            tell(namespace);
+        }
     }
 
     /// Keeps the source's status equal to that of a synced informer, which does its own logging.
     pub(crate) async fn relay_health(&self, informer: &Informer<T>, feed: &Feed<K>) -> Infallible {
-        observe(&informer.watches(), |failures| {
-            match self.failure_to_report(failures) {
+        observe(informer, self.by_namespace.is_some(), |health| {
+            match self.failure_to_report(&health.failures) {
                 Some(error) => feed.retrying(error),
                 None => feed.recovered(),
             }
+            self.tell(informer, None);
             None
         })
         .await
-    }
-}
-
-/// Shows `look` the errors of the failing watches, now and whenever they change, until it answers.
-async fn observe<R>(
-    watches: &[WatchHandle],
-    mut look: impl FnMut(&[informer::Error]) -> Option<R>,
-) -> R {
-    let health = |status: &Status| status.failure().map(|_| status.failures());
-    loop {
-        let statuses = Vec::from_iter(watches.iter().map(WatchHandle::status));
-        let failures = Vec::from_iter(statuses.iter().filter_map(Status::failure).cloned());
-        if let Some(answer) = look(&failures) {
-            return answer;
-        }
-        let mut changes = FuturesUnordered::new();
-        for (watch, before) in watches.iter().zip(statuses.iter().map(health)) {
-            changes.push(watch.wait_for_transition(move |now| health(now) != before));
-        }
-        loop {
-            match changes.next().await {
-                Some(Some(())) => break,
-                Some(None) => {}
-                // Every watch has stopped, which the store's end reports.
-                None => std::future::pending().await,
-            }
-        }
     }
 }
 
@@ -260,14 +253,15 @@ impl<T: Object, K: Key> Source<K> for Kind<T, K> {
                 tokio::time::sleep(self.poll_interval).await;
                 continue;
             };
-            let relists = relists(&informer.watches());
+            let relists = Relists::of(&informer);
+            self.tell(&informer, None);
             let reason = match follower.enter(&mut changes).await {
                 Ok(()) => {
                     feed.mark_synced();
                     tokio::select! {
                         reason = follower.follow(&mut changes) => reason,
                         never = self.relay_health(&informer, &feed) => match never {},
-                        never = self.report_gaps(relists, &feed) => match never {},
+                        never = self.report_gaps(&informer, relists, &feed) => match never {},
                     }
                 }
                 Err(reason) => reason,

@@ -3,7 +3,7 @@ use std::{collections::HashSet, fmt, sync::Arc, time::Duration};
 use kubeloop_cache::Cache;
 use kubeloop_core::{KindOf, Object, ObjectKey};
 use kubeloop_store::{
-    Batch, Changes, Ended, EntryChange, Pace, Store, Subscription, Writer, discard,
+    Batch, Changes, Ended, EntryChange, Pace, Store, Subscription, WeakStore, Writer, discard,
 };
 use kubeloop_workqueue::{BoxError, Feed, Queue, Running, Source, SourceStatus, async_trait};
 
@@ -68,7 +68,14 @@ impl<T: Object> KindStoreBuilder<T> {
     pub fn start(self) -> KindStore<T> {
         let (writer, store) = Store::new(&self.0.kind().to_string());
         // It runs as a source for the sake of the status, and adds no key.
-        let copier = Copier { kind: self.0, writer };
+        let origin = Origin::<T>::default();
+        let followed = origin.subscribe();
+        writer.limit_scope(move |key| {
+            // A moment behind the informer, it lacks a namespace that has just been listed there.
+            let store = followed.borrow().as_ref().and_then(WeakStore::upgrade);
+            store.is_some_and(|store| store.is_out_of_scope(key) || store.entry(key).is_some())
+        });
+        let copier = Copier { kind: self.0, writer, origin };
         let running = Arc::new(kubeloop_workqueue::start(copier, &Queue::new()));
         let owner = running.clone();
         tokio::spawn(async move { owner.ended().await });
@@ -79,7 +86,11 @@ impl<T: Object> KindStoreBuilder<T> {
 struct Copier<T> {
     kind: Kind<T, ()>,
     writer: Writer<ObjectKey, T>,
+    origin: Origin<T>,
 }
+
+/// The store that is being copied, if its namespaces come and go.
+type Origin<T> = tokio::sync::watch::Sender<Option<WeakStore<ObjectKey, T>>>;
 
 #[async_trait]
 impl<T: Object> Source<()> for Copier<T> {
@@ -102,6 +113,8 @@ impl<T: Object> Copier<T> {
         loop {
             let informer = self.kind.acquire(feed, absent).await;
             absent = informer.is_none();
+            let of_set = informer.as_ref().filter(|it| it.namespace_set().is_some());
+            self.origin.send_replace(of_set.map(|it| it.store().downgrade()));
             let Some(informer) = informer else {
                 tracing::info!(kind = %self.kind.kind(), "the optional kind is not served");
                 let mut changes = Changes::new();
@@ -160,9 +173,14 @@ impl<T: Object> Copier<T> {
         changes: &mut Changes<ObjectKey, T>,
         pace: &mut Pace,
     ) {
+        let origin = self.origin.borrow().as_ref().and_then(WeakStore::upgrade);
         for (key, _) in self.writer.snapshot() {
             pace.light_step().await;
-            if !kept.contains(&key) {
+            if kept.contains(&key) {
+                continue;
+            } else if origin.as_ref().is_some_and(|store| store.is_out_of_scope(&key)) {
+                changes.remove_out_of_scope(key);
+            } else {
                 changes.remove_missed(key);
             }
         }
@@ -203,6 +221,7 @@ fn copy<T>(change: EntryChange<ObjectKey, T>, to: &mut Changes<ObjectKey, T>) {
     match (change.old, change.new) {
         (_, Some(new)) => to.insert(change.key, new),
         (Some(last), None) if !change.final_state_unknown => to.remove_as(change.key, last),
+        (_, None) if change.out_of_scope => to.remove_out_of_scope(change.key),
         (_, None) => to.remove_missed(change.key),
     }
 }

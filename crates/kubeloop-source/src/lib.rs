@@ -61,6 +61,7 @@ mod dispatch;
 mod enqueue;
 mod follow;
 mod function;
+mod health;
 mod held;
 mod kind;
 mod kind_store;

@@ -229,16 +229,19 @@ impl<K: Key, V: 'static> Effects<K, V> {
         let slot = rows.find(hash, &key).map(|(slot, _)| slot);
         let is_unheard = self.audience.is_empty;
         match (op, slot) {
-            (Op::Insert { entry, .. }, None) => {
+            (Op::Insert { entry, initial, .. }, None) => {
                 let weight = entry.weight();
                 if !is_unheard {
                     self.delivery.kept += u64::from(weight);
-                    let add = Delta::Add { new: entry.clone(), initial: !self.audience.is_synced };
+                    let add = Delta::Add {
+                        new: entry.clone(),
+                        initial: initial || !self.audience.is_synced,
+                    };
                     self.delivery.push(key.clone(), add, 0);
                 }
                 return Some(rows.add(hash, key, entry, weight));
             }
-            (Op::Insert { entry: new, quiet }, Some(slot)) => {
+            (Op::Insert { entry: new, quiet, .. }, Some(slot)) => {
                 let (old, weight) = rows.replace(slot, new.clone(), new.weight());
                 if quiet || is_unheard {
                     self.entries.push(old);
@@ -246,7 +249,7 @@ impl<K: Key, V: 'static> Effects<K, V> {
                     self.delivery.push(key, Delta::Update { old, new }, weight);
                 }
             }
-            (Op::Remove { last, missed }, Some(slot)) => {
+            (Op::Remove { last, why }, Some(slot)) => {
                 let row = rows.remove(hash, slot);
                 self.keys.push(row.key);
                 if is_unheard {
@@ -254,11 +257,7 @@ impl<K: Key, V: 'static> Effects<K, V> {
                 } else {
                     let weight = row.weight.saturating_add(last.as_ref().map_or(0, Entry::weight));
                     let old = last.unwrap_or_else(|| row.entry.clone());
-                    self.delivery.push(
-                        key,
-                        Delta::Delete { old, stored: row.entry, missed },
-                        weight,
-                    );
+                    self.delivery.push(key, Delta::Delete { old, stored: row.entry, why }, weight);
                 }
             }
             (Op::Remove { last, .. }, None) => self.entries.extend(last),

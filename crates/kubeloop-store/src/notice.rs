@@ -46,7 +46,15 @@ pub enum Ended {
 pub(crate) enum Delta<V> {
     Add { new: Entry<V>, initial: bool },
     Update { old: Entry<V>, new: Entry<V> },
-    Delete { old: Entry<V>, stored: Entry<V>, missed: bool },
+    Delete { old: Entry<V>, stored: Entry<V>, why: Removal },
+}
+
+/// Why an entry was removed.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Removal {
+    Deleted,
+    Missed,
+    OutOfScope,
 }
 
 impl<V: 'static> Delta<V> {
@@ -56,8 +64,9 @@ impl<V: 'static> Delta<V> {
             Self::Add { new, initial: false } => Event::add(read(new)),
             Self::Add { new, initial: true } => Event::initial_add(read(new)),
             Self::Update { old, new } => Event::update(read(old), read(new)),
-            Self::Delete { old, missed: false, .. } => Event::delete(read(old)),
-            Self::Delete { old, missed: true, .. } => Event::missed_delete(read(old)),
+            Self::Delete { old, why: Removal::Deleted, .. } => Event::delete(read(old)),
+            Self::Delete { old, why: Removal::Missed, .. } => Event::missed_delete(read(old)),
+            Self::Delete { old, why: Removal::OutOfScope, .. } => Event::out_of_scope(read(old)),
         }
     }
 }
@@ -86,8 +95,8 @@ impl<V> Clone for Delta<V> {
         match self {
             Self::Add { new, initial } => Self::Add { new: new.clone(), initial: *initial },
             Self::Update { old, new } => Self::Update { old: old.clone(), new: new.clone() },
-            Self::Delete { old, stored, missed } => {
-                Self::Delete { old: old.clone(), stored: stored.clone(), missed: *missed }
+            Self::Delete { old, stored, why } => {
+                Self::Delete { old: old.clone(), stored: stored.clone(), why: *why }
             }
         }
     }
@@ -125,15 +134,16 @@ impl<K, V> Batch<K, V> {
     pub fn next_undecoded(&mut self) -> Option<EntryChange<K, V>> {
         let (key, delta) = self.changes.pop(&mut Vec::new())?;
         let initial = matches!(delta, Delta::Add { initial: true, .. });
+        let out_of_scope = matches!(delta, Delta::Delete { why: Removal::OutOfScope, .. });
         let (old, new, superseded, final_state_unknown) = match delta {
             Delta::Add { new, .. } => (None, Some(new), None, false),
             Delta::Update { old, new } => (Some(old), Some(new), None, false),
-            Delta::Delete { old, stored, missed } => {
+            Delta::Delete { old, stored, why } => {
                 let superseded = (!stored.ptr_eq(&old)).then_some(stored);
-                (Some(old), None, superseded, missed)
+                (Some(old), None, superseded, why != Removal::Deleted)
             }
         };
-        Some(EntryChange { key, old, new, superseded, initial, final_state_unknown })
+        Some(EntryChange { key, old, new, superseded, initial, final_state_unknown, out_of_scope })
     }
 }
 
@@ -154,6 +164,8 @@ pub struct EntryChange<K, V> {
     pub initial: bool,
     /// Whether this is a delete that was noticed only afterwards.
     pub final_state_unknown: bool,
+    /// Whether this removes a value that is no longer watched, and may still exist.
+    pub out_of_scope: bool,
 }
 
 impl<K, V: 'static> Iterator for Batch<K, V> {

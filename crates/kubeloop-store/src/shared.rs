@@ -3,7 +3,7 @@
 use std::{
     mem,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicU64, Ordering},
     },
 };
@@ -28,9 +28,13 @@ pub(crate) struct Shared<K, V> {
     pub(crate) mailboxes: Mutex<Vec<Arc<Mailbox<K, V>>>>,
     /// Changes only while `data` is write-locked.
     pub(crate) phase: watch::Sender<Phase>,
+    /// Set if it holds only part of what there is, and that part can change.
+    pub(crate) is_outside: OnceLock<Box<KeyTest<K>>>,
     /// Made where the types are known to be `Send`, which `Drop` cannot ask for.
     discard: fn(Data<K, V>, usize),
 }
+
+type KeyTest<K> = dyn Fn(&K) -> bool + Send + Sync;
 
 pub(crate) struct Data<K, V> {
     pub(crate) rows: Rows<K, V>,
@@ -73,6 +77,7 @@ impl<K: Key, V: Send + Sync + 'static> Shared<K, V> {
     pub(crate) fn new(name: &str) -> Self {
         Self {
             id: next_id(),
+            is_outside: OnceLock::new(),
             name: name.into(),
             data: RwLock::new(Data { rows: Rows::default(), tables: Vec::new() }),
             mailboxes: Mutex::default(),

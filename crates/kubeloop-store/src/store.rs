@@ -41,6 +41,12 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         (Writer { shared, unused, ends_on_drop: true }, Self(Arc::new(view)))
     }
 
+    /// Whether the lack of a value under `key` says nothing, because the store does not watch there:
+    /// as for a namespace that has left an informer's set, or has yet to be listed.
+    pub fn is_out_of_scope(&self, key: &K) -> bool {
+        self.0.shared.is_outside.get().is_some_and(|is_outside| is_outside(key))
+    }
+
     /// The value under `key`.
     pub fn get<Q: Eq + Hash + ?Sized>(&self, key: &Q) -> Option<Arc<V>>
     where

@@ -4,7 +4,8 @@ use parking_lot::RwLockUpgradableReadGuard;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Ended, Entry, Key, Pace, Snapshot, commit::Prepared, discard, pace::MANY, shared::Shared,
+    Ended, Entry, Key, Pace, Snapshot, commit::Prepared, discard, notice::Removal, pace::MANY,
+    shared::Shared,
 };
 
 /// So few changes are not worth preparing.
@@ -92,6 +93,12 @@ impl<K: Key, V: Send + Sync + 'static> Writer<K, V> {
                 && changes.refile_some(&self.shared))
     }
 
+    /// Decides [`Store::is_out_of_scope`](crate::Store::is_out_of_scope). The test must hold for a key
+    /// before that is removed as out of scope. Only the first call counts.
+    pub fn limit_scope(&self, is_outside: impl Fn(&K) -> bool + Send + Sync + 'static) {
+        self.shared.is_outside.get_or_init(|| Box::new(is_outside));
+    }
+
     /// Every entry.
     pub fn snapshot(&self) -> Snapshot<K, V> {
         self.shared.snapshot()
@@ -149,16 +156,18 @@ pub struct Changes<K, V> {
 }
 
 pub(crate) enum Op<V> {
-    Insert { entry: Entry<V>, quiet: bool },
-    Remove { last: Option<Entry<V>>, missed: bool },
+    Insert { entry: Entry<V>, quiet: bool, initial: bool },
+    Remove { last: Option<Entry<V>>, why: Removal },
     Touch,
 }
 
 impl<V> Clone for Op<V> {
     fn clone(&self) -> Self {
         match self {
-            Self::Insert { entry, quiet } => Self::Insert { entry: entry.clone(), quiet: *quiet },
-            Self::Remove { last, missed } => Self::Remove { last: last.clone(), missed: *missed },
+            Self::Insert { entry, quiet, initial } => {
+                Self::Insert { entry: entry.clone(), quiet: *quiet, initial: *initial }
+            }
+            Self::Remove { last, why } => Self::Remove { last: last.clone(), why: *why },
             Self::Touch => Self::Touch,
         }
     }
@@ -172,27 +181,39 @@ impl<K, V> Changes<K, V> {
 
     /// Adds or replaces an entry.
     pub fn insert(&mut self, key: K, entry: Entry<V>) {
-        self.ops.push((key, Op::Insert { entry, quiet: false }));
+        self.ops.push((key, Op::Insert { entry, quiet: false, initial: false }));
     }
 
     /// Like [`insert`](Self::insert), but a replacement is not announced. An add still is.
     pub fn insert_quietly(&mut self, key: K, entry: Entry<V>) {
-        self.ops.push((key, Op::Insert { entry, quiet: true }));
+        self.ops.push((key, Op::Insert { entry, quiet: true, initial: false }));
+    }
+
+    /// Like [`insert`](Self::insert), but an add is flagged as initial even after the store has synced.
+    // Hidden: for the first list of a part that joins a store late.
+    #[doc(hidden)]
+    pub fn insert_initial(&mut self, key: K, entry: Entry<V>) {
+        self.ops.push((key, Op::Insert { entry, quiet: false, initial: true }));
     }
 
     /// Removes an entry, and announces the value that was stored.
     pub fn remove(&mut self, key: K) {
-        self.ops.push((key, Op::Remove { last: None, missed: false }));
+        self.ops.push((key, Op::Remove { last: None, why: Removal::Deleted }));
     }
 
     /// Removes an entry, and announces `last` as its final value.
     pub fn remove_as(&mut self, key: K, last: Entry<V>) {
-        self.ops.push((key, Op::Remove { last: Some(last), missed: false }));
+        self.ops.push((key, Op::Remove { last: Some(last), why: Removal::Deleted }));
     }
 
     /// Removes an entry, and announces that its final state is unknown.
     pub fn remove_missed(&mut self, key: K) {
-        self.ops.push((key, Op::Remove { last: None, missed: true }));
+        self.ops.push((key, Op::Remove { last: None, why: Removal::Missed }));
+    }
+
+    /// Removes an entry, and announces that it is no longer watched, and may still exist.
+    pub fn remove_out_of_scope(&mut self, key: K) {
+        self.ops.push((key, Op::Remove { last: None, why: Removal::OutOfScope }));
     }
 
     /// Announces an update from the stored value to itself, as a resync does.

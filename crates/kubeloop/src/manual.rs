@@ -23,6 +23,7 @@ pages! {
     manager: "docs/manager.md",
     #[cfg(feature = "webhook")]
     metrics: "docs/metrics.md",
+    namespaces: "docs/namespaces.md",
     performance: "docs/performance.md",
     protobuf: "docs/protobuf.md",
     queues: "docs/queues.md",

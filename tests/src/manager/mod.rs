@@ -4,6 +4,7 @@ mod builder;
 mod faults;
 mod gaps;
 mod metrics;
+mod namespaces;
 mod signals;
 mod stopping;
 mod warnings;

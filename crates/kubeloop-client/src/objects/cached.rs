@@ -95,6 +95,9 @@ impl<T: Object> Objects<T> {
         }
 
         let entry = store.entry(key);
+        if watch.has_left() {
+            return Err(Reason::Namespace);
+        }
         if expected.zip(entry.as_ref()).is_some_and(|(it, entry)| it.outdates(&summary(entry))) {
             return Err(Reason::OwnWrite);
         }
@@ -131,7 +134,7 @@ pub(super) async fn wait_for_sync<T: Object>(
     watch: &WatchHandle,
     deadline: Instant,
 ) -> Result<(), Reason> {
-    if !store.is_synced() {
+    if !store.is_synced() || (watch.is_of_set() && !watch.with_status(Status::is_synced)) {
         let decided = |it: &Status| it.is_synced() || it.state() == State::Failing;
         let status = Box::pin(timeout_at(deadline, watch.wait_for(decided))).await;
         status.ok().flatten().filter(Status::is_synced).ok_or(Reason::Unsynced)?;

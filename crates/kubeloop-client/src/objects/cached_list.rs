@@ -68,6 +68,9 @@ impl<T: Object> Objects<T> {
             let is_selectable = self.is_selectable(resource, &selection);
             let entries = selection.entries_as_served(resource, &store, is_selectable).await;
             let entries = entries.ok_or(Reason::Fields)?;
+            if watches.iter().any(|watch| watch.has_left()) {
+                return Err(Reason::Namespace);
+            }
             let outdated = check.outdated(&entries);
             if round == 0 && !outdated.is_empty() {
                 check.wait_for_each(&outdated).await?;

@@ -116,6 +116,29 @@ impl<'a, T: Object> Mirror<'a, T> {
         self.replace(Staged::new(), None, 0).await;
     }
 
+    /// Drops the objects of a namespace that has left.
+    pub(super) async fn abandon(&mut self) {
+        let (mut changes, mut pace, mut with_finalizers) = (Changes::new(), Pace::default(), 0);
+        for key in self.own_keys.take().into_iter().flatten() {
+            pace.light_step().await;
+            let Some(entry) = self.writer.entry(&key) else { continue };
+            let details = summary(&entry).details();
+            with_finalizers +=
+                usize::from(details.is_some_and(|it| it.finalizers().next().is_some()));
+            changes.remove_out_of_scope(key);
+        }
+        if with_finalizers > 0 {
+            tracing::warn!(
+                objects = with_finalizers,
+                "objects with finalizers have left with their namespace; any finalizer of this \
+                 operator's blocks their deletion until the namespace joins again"
+            );
+        }
+        let _turn = self.turn().await;
+        self.writer.prepare(&mut changes, &mut pace).await;
+        self.writer.apply(changes);
+    }
+
     async fn replace(
         &mut self,
         mut staged: Staged<T>,
@@ -279,6 +302,9 @@ impl<'a, T: Object> Mirror<'a, T> {
             changes.remove_missed(key.clone());
         }
         match verdict {
+            Verdict::Store(new) if self.plan.member.is_some() && !self.is_synced() => {
+                changes.insert_initial(key.clone(), new);
+            }
             Verdict::Store(new) if old.is_none_or(|old| self.admitter.is_update(&old, &new)) => {
                 changes.insert(key.clone(), new);
             }

@@ -41,6 +41,7 @@ pub(super) fn render(state: &Inspection) -> Markup {
         div.cards { @for it in controllers.iter().take(ROWS) { (controller(it)) } }
         (left_out(controllers.len()))
         (drawing::flow(Flow::of(state, None)))
+        (tables::namespaces(&state.namespaces))
         (tables::watches(&state.watches))
         (tables::collections(state))
         @if let Some(webhooks) = &state.webhooks { (tables::webhooks(webhooks)) }

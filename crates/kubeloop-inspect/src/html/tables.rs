@@ -2,7 +2,9 @@
 
 use std::cmp::Reverse;
 
-use kubeloop_manager::inspection::{Inspection, ServerReads, WatchReport, WebhooksReport};
+use kubeloop_manager::inspection::{
+    Inspection, NamespaceReport, NamespaceState, ServerReads, WatchReport, WebhooksReport,
+};
 use maud::{Markup, html};
 
 use super::words::{Tone, ago, badge, number, watch_tone, word};
@@ -50,6 +52,20 @@ fn section<T, const N: usize>(
 
 fn figure(value: impl ToString) -> Markup {
     html! { (number(value)) }
+}
+
+pub(super) fn namespaces(namespaces: &[NamespaceReport]) -> Markup {
+    let mut rows = Vec::from_iter(namespaces);
+    rows.sort_by_key(|it| Reverse(it.state));
+    section("Namespaces", ["Name", "State", "Waiting for"], &rows, |it| {
+        let tone = match it.state {
+            NamespaceState::Active => Tone::Good,
+            NamespaceState::Forbidden => Tone::Bad,
+            _ => Tone::Busy,
+        };
+        let kinds = html! { (it.waiting_for.join(", ")) };
+        [html! { span.name { (it.name) } }, badge(tone, &word(it.state)), kinds]
+    })
 }
 
 pub(super) fn watches(watches: &[WatchReport]) -> Markup {

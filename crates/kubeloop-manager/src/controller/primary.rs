@@ -6,6 +6,7 @@ use std::{
 };
 
 use kubeloop_core::{Object, ObjectKey};
+use kubeloop_reconcile::NamespaceGate;
 use kubeloop_source::Held;
 
 use super::{
@@ -15,6 +16,7 @@ use super::{
 
 pub(super) struct Primary<P> {
     pub(super) held: Held<P>,
+    pub(super) gate: Arc<NamespaceGate>,
     pub(super) coverage: Coverage<P>,
     pub(super) absent: Arc<AbsentKeys>,
     pub(super) warnings: Arc<Warnings>,
@@ -28,10 +30,15 @@ pub(super) enum Check<P> {
 }
 
 impl<P: Object> Primary<P> {
-    pub(super) fn new(controller: &str, held: Held<P>, absent: AbsentKeys) -> Self {
+    pub(super) fn new(
+        controller: &str,
+        held: Held<P>,
+        gate: Arc<NamespaceGate>,
+        absent: AbsentKeys,
+    ) -> Self {
         let warnings = Arc::new(Warnings::new(controller));
         let coverage = Coverage::new(held.clone(), warnings.clone());
-        Self { held, coverage, absent: Arc::new(absent), warnings, checks: Vec::new() }
+        Self { held, gate, coverage, absent: Arc::new(absent), warnings, checks: Vec::new() }
     }
 
     /// Before a reconcile that gets only the key.

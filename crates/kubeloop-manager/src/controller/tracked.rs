@@ -128,9 +128,9 @@ impl<P: Object> ControllerBuilder<P> {
         let builder = all.fold(builder, |builder, declare| declare(&common, builder));
 
         let mut wired = Vec::new();
-        let controller = builder.build(|held| {
+        let controller = builder.build(|held, gate| {
             let absent = AbsentKeys::new(&name, cache, kinds);
-            let mut primary = Primary::new(&name, held.clone(), absent);
+            let mut primary = Primary::new(&name, held.clone(), gate.clone(), absent);
             wired.extend(sources.into_iter().map(|plan| plan(&common, &mut primary)));
             move |object: Arc<P>, client| {
                 // They last as long as anything can reconcile.

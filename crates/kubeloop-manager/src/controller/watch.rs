@@ -147,7 +147,8 @@ impl<P: Object, T: Object> WatchBuilder<P, T> {
         controller.sources.push(Box::new(move |common, primary| {
             // After a gap the primary's source adds the keys, and decodes none of this kind for that.
             let source = Kind::new(cache, kind, enqueue(&primary.held)).replay_after_gaps(false);
-            let source = common.predicates(predicates).fold(source, Kind::predicate);
+            let source =
+                common.predicates(predicates).fold(primary.gate.watch(source), Kind::predicate);
             let source = source.if_missing(if_missing.unwrap_or(common.if_missing));
             let coverage = Arc::new(Coverage::new(source.held(), primary.warnings.clone()));
             primary.checks.extend(check(coverage.clone()));

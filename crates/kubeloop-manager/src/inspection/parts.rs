@@ -6,6 +6,34 @@ use serde::Serialize;
 
 use super::{seconds, variant};
 
+/// One namespace, over all its watches.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct NamespaceReport {
+    /// Its name.
+    pub name: String,
+    /// The state of the watch that is furthest from active.
+    pub state: NamespaceState,
+    /// The kinds that are unlisted or forbidden in it.
+    pub waiting_for: Vec<String>,
+}
+
+/// Where a namespace stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub enum NamespaceState {
+    /// Every watch has listed it.
+    Active,
+    /// A watch has yet to list it, and the keys of that watch's controllers wait.
+    Listing,
+    /// RBAC forbids a watch, which keeps trying.
+    Forbidden,
+    /// It is no longer in the set, and its last reconciles have yet to return.
+    Leaving,
+}
+
 /// One watch of one kind.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -137,6 +137,8 @@ impl Operator {
         let builder = self.adjustments.iter().fold(builder, |builder, adjust| adjust(builder));
         let builder =
             builder.cache(|cache| cache.namespaces(watch_namespace.iter().map(|it| &**it)));
+        let selector = flags.standard.namespace_selector.clone();
+        let builder = selector.into_iter().fold(builder, Builder::namespace_selector);
         Ok(match leader_elect {
             Some(elects) => builder.leader_election(elects.then_some(&*self.name)),
             None => builder,

@@ -12,7 +12,7 @@ use std::{
 };
 
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, ValueEnum, parser::ValueSource};
-use kubeloop_core::is_namespace_name;
+use kubeloop_core::{LabelFilter, is_namespace_name};
 use tracing::level_filters::LevelFilter;
 
 use super::{Error, Operator, error::Fault};
@@ -31,6 +31,9 @@ pub(super) struct Standard {
     /// Watch only these namespaces, and need roles only there [default: $WATCH_NAMESPACE, or all]
     #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = namespace)]
     pub(super) watch_namespace: Vec<String>,
+    /// Watch the Namespaces that have these labels, as they come and go
+    #[arg(long, value_name = "LABELS", value_parser = selector)]
+    pub(super) namespace_selector: Option<LabelFilter>,
     /// Serve /healthz and /readyz here: IP:PORT, :PORT for every address, or 0 for nowhere
     #[arg(long, value_name = "ADDR", alias = "health-probe-bind-address")]
     pub(super) probe_addr: Option<Address>,
@@ -154,7 +157,7 @@ impl Flags {
         let mut flags = Self::parse(operator, env::args_os().skip(1))?;
         let Self { standard, given, .. } = &mut flags;
         let watched = env::var_os("WATCH_NAMESPACE").unwrap_or_default();
-        if standard.watch_namespace.is_empty() {
+        if standard.watch_namespace.is_empty() && standard.namespace_selector.is_none() {
             for name in watched.to_string_lossy().split(',').filter(|it| !it.trim().is_empty()) {
                 let invalid =
                     |problem| Error::usage(format!("WATCH_NAMESPACE has {name:?}: {problem}"));
@@ -188,6 +191,9 @@ impl Flags {
             return Err(Error::usage(
                 "--metrics-secure and --metrics-cert-path need --metrics-addr",
             ));
+        }
+        if standard.namespace_selector.is_some() && !standard.watch_namespace.is_empty() {
+            return Err(Error::usage("give --namespace-selector or --watch-namespace, not both"));
         }
         let manifests = matches.subcommand().map(|(_, it)| Manifests::from_arg_matches(it));
         let own = operator.flags.iter().map(|flag| {
@@ -289,6 +295,13 @@ fn namespace(text: &str) -> Result<String, &'static str> {
     let name = Some(text.trim()).filter(|name| is_namespace_name(name));
     name.map(Into::into)
         .ok_or("a namespace has up to 63 lower-case letters, digits and inner hyphens")
+}
+
+fn selector(text: &str) -> Result<LabelFilter, String> {
+    match text.parse::<LabelFilter>() {
+        Ok(labels) if labels.is_empty() => Err("give at least one label, such as team=shop".into()),
+        parsed => parsed.map_err(|error| error.to_string()),
+    }
 }
 
 /// Where nothing says which address to bind, it is loopback.

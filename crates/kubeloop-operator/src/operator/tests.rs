@@ -39,6 +39,11 @@ async fn one_flag_scopes_the_watches_and_the_roles_and_own_flags_reach_the_set_u
     };
     assert_eq!(explain("--evict=false"), watch(""));
     assert_eq!(explain("--watch-namespace a,b"), watch(" in a") + &watch(" in b"));
+    let selected = explain("--namespace-selector team=shop");
+    assert!(selected.contains(&watch("")), "{selected}");
+    assert!(selected.contains("watch namespaces, for namespace selector"), "{selected}");
+    let args = pod(&["--namespace-selector", "team in (a,b)"])["containers"][0]["args"].take();
+    assert_eq!(args[0], "--namespace-selector=team in (a,b)");
     let both = explain("--evict --leader-elect");
     assert!(
         both.contains("create pods/eviction")
@@ -86,6 +91,9 @@ async fn each_bad_flag_is_named() {
         ("--metrics-addr :99999 manifests -n a --image b", "--metrics-addr"),
         ("--metrics-addr :8081 manifests -n a --image b", "--metrics-addr"),
         ("--watch-namespace a,B manifests -n a --image b", "--watch-namespace"),
+        ("--namespace-selector =a manifests -n a --image b", "--namespace-selector"),
+        ("--namespace-selector= manifests -n a --image b", "--namespace-selector"),
+        ("--namespace-selector a --watch-namespace a manifests -n a --image b", "not both"),
         ("--leader-elect=maybe manifests -n a --image b", "--leader-elect"),
         ("--log-level loud manifests -n a --image b", "--log-level"),
         ("--metrics-cert-path /certs manifests -n a --image b", "--metrics-addr"),

@@ -19,7 +19,10 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::{AnyWatch, Role, Watch, lists::selection, summary};
-use crate::tracker::{News, Version};
+use crate::{
+    tracker::{News, Version},
+    unwatched::Unwatched,
+};
 
 /// Each test goes through all that is tracked, so gaps that come in a burst wait to share one.
 const PAUSE: Duration = Duration::from_millis(100);
@@ -102,7 +105,14 @@ impl<T: Object> Watch<T> {
         for key in &keys {
             pace.light_step().await;
             let entry = store.as_ref().and_then(|store| store.entry(key));
-            if concerns(key.namespace()) && (entry.is_some() || !self.leaves_to_others(key)) {
+            // Whoever found nothing there has no event, and must now ask the server.
+            let has_left = key.namespace().is_some_and(|it| namespaces.contains(&Some(it.into())))
+                && matches!(self.sees(key, None), Err(Unwatched::Namespace));
+            if has_left {
+                let outcome = tracker.lock().announce(&self.target(key), &News::Changed, &[]);
+                self.hub.keys_to_wake(outcome).into_iter().for_each(|key| feed.add(key));
+            } else if concerns(key.namespace()) && (entry.is_some() || !self.leaves_to_others(key))
+            {
                 let stored = entry.map(|entry| Version::of(&summary(&entry)));
                 let outdated = tracker.lock().outdated(&self.target(key), stored.as_ref());
                 outdated.into_iter().for_each(|key| feed.add_with(key, options.clone()));

@@ -1,6 +1,7 @@
 use std::fmt;
 
 use foldhash::HashSet;
+use kubeloop_core::{ObjectKey, Summary};
 use kubeloop_workqueue::{AddOptions, Feed, Key, LOW_PRIORITY, Queue};
 
 use crate::Change;
@@ -11,6 +12,8 @@ pub struct Keys<'a, K> {
     pub(crate) priority: i32,
     /// Set for a replay after a gap, which leaves a key that is backing off to its retry.
     pub(crate) is_replay: bool,
+    /// The key of an object that is out of scope. No key beside it is added.
+    left: Option<ObjectKey>,
     /// Apart from the others, so that the usual change with one key allocates nothing.
     first: Option<K>,
     others: HashSet<K>,
@@ -19,7 +22,9 @@ pub struct Keys<'a, K> {
 impl<'a, K: Key> Keys<'a, K> {
     pub(crate) fn new<T: 'static>(feed: &'a Feed<K>, change: &Change<T>) -> Self {
         let priority = if change.is_initial() || change.is_resync() { LOW_PRIORITY } else { 0 };
-        Self { feed, priority, is_replay: false, first: None, others: HashSet::default() }
+        let left = change.is_out_of_scope().then(|| change.entries().1.summary::<Summary>());
+        let left = left.flatten().map(|summary| summary.key().clone());
+        Self { feed, priority, left, is_replay: false, first: None, others: HashSet::default() }
     }
 
     /// Adds a key at once, unless this change has already done so.
@@ -35,6 +40,12 @@ impl<'a, K: Key> Keys<'a, K> {
 
     /// Adds a key with other options. Start from [`options`](Self::options) to keep the priority.
     pub fn add_with(&self, key: K, options: AddOptions) {
+        if let Some(left) = self.left.as_ref().filter(|left| left.namespace().is_some())
+            && let Some(key) = (&key as &dyn std::any::Any).downcast_ref::<ObjectKey>()
+            && key.namespace() == left.namespace()
+        {
+            return;
+        }
         self.feed.add_with(key, options);
     }
 

@@ -1,0 +1,56 @@
+//! What an informer's watches mean for the status of a source.
+
+use futures::{StreamExt, stream::FuturesUnordered};
+use kubeloop_informer::{Error, Informer, Status, WatchHandle};
+
+pub(crate) struct Health {
+    /// Those of the failing watches, apart from forbidden namespaces that the source goes on without.
+    pub(crate) failures: Vec<Error>,
+    /// Whether only such namespaces of a fixed list keep the store from syncing.
+    pub(crate) has_all_that_is_allowed: bool,
+}
+
+/// Shows `look` the informer's health, now and whenever it changes, until it answers.
+///
+/// A forbidden namespace is left out if it is one of a set, or with `by_namespace`, if another is not.
+pub(crate) async fn observe<T, R>(
+    informer: &Informer<T>,
+    by_namespace: bool,
+    mut look: impl FnMut(&Health) -> Option<R>,
+) -> R {
+    let set = informer.namespace_set();
+    let selector = set.and_then(|set| set.selector()).map(|it| it.watches()).unwrap_or_default();
+    let is_lenient = by_namespace && set.is_none() && informer.is_by_namespace();
+    let state = move |status: &Status| {
+        (status.failure().map(|_| status.failures()), is_lenient && status.is_synced())
+    };
+    loop {
+        let own = informer.watches();
+        let watches = Vec::from_iter(selector.iter().chain(&*own));
+        let statuses = Vec::from_iter(watches.iter().copied().map(WatchHandle::status));
+        let goes_on = is_lenient && !statuses.iter().all(Status::is_forbidden);
+        let counted = watches.iter().zip(&statuses).filter_map(|(watch, status)| {
+            (!(status.is_forbidden() && (goes_on || watch.is_of_set()))).then_some(status)
+        });
+        let counted = Vec::from_iter(counted);
+        let health = Health {
+            failures: counted.iter().filter_map(|status| status.failure()).cloned().collect(),
+            has_all_that_is_allowed: goes_on && counted.iter().all(|status| status.is_synced()),
+        };
+        if let Some(answer) = look(&health) {
+            return answer;
+        }
+        let mut changes = FuturesUnordered::new();
+        for (watch, before) in watches.iter().zip(statuses.iter().map(state)) {
+            changes.push(watch.wait_for_transition(move |now| state(now) != before));
+        }
+        loop {
+            tokio::select! {
+                biased;
+                _ = informer.watches_after(&own) => break,
+                // A watch that stops has left, or else the store's end reports that.
+                Some(changed) = changes.next() => if changed.is_some() { break },
+            }
+        }
+    }
+}

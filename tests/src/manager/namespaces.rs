@@ -252,7 +252,7 @@ async fn a_selector_follows_labels_and_children_survive_a_leave() {
     let controller = controller.reconcile_with(move |map, client| {
         let log = log.clone();
         async move {
-            let (mut children, mut secret) = (client.children(&map), Secret::default());
+            let (children, mut secret) = (client.children(&map), Secret::default());
             if map.name_any() == "map-0" {
                 secret.metadata.name = Some("child".into());
                 children.apply(secret).await?;

@@ -68,7 +68,7 @@ impl<T: Object> KindStoreBuilder<T> {
     pub fn start(self) -> KindStore<T> {
         let (writer, store) = Store::new(&self.0.kind().to_string());
         // It runs as a source for the sake of the status, and adds no key.
-        let origin = Origin::<T>::default();
+        let origin = Followed::<T>::default();
         let followed = origin.subscribe();
         writer.limit_scope(move |key| {
             // A moment behind the informer, it lacks a namespace that has just been listed there.
@@ -86,11 +86,11 @@ impl<T: Object> KindStoreBuilder<T> {
 struct Copier<T> {
     kind: Kind<T, ()>,
     writer: Writer<ObjectKey, T>,
-    origin: Origin<T>,
+    origin: Followed<T>,
 }
 
 /// The store that is being copied, if its namespaces come and go.
-type Origin<T> = tokio::sync::watch::Sender<Option<WeakStore<ObjectKey, T>>>;
+type Followed<T> = tokio::sync::watch::Sender<Option<WeakStore<ObjectKey, T>>>;
 
 #[async_trait]
 impl<T: Object> Source<()> for Copier<T> {
@@ -113,6 +113,7 @@ impl<T: Object> Copier<T> {
         loop {
             let informer = self.kind.acquire(feed, absent).await;
             absent = informer.is_none();
+            self.writer.set_origin(informer.as_ref().map(|it| it.store().id()));
             let of_set = informer.as_ref().filter(|it| it.namespace_set().is_some());
             self.origin.send_replace(of_set.map(|it| it.store().downgrade()));
             let Some(informer) = informer else {

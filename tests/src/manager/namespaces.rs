@@ -11,6 +11,7 @@ use kube_client::{
 use kubeloop::{
     cache::{self, InformerCache, NamespaceSet},
     controller::Controller,
+    inspect::DebugPage,
     manager::{Builder, inspection::NamespaceState},
     prelude::*,
     source::KindStore,
@@ -18,7 +19,11 @@ use kubeloop::{
 use kubeloop_envtest::Permission;
 use parking_lot::Mutex;
 use serde_json::json;
-use tokio::sync::Semaphore;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+    sync::Semaphore,
+};
 
 use super::{Running, Seen, any_port, get, until_ready};
 use crate::support::*;
@@ -207,6 +212,9 @@ async fn a_forbidden_namespace_holds_up_only_its_own_keys(is_fixed: bool) {
     let (manager, seen) = (builder.probe_addr(any_port()).build().unwrap(), Seen::default());
     let controller = manager.controller::<ConfigMap>().owns::<Secret>();
     manager.add(controller.reconcile(seen.recorder()).workers(1)).unwrap();
+    let page = DebugPage::bind(any_port()).unwrap();
+    let addr = page.addr();
+    manager.add(page.task(&manager)).unwrap();
     let running = Running::new(&manager);
 
     until_ready(&manager).await;
@@ -219,6 +227,12 @@ async fn a_forbidden_namespace_holds_up_only_its_own_keys(is_fixed: bool) {
     assert_eq!(report.state, NamespaceState::Forbidden);
     assert_eq!(report.waiting_for, ["v1 Secret"]);
     assert_eq!(get(manager.probe_addr(), "/readyz").await.0, 200);
+
+    let (mut stream, mut html) = (TcpStream::connect(addr).await.unwrap(), String::new());
+    let request = b"GET / HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n";
+    stream.write_all(request).await.unwrap();
+    stream.read_to_string(&mut html).await.unwrap();
+    assert!(html.contains("<h2>Namespaces</h2>") && html.contains(">forbidden<"), "{html}");
 
     user.grant([read("secrets", &denied)]).await.unwrap();
     seen.until("waiting").await;
@@ -233,6 +247,38 @@ async fn a_forbidden_namespace_of_a_set_holds_up_only_its_own_keys() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_forbidden_namespace_of_a_fixed_list_holds_up_only_its_own_keys() {
     a_forbidden_namespace_holds_up_only_its_own_keys(true).await;
+}
+
+#[tokio::test]
+async fn a_leave_warns_of_the_finalizers_that_stay() {
+    let (env, (log, _guard)) = (Env::new().await, Log::capture());
+    env.put_config_map("plain", "1").await;
+    let mut held = config_map("held", "1");
+    held.metadata.finalizers = Some(vec!["example.com/keep".into()]);
+    env.api().create(&Default::default(), &held).await.unwrap();
+    let set = NamespaceSet::new([&*env.namespace]).unwrap();
+    let cache = following(&env, &set).build().unwrap().cache();
+    assert_eq!(cache.list::<ConfigMap>(&Selection::new()).await.unwrap().len(), 2);
+    set.remove(&env.namespace).await;
+    assert_eq!(log.lines_with(&["finalizers", &env.namespace, "=1"]), 1);
+}
+
+#[tokio::test]
+async fn a_selector_that_may_not_list_namespaces_says_so() {
+    let user = shared_plane().add_user(&unique("blind"), []).await.unwrap();
+    let builder = Manager::builder("test", user.client());
+    let manager = builder.namespace_selector("team=none".parse().unwrap()).build().unwrap();
+    let error = manager.cache().list::<ConfigMap>(&Selection::new()).await.unwrap_err();
+    assert!(error.is_forbidden() && error.to_string().contains("namespaces"), "{error}");
+
+    manager.add(manager.controller::<ConfigMap>().reconcile(Seen::default().recorder())).unwrap();
+    let running = Running::new(&manager);
+    eventually("the source to name the cause", async || {
+        let mut sources = manager.inspect().controllers.remove(0).sources.into_iter();
+        sources.any(|it| it.error.is_some_and(|error| error.contains("namespaces")))
+    })
+    .await;
+    running.stop().await;
 }
 
 /// `KUBELOOP_NAMESPACES` raises their number.

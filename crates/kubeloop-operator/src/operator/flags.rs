@@ -46,7 +46,7 @@ pub(super) struct Standard {
     /// Read their tls.crt and tls.key from here [default: the webhooks' certificate]
     #[arg(long, value_name = "FOLDER")]
     pub(super) metrics_cert_path: Option<String>,
-    /// Serve a page that shows what each controller is doing, and why: PORT for loopback, or IP:PORT
+    /// Serve a page that shows what each controller is doing, and why: PORT or :PORT for loopback, IP:PORT, or 0 for nowhere
     #[arg(long, value_name = "ADDR", value_parser = private_address)]
     pub(super) debug_addr: Option<Address>,
     /// Serve the webhooks here
@@ -100,6 +100,9 @@ pub(super) struct Manifests {
     /// Leave the descriptions out of the CRDs
     #[arg(long)]
     pub(super) no_descriptions: bool,
+    /// Leave out the FlowSchema that gives priority to the requests of leader election
+    #[arg(long)]
+    pub(super) no_flow_schema: bool,
     /// Add a viewer and an editor role for each CRD
     #[arg(long, value_name = "HOW")]
     pub(super) user_roles: Option<UserRoles>,
@@ -257,8 +260,17 @@ fn command(operator: &Operator) -> Result<Command, Error> {
 
 const BOOL: &str = "BOOL";
 /// Those of `manifests`, and `--help`.
-const RESERVED: &[&str] =
-    &["check", "explain", "help", "image", "namespace", "no-descriptions", "only", "user-roles"];
+const RESERVED: &[&str] = &[
+    "check",
+    "explain",
+    "help",
+    "image",
+    "namespace",
+    "no-descriptions",
+    "no-flow-schema",
+    "only",
+    "user-roles",
+];
 
 fn is_switch(arg: &Arg) -> bool {
     arg.get_value_names().is_some_and(|names| names == [BOOL])

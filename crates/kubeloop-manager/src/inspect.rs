@@ -1,7 +1,6 @@
 //! Reads an [`Inspection`] off a manager.
 
 mod keys;
-pub(crate) mod namespaces;
 mod runs;
 
 use std::{cmp::Reverse, collections::BTreeMap, error::Error, sync::Arc};
@@ -17,6 +16,7 @@ use crate::{
         WebhookReport, WebhooksReport,
     },
     manager::Manager,
+    namespaces,
 };
 
 const UNDECODABLE_NAMED: usize = 5;

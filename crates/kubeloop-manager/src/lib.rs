@@ -55,6 +55,7 @@ mod job;
 mod latch;
 mod manager;
 mod metrics_page;
+mod namespaces;
 mod observer;
 mod placement;
 mod private_cache;

@@ -7,7 +7,7 @@ use kubeloop_informer::{Monitor, State};
 use kubeloop_serve::{Response, text};
 use metrics::{Gauge, Label, describe_gauge, gauge};
 
-use crate::{inspect::namespaces, inspection::NamespaceState};
+use crate::{inspection::NamespaceState, namespaces};
 
 /// For whoever installs the process's registry: this manager, another, or the program itself.
 pub(crate) fn set_buckets() {

@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use futures::{TryStreamExt, future::join_all, stream::FuturesUnordered};
 use kube_client::Client;
 use kubeloop_core::{GroupVersionKind, ResourceInfo};
-use kubeloop_informer::{Monitor, Settings, Status};
+use kubeloop_informer::{Monitor, Settings, Share, Status};
 use kubeloop_wire::Discovery;
 use parking_lot::RwLock;
 use tokio_util::task::AbortOnDropHandle;
@@ -26,6 +26,7 @@ struct Inner {
 
 #[derive(Default)]
 struct State {
+    /// The informers of a share come after the whole ones.
     slots: HashMap<GroupVersionKind, Vec<Slot>>,
     stopped: bool,
 }
@@ -34,6 +35,7 @@ struct State {
 struct Slot {
     kind: Arc<dyn AnyKind>,
     variant: Option<String>,
+    share: Option<Share>,
     monitor: Monitor,
     resource: ResourceInfo,
     pin: Option<AbortOnDropHandle<()>>,
@@ -110,6 +112,7 @@ impl Slot {
     fn answers(&self, request: &Request) -> bool {
         self.kind.object_type() == request.kind().object_type()
             && self.variant.as_ref() == request.variant().map(|it| &it.name)
+            && request.takes(self.share.as_ref())
     }
 
     fn upgrade(&self) -> Option<Acquired> {
@@ -173,17 +176,21 @@ impl Cache for InformerCache {
         state.sweep();
         let (variant, scope) =
             request.variant().map(|it| (it.name.clone(), it.scope.clone())).unzip();
+        let (scope, share) = (scope.unwrap_or_default(), request.share().cloned());
         let started =
-            request.kind().start(&self.0.config, resource.clone(), &scope.unwrap_or_default())?;
+            request.kind().start(&self.0.config, resource.clone(), &scope, share.clone())?;
         let mut slot = Slot {
             kind: request.kind().clone(),
             variant,
+            share,
             monitor: started.monitor(),
             resource,
             pin: None,
         };
         slot.acquire(pin);
-        state.slots.entry(request.gvk().clone()).or_default().push(slot);
+        let slots = state.slots.entry(request.gvk().clone()).or_default();
+        slots.push(slot);
+        slots.sort_by_key(|slot| slot.share.is_some());
         Ok(started)
     }
 

@@ -81,6 +81,9 @@ impl<'a, C: Cache + ?Sized, T: Object> Reader<'a, C, T> {
         if namespace.is_some() && !all.iter().any(needed) {
             return Err(self.outside(namespace));
         }
+        if all.iter().any(|watch| watch.is_stale() && needed(watch)) {
+            Box::pin(informer.monitor().wait_fresh(needed, SYNC_TIMEOUT)).await?;
+        }
         // A kind that has gone away gives the same error as one that was never there. If it is
         // back and cannot be listed yet, the store's emptiness is no answer either.
         let statuses = all.iter().filter(|watch| needed(watch)).map(WatchHandle::status);

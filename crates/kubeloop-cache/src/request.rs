@@ -9,7 +9,7 @@ use std::{
 
 use futures::future::BoxFuture;
 use kubeloop_core::{GroupVersionKind, KindOf, Object, ResourceInfo, describe_kind};
-use kubeloop_informer::{Informer, Monitor, Scope, SyncError};
+use kubeloop_informer::{Informer, Monitor, Scope, Share, SyncError};
 use tokio_util::sync::CancellationToken;
 
 use crate::{Error, config::Builder};
@@ -33,6 +33,9 @@ pub struct Request {
     kind: Arc<dyn AnyKind>,
     intent: Intent,
     variant: Option<Arc<Variant>>,
+    share: Option<Share>,
+    /// Whether an informer of any share will do, if there is no whole one.
+    takes_any_share: bool,
 }
 
 /// A further informer of a kind and type, beside the one that everybody shares.
@@ -54,6 +57,7 @@ pub(crate) trait AnyKind: Any + Send + Sync {
         config: &Builder,
         resource: ResourceInfo,
         first: &Scope,
+        share: Option<Share>,
     ) -> Result<Acquired, Error>;
     fn upgrade(&self, monitor: &Monitor, resource: &ResourceInfo) -> Option<Acquired>;
 }
@@ -72,8 +76,9 @@ impl<T: Object> AnyKind for KindOf<T> {
         config: &Builder,
         resource: ResourceInfo,
         first: &Scope,
+        share: Option<Share>,
     ) -> Result<Acquired, Error> {
-        Ok(Acquired::new(config.informer(self, &resource, first)?.start()?, resource))
+        Ok(Acquired::new(config.informer(self, &resource, first)?.share(share).start()?, resource))
     }
 
     fn upgrade(&self, monitor: &Monitor, resource: &ResourceInfo) -> Option<Acquired> {
@@ -84,7 +89,13 @@ impl<T: Object> AnyKind for KindOf<T> {
 impl Request {
     /// A request for an informer of `T`.
     pub fn new<T: Object>(kind: &KindOf<T>, intent: Intent) -> Self {
-        Self { kind: Arc::new(kind.clone()), intent, variant: None }
+        Self {
+            kind: Arc::new(kind.clone()),
+            intent,
+            variant: None,
+            share: None,
+            takes_any_share: false,
+        }
     }
 
     /// The kind.
@@ -114,6 +125,31 @@ impl Request {
     #[must_use]
     pub fn with_variant(self, variant: Arc<Variant>) -> Self {
         Self { variant: Some(variant), ..self }
+    }
+
+    /// The same request for an informer of just one share. A cache of another make may answer with its
+    /// usual informer.
+    // Hidden: as for `Share`.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_share(self, share: Share) -> Self {
+        Self { share: Some(share), ..self }
+    }
+
+    /// Takes a running informer of any share, if there is no whole one.
+    // Hidden: only the client can ask the server for the rest.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn or_any_share(self) -> Self {
+        Self { takes_any_share: true, ..self }
+    }
+
+    pub(crate) fn share(&self) -> Option<&Share> {
+        self.share.as_ref()
+    }
+
+    pub(crate) fn takes(&self, share: Option<&Share>) -> bool {
+        self.takes_any_share || self.share() == share
     }
 
     pub(crate) fn variant(&self) -> Option<&Variant> {
@@ -191,7 +227,10 @@ impl Acquired {
         })
     }
 
-    pub(crate) fn monitor(&self) -> Monitor {
+    /// The informer, whatever its type.
+    // Hidden: a sharded manager tells it of claims.
+    #[doc(hidden)]
+    pub fn monitor(&self) -> Monitor {
         self.informer.monitor()
     }
 

@@ -21,6 +21,10 @@ pub(crate) enum Reason {
     /// The cache cannot select by the fields as the server would.
     Fields,
     Unsynced,
+    /// It may be about objects in other replicas' slots.
+    Shard,
+    /// The watch may not have all that the last holder of a slot wrote.
+    Handover,
     /// Another informer of the kind has seen more.
     Behind,
     /// The watch has not shown a write of this client's.
@@ -83,7 +87,10 @@ impl Fallbacks {
             *self.0.lock().entry((gvk.clone(), verb, reason)).and_modify(|n| *n += 1).or_insert(1);
         let Some(why) = why.filter(|_| count == 1) else { return };
         let kind = describe_kind(gvk);
-        let recurs = matches!(reason, Reason::Namespace | Reason::Selector | Reason::Transform);
+        let recurs = matches!(
+            reason,
+            Reason::Namespace | Reason::Selector | Reason::Transform | Reason::Shard
+        );
         match verb {
             Verb::List if recurs => {
                 tracing::warn!(kind, reason = label, "every such list asks the server: {why}");
@@ -120,6 +127,12 @@ impl Reason {
                 "the cache cannot select by these fields; watch the full type, or use labels",
             ),
             Self::Unsynced => ("unsynced", "the watch is not synced; see its own errors"),
+            Self::Shard => (
+                "shard",
+                "this replica caches only its share of the kind; if that recurs, watch the kind \
+                 `whole`",
+            ),
+            Self::Handover => ("handover", "slots have arrived, and the watch has yet to catch up"),
             Self::Behind => (
                 "behind",
                 "another informer of the kind is ahead; if that recurs, watch it as one Rust type",

@@ -14,13 +14,16 @@ pub struct Permit {
     check: Option<Arc<dyn Fn() -> bool + Send + Sync>>,
     /// The worker takes it, so that a `Context` which outlives its run does not keep it.
     pub(crate) guard: Option<Arc<dyn Send + Sync>>,
+    pub(crate) on_abort: Option<OnAbort>,
 }
+
+pub(crate) type OnAbort = Arc<dyn Fn() + Send + Sync>;
 
 impl Permit {
     /// Valid until `revoked` is cancelled, which also cancels the [`Context`](crate::Context) of
     /// each reconcile that started under it.
     pub fn until(revoked: CancellationToken) -> Self {
-        Self { revoked: Some(revoked), check: None, guard: None }
+        Self { revoked: Some(revoked), ..Self::default() }
     }
 
     /// Keeps `guard` until the reconcile has returned.
@@ -29,6 +32,14 @@ impl Permit {
     #[must_use]
     pub fn holding(self, guard: impl Send + Sync + 'static) -> Self {
         Self { guard: Some(Arc::new(guard)), ..self }
+    }
+
+    /// Calls `tell` if the reconcile is dropped at its timeout, before the guard is.
+    // Hidden: a request of that reconcile may still arrive, so its slot must not move yet.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn on_abort(self, tell: impl Fn() + Send + Sync + 'static) -> Self {
+        Self { on_abort: Some(Arc::new(tell)), ..self }
     }
 
     /// Makes it valid only while `check` holds, which must not block. Use it for a deadline: straight

@@ -18,6 +18,7 @@ use crate::{
     history::{self, Ending, Journal, Pulse, Record},
     lifecycle::RunGuard,
     metrics::Metrics,
+    permit::OnAbort,
 };
 
 const PERMIT_INTERVAL: Duration = Duration::from_millis(100);
@@ -157,7 +158,9 @@ impl<K: Key> Worker<K> {
         } else {
             self.stop().clone()
         };
-        let time_limit = self.config.timeout.map(|limit| (limit, cancel.clone()));
+        let time_limit = self.config.timeout.map(|limit| {
+            (limit, cancel.clone(), permits.iter().filter_map(|it| it.on_abort.clone()).collect())
+        });
         let journal = self.config.history.as_ref().map(|_| Arc::new(Journal::new(&claim.causes())));
         let trigger = claim.trigger().cloned();
         let cx = Context::new(cancel.clone(), permits, attempt, trigger, journal.clone());
@@ -229,19 +232,20 @@ impl<K: Key> Worker<K> {
         &self,
         key: K,
         cx: Context,
-        time_limit: Option<(Duration, CancellationToken)>,
+        time_limit: Option<(Duration, CancellationToken, Vec<OnAbort>)>,
     ) -> Result<Action, Error> {
         tracing::debug!("reconciling");
         let mut run = self.config.reconciler.call(key, cx);
-        let Some((limit, cancel)) = time_limit else { return run.await };
+        let Some((limit, cancel, on_abort)) = time_limit else { return run.await };
         if let Ok(result) = timeout(limit, &mut run).await {
             return result;
         }
         self.metrics.timed_out();
         cancel.cancel();
-        timeout(self.config.timeout_grace, run)
-            .await
-            .unwrap_or_else(|_| Err(format!("timed out after {limit:?}").into()))
+        timeout(self.config.timeout_grace, run).await.unwrap_or_else(|_| {
+            on_abort.iter().for_each(|tell| tell());
+            Err(format!("timed out after {limit:?}").into())
+        })
     }
 
     fn succeeded(&self, claim: &mut Claim<K>, attempt: u32, action: Action) {

@@ -8,12 +8,14 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Informer, InvalidSetting, NamespaceSet, Scope, Settings, Status, Transform, WatchHandle,
+    Informer, InvalidSetting, NamespaceSet, Scope, Settings, Share, Status, Transform, WatchHandle,
     admit::{Admitter, Hooks},
+    freshness::Freshness,
     informer::{Shared, Watches},
     namespaces::Member,
     pack::HotSet,
     reflector::{self, Context, Current, Following, Task, Tasks},
+    share::Stored,
     watch::{AnyFilter, Part, Plan},
 };
 
@@ -27,6 +29,7 @@ pub struct Builder<T> {
     namespaces: BTreeMap<String, Scope>,
     others: Option<Scope>,
     set: Option<(NamespaceSet, ResourceInfo)>,
+    share: Option<Share>,
     node: Option<String>,
     optional: bool,
     hooks: Hooks<T>,
@@ -43,6 +46,7 @@ impl<T: Object> Builder<T> {
             namespaces: BTreeMap::new(),
             others: None,
             set: None,
+            share: None,
             node: None,
             optional: false,
             hooks: Hooks { filter: None, is_update: None },
@@ -77,6 +81,13 @@ impl<T: Object> Builder<T> {
     #[doc(hidden)]
     pub fn namespace_set(self, set: NamespaceSet, resource: ResourceInfo) -> Self {
         Self { set: Some((set, resource)), ..self }
+    }
+
+    /// Stores only the objects of a replica's slots.
+    // Hidden: as for `Share`.
+    #[doc(hidden)]
+    pub fn share(self, share: Option<Share>) -> Self {
+        Self { share, ..self }
     }
 
     /// Asks the server only for objects with these labels. Repeating it narrows further.
@@ -147,10 +158,12 @@ impl<T: Object> Builder<T> {
         let parts = self.parts()?;
         let mut transforms = parts.iter().filter_map(|(_, scope)| scope.transform.as_ref());
         transforms.try_for_each(Transform::check::<T>)?;
+        let is_sharded = self.share.is_some();
         let planner = Planner {
             hot: Arc::new(HotSet::new(self.settings.decoded_budget)),
             by_name: self.is_core("Namespace"),
             node: self.node_filter()?,
+            share: self.share,
             hooks: self.hooks,
             settings: self.settings.clone(),
         };
@@ -159,6 +172,12 @@ impl<T: Object> Builder<T> {
             None => {
                 let plan = |(at, (part, scope))| planner.plan(part, scope, at == 0, None);
                 let (watches, tasks): (Vec<_>, _) = parts.into_iter().enumerate().map(plan).unzip();
+                if is_sharded {
+                    let all: Vec<WatchHandle> = watches.clone();
+                    writer.limit_scope(move |key| {
+                        all.iter().any(|it| it.covers(key) && it.is_beyond_slots(key))
+                    });
+                }
                 (Watches::Fixed(watches.into()), Tasks::Fixed(tasks))
             }
             Some((set, resource)) => {
@@ -187,7 +206,8 @@ impl<T: Object> Builder<T> {
             optional: self.optional,
             settings: self.settings,
         };
-        let shared = Shared { gvk: context.gvk.clone(), watches, stop: Some(stop.clone()) };
+        let shared =
+            Shared { gvk: context.gvk.clone(), watches, is_sharded, stop: Some(stop.clone()) };
         tokio::spawn(reflector::run(context, tasks, writer, stop));
         Ok(Informer { store, shared: Arc::new(shared) })
     }
@@ -226,6 +246,7 @@ impl<T: Object> Builder<T> {
 struct Planner<T> {
     hot: Arc<HotSet<T>>,
     by_name: bool,
+    share: Option<Share>,
     node: FieldFilter,
     hooks: Hooks<T>,
     settings: Settings,
@@ -253,6 +274,8 @@ impl<T: Object> Planner<T> {
             keeps_managed_fields: self.settings.keep_managed_fields,
             member,
             has_left: false.into(),
+            stored: self.share.clone().map(Stored::new),
+            freshness: Freshness::default(),
         });
         let (status, receiver) = watch::channel(Status::default());
         let (transitioned, transitions) = watch::channel(());

@@ -25,6 +25,7 @@ pub struct Informer<T> {
 pub(crate) struct Shared {
     pub(crate) gvk: GroupVersionKind,
     pub(crate) watches: Watches,
+    pub(crate) is_sharded: bool,
     /// `None` if someone else writes the store.
     pub(crate) stop: Option<CancellationToken>,
 }
@@ -62,8 +63,12 @@ impl<T: Object> Informer<T> {
         let (_, status) = watch::channel(Status { state: State::Watching, ..Status::default() });
         let plan = Arc::new(Plan { is_first: true, ..Plan::default() });
         let watch = WatchHandle { plan, status, transitions: watch::channel(()).1 };
-        let shared =
-            Shared { gvk: kind.gvk().clone(), watches: Watches::Fixed([watch].into()), stop: None };
+        let shared = Shared {
+            gvk: kind.gvk().clone(),
+            watches: Watches::Fixed([watch].into()),
+            is_sharded: false,
+            stop: None,
+        };
         Self { store, shared: Arc::new(shared) }
     }
 

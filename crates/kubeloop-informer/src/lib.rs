@@ -47,6 +47,7 @@ mod admit;
 mod builder;
 mod content;
 mod error;
+mod freshness;
 mod informer;
 mod monitor;
 mod namespaces;
@@ -54,6 +55,7 @@ mod pack;
 mod reflector;
 mod scope;
 mod settings;
+mod share;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -67,6 +69,7 @@ pub use monitor::Monitor;
 pub use namespaces::NamespaceSet;
 pub use scope::{Scope, Transform};
 pub use settings::{Packing, Settings};
+pub use share::{Share, Sieve};
 pub use status::{State, Status, Undecodable};
 #[doc(no_inline)]
 pub use tokio_util::sync::CancellationToken;

@@ -2,14 +2,17 @@ use std::{
     any::{Any, type_name},
     fmt,
     sync::Arc,
+    time::Duration,
 };
 
-use futures::future::BoxFuture;
-use kubeloop_core::{GroupVersionKind, Object, ObjectKey, Summary};
+use futures::future::{BoxFuture, join_all};
+use kubeloop_core::{GroupVersionKind, Object, ObjectKey, Slots, Summary, describe_kind};
 use kubeloop_store::{Ended, Store, WeakStore};
 use serde_json::Value;
 
-use crate::{Informer, NamespaceSet, Status, WatchHandle, informer::Shared, served_json};
+use crate::{
+    Informer, NamespaceSet, Status, SyncError, WatchHandle, informer::Shared, served_json,
+};
 
 /// An informer of any type, seen from outside: for health checks, metrics and registries.
 /// It does not keep the informer running.
@@ -192,6 +195,55 @@ impl Monitor {
 
     fn is_stopping(&self) -> bool {
         self.shared.stop.as_ref().is_some_and(|stop| stop.is_cancelled())
+    }
+}
+
+// Hidden: for a sharded manager, and for the readers of its cache.
+#[doc(hidden)]
+impl Monitor {
+    /// Whether it stores only the objects of some slots.
+    pub fn is_sharded(&self) -> bool {
+        self.shared.is_sharded
+    }
+
+    /// Makes its watches [stale](WatchHandle::is_stale) until they have all that was written before
+    /// now. A sharded one lists again, and announces every object of `slots` as an initial add. Any
+    /// other catches up with the server's present version, unless it `must_list`.
+    pub fn claimed(&self, slots: Slots, must_list: bool) {
+        if self.shared.stop.is_some() {
+            self.watches().iter().for_each(|watch| {
+                watch.plan.freshness.claimed(slots, must_list || self.is_sharded())
+            });
+        }
+    }
+
+    /// Has those stale watches that `needed` picks list again, and waits until they have. It does not
+    /// wait for one that has yet to sync or has lost its kind, nor for one forbidden namespace of several.
+    ///
+    /// # Errors
+    /// At the limit.
+    pub async fn wait_fresh(
+        &self,
+        needed: impl Fn(&WatchHandle) -> bool,
+        limit: Duration,
+    ) -> Result<(), SyncError> {
+        let all = self.watches();
+        let stale = || all.iter().filter(|watch| watch.is_stale() && needed(watch));
+        let is_excused = |status: &Status| {
+            let is_one_of_several = all.len() > 1 || self.shared.set().is_some();
+            !status.is_synced() || status.is_void() || (status.is_forbidden() && is_one_of_several)
+        };
+        let waits = Vec::from_iter(stale().map(|watch| async {
+            watch.plan.freshness.hurry();
+            tokio::select! {
+                _ = watch.plan.freshness.until(|claims| claims.met == claims.latest) => {}
+                _ = watch.wait_for_transition(&is_excused) => {}
+            }
+        }));
+        tokio::time::timeout(limit, join_all(waits)).await.map(drop).map_err(|_| {
+            let source = stale().find_map(|watch| watch.status().failure().cloned());
+            SyncError::TimedOut { kind: describe_kind(self.gvk()), limit, source }
+        })
     }
 }
 

@@ -3,6 +3,7 @@
 //! A reflector alternates between fetching a complete state (`relist`) and following changes from
 //! there (`follow`). This file decides which comes next after a failure, and when.
 
+mod claims;
 mod follow;
 mod members;
 mod mirror;
@@ -150,6 +151,8 @@ struct Reflector<'a, T> {
     broken_resumes: u32,
     /// Whether the last list had no resourceVersion, as happens with aggregated APIs.
     unversioned: bool,
+    /// What it has to catch up with since a claim of slots.
+    goal: Option<claims::Goal>,
 }
 
 /// Where the next attempt starts.
@@ -183,19 +186,26 @@ impl<'a, T: Object> Reflector<'a, T> {
             position: Position::Unknown,
             broken_resumes: 0,
             unversioned: false,
+            goal: None,
         }
     }
 
     async fn run(&mut self, status: watch::Receiver<Status>, suspicion: &Notify) {
-        let discovery = &self.context.discovery;
+        let (discovery, plan, mut listed_for) = (&self.context.discovery, self.plan.clone(), 0);
         loop {
             tokio::select! {
                 biased;
-                () = rescope::changed(discovery, &status, suspicion) => {}
+                () = rescope::changed(discovery, &status, suspicion) => {
+                    tracing::info!("the kind's scope has changed; listing again");
+                    self.resource = None;
+                }
+                claims = plan.freshness.until(|it| it.needs_list > listed_for) => {
+                    tracing::debug!("slots have arrived; listing again");
+                    listed_for = claims.needs_list;
+                }
                 () = self.keep_watching() => {}
             }
-            tracing::info!("the kind's scope has changed; listing again");
-            (self.resource, self.position) = (None, Position::Unknown);
+            (self.position, self.goal) = (Position::Unknown, None);
         }
     }
 

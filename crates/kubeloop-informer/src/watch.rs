@@ -8,10 +8,10 @@ use std::{
     },
 };
 
-use kubeloop_core::{FieldFilter, LabelFilter, ObjectKey};
+use kubeloop_core::{FieldFilter, LabelFilter, ObjectKey, Slots};
 use tokio::sync::watch;
 
-use crate::{Status, Transform, namespaces::Member};
+use crate::{Sieve, Status, Transform, freshness::Freshness, namespaces::Member, share::Stored};
 
 /// One watch of an informer: what it covers, and how it is doing. It keeps nothing running.
 ///
@@ -40,6 +40,9 @@ pub(crate) struct Plan {
     /// Set if its namespace is one of a set.
     pub(crate) member: Option<Arc<Member>>,
     pub(crate) has_left: AtomicBool,
+    /// Set if it stores only the objects of some slots.
+    pub(crate) stored: Option<Stored>,
+    pub(crate) freshness: Freshness,
 }
 
 /// A client-side filter, with the object type erased.
@@ -111,6 +114,53 @@ impl WatchHandle {
     pub fn is_among(&self, watches: &[Self]) -> bool {
         let found = self.namespace().and_then(|namespace| find_named(watches, namespace));
         found.is_some_and(|it| Arc::ptr_eq(&it.plan, &self.plan))
+    }
+}
+
+// Hidden: for the readers of a sharded manager's informers.
+#[doc(hidden)]
+impl WatchHandle {
+    /// Whether the store may lack something that was written before the latest claim of slots.
+    pub fn is_stale(&self) -> bool {
+        self.plan.freshness.is_stale()
+    }
+
+    /// Whether it stores only the objects of some slots.
+    pub fn is_sharded(&self) -> bool {
+        self.plan.stored.is_some()
+    }
+
+    /// Whether the key alone shows that its object is in no slot of the store's.
+    pub fn is_beyond_slots(&self, key: &ObjectKey) -> bool {
+        let by_key = self.plan.stored.as_ref().filter(|it| it.share.sieve == Sieve::Key);
+        by_key.is_some_and(|it| !it.share.keeps(it.slots(), key, None))
+    }
+
+    /// Whether the store has the object of this key, whoever its controller is.
+    pub fn is_within_slots(&self, key: &ObjectKey) -> bool {
+        self.plan
+            .stored
+            .as_ref()
+            .is_none_or(|it| it.share.sieve == Sieve::Key && it.share.keeps(it.slots(), key, None))
+    }
+
+    /// Whether the store's slots have all objects of a namespace, or without one, all objects.
+    pub fn has_slots_for(&self, namespace: Option<&str>) -> bool {
+        self.plan.stored.as_ref().is_none_or(|it| it.share.keeps_namespace(it.slots(), namespace))
+    }
+
+    /// Whether it stores an object with this key and controller for as long as it has the slot of `own`.
+    pub fn keeps_with(&self, own: &ObjectKey, key: &ObjectKey, controller: Option<&str>) -> bool {
+        self.plan.stored.as_ref().is_none_or(|Stored { share, .. }| {
+            share.keeps(Slots::from_iter([share.layout.slot(own)]), key, controller)
+        })
+    }
+
+    /// Like [`keeps_with`](Self::keeps_with), for all objects of a namespace.
+    pub fn keeps_all_with(&self, own: &ObjectKey, namespace: Option<&str>) -> bool {
+        self.plan.stored.as_ref().is_none_or(|Stored { share, .. }| {
+            share.keeps_namespace(Slots::from_iter([share.layout.slot(own)]), namespace)
+        })
     }
 }
 

@@ -46,6 +46,13 @@ pub(crate) fn find(state: &Inspection) -> Vec<Trouble> {
             Trouble::new(Tone::Bad, "lease", "Leader election", "the last attempt failed");
         found.push(trouble.error(Some(error)));
     }
+    if let Some(shard) = &state.shard {
+        let failed = Trouble::new(Tone::Bad, "lease", "Sharding", "the last request failed");
+        found.extend(shard.error.as_ref().map(|error| failed.error(Some(error))));
+        found.extend(
+            shard.problem.as_ref().map(|it| Trouble::new(Tone::Warn, "no slots", "Sharding", it)),
+        );
+    }
     if let Some(webhooks) = &state.webhooks {
         found.extend(
             webhooks.problem.map(|it| Trouble::new(Tone::Bad, "not ready", "Webhooks", it)),

@@ -21,6 +21,7 @@ pub struct Builder {
     timing: Timing,
     release: bool,
     member_labels: Option<Vec<(String, String)>>,
+    is_sharded: bool,
 }
 
 impl Builder {
@@ -36,6 +37,7 @@ impl Builder {
             timing,
             release: true,
             member_labels,
+            is_sharded: false,
         }
     }
 
@@ -96,6 +98,20 @@ impl Builder {
         self
     }
 
+    /// The same settings for another Lease.
+    // Hidden: as for `membership`.
+    #[doc(hidden)]
+    pub fn renamed(self, name: &str) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    /// Notes each of its terms on the Lease; see [`Leadership::terms_since_sharded`].
+    // Hidden: for a sharded manager.
+    #[doc(hidden)]
+    pub fn sharded(self) -> Self {
+        Self { is_sharded: true, ..self }
+    }
+
     /// Checks the settings. Nothing is sent before [`Elector::run`].
     ///
     /// # Errors
@@ -112,6 +128,7 @@ impl Builder {
             timing,
             release,
             member_labels,
+            is_sharded,
         } = self;
         timing.check()?;
         if !is_subdomain(&name) {
@@ -139,7 +156,7 @@ impl Builder {
         }
         let mut api =
             LeaseApi::new(client, namespace, name, &field_manager, timing.request_deadline());
-        api.member_labels = member_labels;
+        (api.member_labels, api.is_sharded) = (member_labels, is_sharded);
         Ok(Elector::new(api, Leadership::new(identity), timing, release))
     }
 }

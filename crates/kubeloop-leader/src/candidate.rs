@@ -176,7 +176,10 @@ impl Candidate {
     async fn claim(&mut self, lease: Lease) -> Result<Attempt, LeaseError> {
         // Rivals may start counting as soon as the request leaves, however late its answer is.
         let sent = Instant::now();
-        let lease = lease.held_by(self.leadership.identity(), self.timing.lease_duration);
+        let mut lease = lease.held_by(self.leadership.identity(), self.timing.lease_duration);
+        if self.api.is_sharded {
+            lease.note_sharded_term();
+        }
         self.has_written = true;
         let lease = self.api.write(&lease).await?;
         self.observe(&lease);
@@ -195,6 +198,7 @@ impl Candidate {
         let unchanged = self.seen.take().filter(|seen| seen.lease.spec == lease.spec);
         let since = unchanged.map_or_else(Instant::now, |seen| seen.since);
         self.seen = Some(Seen { lease: lease.clone(), since });
+        self.leadership.set_terms_since_sharded(lease.terms_since_sharded());
         if self.leadership.set_holder(lease.spec.holder())
             && let Some(holder) = self.rival()
         {

@@ -23,6 +23,7 @@ struct Status {
     phase: Phase,
     holder: Option<String>,
     last_error: Option<LeaseError>,
+    terms_since_sharded: Option<u32>,
 }
 
 #[derive(Clone, Copy)]
@@ -66,7 +67,12 @@ impl Status {
 
 impl Leadership {
     pub(crate) fn new(identity: String) -> Self {
-        let status = Status { phase: Phase::Candidate, holder: None, last_error: None };
+        let status = Status {
+            phase: Phase::Candidate,
+            holder: None,
+            last_error: None,
+            terms_since_sharded: None,
+        };
         Self(Arc::new(Shared {
             identity,
             lease_uid: OnceLock::new(),
@@ -101,6 +107,26 @@ impl Leadership {
 
     pub(crate) fn set_lease_uid(&self, uid: &str) {
         self.0.lease_uid.get_or_init(|| uid.to_owned());
+    }
+
+    /// How many terms have begun since the last of a sharded replica, if there has been one.
+    // Hidden: an unsharded manager looks for slots to recall only then, since it may lack the permission.
+    #[doc(hidden)]
+    pub fn terms_since_sharded(&self) -> Option<u32> {
+        self.0.status.borrow().terms_since_sharded
+    }
+
+    /// Waits until the Lease shows that there has been such a term.
+    // Hidden: a sharded manager starts no slot before.
+    #[doc(hidden)]
+    pub async fn shows_sharding(&self) {
+        self.wait_for(|status| status.terms_since_sharded.is_some()).await;
+    }
+
+    pub(crate) fn set_terms_since_sharded(&self, terms: Option<u32>) {
+        self.0
+            .status
+            .send_if_modified(|it| std::mem::replace(&mut it.terms_since_sharded, terms) != terms);
     }
 
     /// The holder that the Lease named when it was last read or written, if any.

@@ -9,6 +9,9 @@ use serde_json::{Map, Value, json};
 
 use crate::LeaseError;
 
+/// An annotation with the `leaseTransitions` of the last term of a sharded replica.
+const SHARDED_TERM: &str = "kubeloop/sharded-term";
+
 /// Keeps every field that the election does not use, so that a write erases nothing.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Lease {
@@ -62,6 +65,22 @@ impl Lease {
         self
     }
 
+    pub(crate) fn note_sharded_term(&mut self) {
+        let term = self.spec.lease_transitions.unwrap_or(0).to_string();
+        match self.metadata.get_mut("annotations") {
+            Some(Value::Object(all)) => all.insert(SHARDED_TERM.into(), term.into()),
+            _ => self.metadata.insert("annotations".into(), json!({ SHARDED_TERM: term })),
+        };
+    }
+
+    /// A note that makes no sense counts as one of the present term.
+    pub(crate) fn terms_since_sharded(&self) -> Option<u32> {
+        let noted = self.metadata.get("annotations")?.get(SHARDED_TERM)?;
+        let noted = noted.as_str().and_then(|text| text.parse::<i32>().ok());
+        let since = noted.and_then(|noted| self.spec.lease_transitions?.checked_sub(noted));
+        Some(since.and_then(|since| since.try_into().ok()).unwrap_or(0))
+    }
+
     pub(crate) fn released(mut self) -> Self {
         self.spec.holder_identity = Some(String::new());
         self.spec.lease_duration_seconds = Some(1);
@@ -97,6 +116,7 @@ pub(crate) struct LeaseApi {
     deadline: Duration,
     /// Set if the Lease is one replica's own.
     pub(crate) member_labels: Option<Vec<(String, String)>>,
+    pub(crate) is_sharded: bool,
 }
 
 impl LeaseApi {
@@ -110,7 +130,15 @@ impl LeaseApi {
         let write_query = form_urlencoded::Serializer::new(String::new())
             .append_pair("fieldManager", field_manager)
             .finish();
-        Self { client, namespace, name, write_query, deadline, member_labels: None }
+        Self {
+            client,
+            namespace,
+            name,
+            write_query,
+            deadline,
+            member_labels: None,
+            is_sharded: false,
+        }
     }
 
     pub(crate) fn name(&self) -> &str {

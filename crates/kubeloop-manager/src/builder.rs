@@ -7,17 +7,19 @@ use kubeloop_controller::history::History;
 use kubeloop_core::{Declaration, GroupVersionKind, LabelFilter, ResourceInfo};
 use kubeloop_leader::{Builder as ElectorBuilder, Elector};
 use kubeloop_serve::{Listener, Routes};
+use kubeloop_shard::{Layout, Member};
 use kubeloop_source::IfMissing;
 use kubeloop_workqueue::limiter::TokenBucket;
 
 use crate::{
     error::Error,
-    manager::{Core, Manager, Settings, Site, Startup},
+    manager::{Core, Group, Manager, Settings, Site, Startup},
     metrics_page,
     probes::Probes,
     requests::{
         DEFAULT_MAX_REQUESTS, LIMIT, RequestLayer, RequestLimit, RequestRate, StopDeadline,
     },
+    sharding::Sharding,
     supervisor::Supervisor,
 };
 
@@ -37,6 +39,9 @@ pub struct Builder {
     namespace_selector: Option<LabelFilter>,
     lease: Option<String>,
     elector: Box<dyn FnOnce(ElectorBuilder) -> ElectorBuilder + Send>,
+    is_sharded: bool,
+    layout: Layout,
+    settle_period: Option<Duration>,
     warm_standby: bool,
     grace_period: Duration,
     probe_addr: Option<SocketAddr>,
@@ -92,6 +97,9 @@ impl Builder {
             namespace_selector: None,
             lease: None,
             elector: Box::new(|elector| elector),
+            is_sharded: false,
+            layout: Layout::default(),
+            settle_period: None,
             warm_standby: false,
             grace_period: Duration::from_secs(30),
             probe_addr: None,
@@ -143,6 +151,30 @@ impl Builder {
     ) -> Self {
         let earlier = self.elector;
         Self { elector: Box::new(|elector| adjust(earlier(elector))), ..self }
+    }
+
+    /// Whether the replicas divide the keys of the controllers from [`Manager::controller`] among
+    /// themselves, so that each reconciles and stores only its share. Off by default.
+    ///
+    /// Other work still runs on the leader, so this also turns on [`leader_election`](Self::leader_election),
+    /// by default with the manager's name. The group's Leases have that Lease's namespace and timings,
+    /// and names that begin with its name, which can then have at most 63 characters.
+    pub fn sharding(self, is_sharded: bool) -> Self {
+        Self { is_sharded, ..self }
+    }
+
+    /// How keys are divided with [`sharding`](Self::sharding); by [`Layout::Key`] by default.
+    ///
+    /// With [`Layout::Namespace`], a controller of a namespaced kind watches its other namespaced kinds
+    /// only in its own replica's namespaces, unless they are [`whole`](crate::WatchBuilder::whole).
+    pub fn shard_layout(self, layout: Layout) -> Self {
+        Self { layout, ..self }
+    }
+
+    /// How long the replicas must stay the same before slots are taken from one that is running them;
+    /// 10 s by default, and at most an hour.
+    pub fn shard_settle_period(self, period: Duration) -> Self {
+        Self { settle_period: Some(period), ..self }
     }
 
     /// Whether a replica that does not lead still watches and fills its queues, so that it can take
@@ -249,11 +281,32 @@ impl Builder {
         let server_client = Client::builder(&self.name, self.kube.clone());
         let server_client = server_client.discovery(informers.discovery().clone()).build();
         let server_client = server_client.map_err(|error| Error::Client(error.into()))?;
-        let elector = self.lease.as_ref().map(|lease| Elector::builder(lease, self.kube));
-        let elector =
-            elector.map(|it| (self.elector)(it.field_manager(&self.name)).build()).transpose()?;
-
-        let lease = elector.as_ref().zip(self.lease).map(|(elector, name)| {
+        let lease = self.lease.or_else(|| self.is_sharded.then(|| self.name.clone()));
+        let election = lease.as_deref().map(|lease| {
+            let elector = (self.elector)(
+                Elector::builder(lease, self.kube.clone()).field_manager(&self.name),
+            );
+            let group =
+                Member::builder(lease, self.kube).like(elector.clone()).field_manager(&self.name);
+            let group = group.leader_lease(lease).layout(self.layout);
+            let group =
+                self.settle_period.into_iter().fold(group, kubeloop_shard::Builder::settle_period);
+            if !self.is_sharded {
+                return Ok((elector.build()?, Group::Outside(group.into())));
+            }
+            let member = group.build()?;
+            let elector = elector.identity(member.election_identity()).sharded().build()?;
+            Ok::<_, Error>((elector, Group::Member(member.into())))
+        });
+        let (elector, group) = election.transpose()?.unzip();
+        let (sharding, group_leases) = match &group {
+            Some(Group::Member(member)) => (
+                Some(Sharding::new(member.shard(), self.layout, self.stop_deadline.clone())),
+                member.declarations(),
+            ),
+            _ => (None, Vec::new()),
+        };
+        let lease = elector.as_ref().zip(lease).map(|(elector, name)| {
             let gvk = GroupVersionKind::gvk("coordination.k8s.io", "v1", "Lease");
             let leases = ResourceInfo::namespaced(gvk, "leases");
             let lease = Declaration::of_resource(leases, &["get", "create", "update"]);
@@ -264,7 +317,8 @@ impl Builder {
         let history = (self.history_bytes > 0).then(|| History::new(self.history_bytes));
         let supervisor = Supervisor::new(stopping, self.grace_period, self.warm_standby, history);
         let leadership = elector.as_ref().map(Elector::leadership);
-        let probes = Probes::new(supervisor.clone(), leadership.clone());
+        let probes = Probes::new(supervisor.clone(), leadership.clone())
+            .of_member(sharding.as_ref().map(|it| it.shard.clone()));
         let mut servers = Vec::new();
         let mut site = |setting, addr: Option<SocketAddr>, routes| {
             let Some(mut site) = addr.map(|addr| Site { setting, addr, routes }) else {
@@ -285,15 +339,19 @@ impl Builder {
         let probe_site = site("probe_addr", self.probe_addr, probes.routes())?;
         let metrics_site = site("metrics_addr", self.metrics_addr, Routes::new())?;
         metrics_page::set_buckets();
-        let startup =
-            if self.is_offline { Err(Error::Offline) } else { Ok(Startup { elector, servers }) };
+        let startup = if self.is_offline {
+            Err(Error::Offline)
+        } else {
+            Ok(Startup { elector, group, servers })
+        };
         let core = Core {
             name: self.name,
             settings: self.settings,
             informers,
             server_client,
             leadership,
-            declared: Vec::from_iter(lease.into_iter().chain(selector)).into(),
+            declared: Vec::from_iter(lease.into_iter().chain(group_leases).chain(selector)).into(),
+            sharding,
             selected,
             probe_site,
             metrics_site,

@@ -21,6 +21,7 @@ use crate::{
     call::{Call, in_scope},
     manager::Manager,
     private_cache::Reservation,
+    sharding::{Division, Role, Stores},
 };
 
 /// Builds a controller for the objects of one kind, the *primary*, decoded as `P`.
@@ -43,6 +44,8 @@ pub struct ControllerBuilder<P> {
     /// Keep those kinds in the private cache, if there is one.
     reservations: Vec<Reservation>,
     tracked: Tracked<P>,
+    /// `None` if it is not to be sharded.
+    stores: Option<Arc<Stores>>,
 }
 
 /// What applies to every watch, whether it was set before or after that watch was added.
@@ -74,7 +77,10 @@ impl Manager {
         primary: &GroupVersionKind,
         declarations: Vec<Declaration>,
         sources: Vec<Box<dyn Source<ObjectKey>>>,
+        stores: Option<Arc<Stores>>,
     ) -> Controller<ObjectKey> {
+        let controller =
+            stores.map(Division::by_layout).into_iter().fold(controller, Controller::attach);
         let (settings, controller) = (&self.core.settings, controller.conflicts(is_conflict));
         let controller = controller.sync_timeout(settings.sync_timeout);
         let controller =
@@ -87,6 +93,13 @@ impl Manager {
 impl<P: Object> ControllerBuilder<P> {
     fn new(manager: Manager, kind: KindOf<P>) -> Self {
         let name = manager.controller_name.as_deref().map(str::to_owned);
+        // The engine's controllers, which have such a name, run on the leader.
+        let is_sharded = manager.core.sharding.is_some() && name.is_none();
+        let stores = is_sharded.then(|| Stores::new(manager.cache(), kind.gvk()));
+        let manager = match &stores {
+            Some(stores) => manager.view(stores.clone(), None),
+            None => manager,
+        };
         Self {
             name: name.unwrap_or_else(|| kind.gvk().kind.to_lowercase()),
             kinds: vec![kind.gvk().clone()],
@@ -98,6 +111,7 @@ impl<P: Object> ControllerBuilder<P> {
             predicates: Vec::new(),
             sources: Vec::new(),
             tracked: Tracked::new(),
+            stores,
         }
     }
 
@@ -105,6 +119,12 @@ impl<P: Object> ControllerBuilder<P> {
     /// kind in lower case, or the name given to [`Engine::start`](crate::Engine::start).
     pub fn name(self, name: &str) -> Self {
         Self { name: name.into(), ..self }
+    }
+
+    /// Runs it on the leader, with all its keys, even if the manager has [sharding](crate::Builder::sharding).
+    /// This suits a controller whose reconciles share something in memory.
+    pub fn unsharded(self) -> Self {
+        Self { stores: None, ..self }
     }
 
     /// Ignores the changes to primary objects that `predicate` rejects.
@@ -168,6 +188,7 @@ impl<P: Object> ControllerBuilder<P> {
 
     /// Adds any source of primary keys, such as a channel or a derived collection.
     pub fn source(mut self, source: impl Source<ObjectKey>) -> Self {
+        self.stores.iter().for_each(|stores| stores.add_raw_source());
         self.sources.push(Box::new(|_, _| Box::new(source)));
         self
     }
@@ -267,8 +288,11 @@ impl<P: Object> ControllerBuilder<P> {
             kinds,
             declarations,
             reservations,
+            stores,
             ..
         } = self.with_fallbacks();
+        // Here `manages` is `owns`.
+        stores.iter().for_each(|stores| stores.replace(Role::Managed, Role::Owned));
         let gvk = kind.gvk().clone();
         let gate = Arc::<NamespaceGate>::default();
         let source = gate.watch(Kind::new(manager.cache(), kind, Enqueue::object()));
@@ -286,7 +310,7 @@ impl<P: Object> ControllerBuilder<P> {
             reconcile(key, cx)
         })
         .source(WithCompanion(source, move |feed| absent.clone().replay_after_gaps(feed)));
-        manager.configure(gate.guard(controller), &gvk, declarations, sources)
+        manager.configure(gate.guard(controller), &gvk, declarations, sources, stores)
     }
 }
 

@@ -25,6 +25,9 @@ use crate::{
 ///
 /// They run only while the replica leads, and stop when the manager does. Unlike a controller that is
 /// [added](Manager::add), one that fails stops nothing else and does not count towards `/readyz`.
+///
+/// They are never [sharded](crate::Builder::sharding), so a controller that starts them must be
+/// [`unsharded`](crate::ControllerBuilder::unsharded).
 #[derive(Clone, Debug)]
 pub struct Engine {
     manager: Manager,
@@ -75,8 +78,14 @@ impl Engine {
             return Err(Error::InvalidName { name: controller.name().into(), requirement });
         }
         let (core, handle, task) =
-            (&self.manager.core, controller.handle(), Task::from(controller));
+            (&self.manager.core, controller.handle(), Task::from(controller).divided(None));
         task.validate()?;
+        if core.sharding.is_some() && !core.supervisor.term.has_begun() {
+            tracing::info!(
+                controller = name,
+                "the engine's controllers are not sharded, so this one waits until this replica leads"
+            );
+        }
         let (stop, finished) = (core.supervisor.stop_token(task.placement), Latch::default());
         let instance = Arc::new(Instance {
             handle,

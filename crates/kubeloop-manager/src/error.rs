@@ -94,6 +94,13 @@ pub enum Error {
     /// This replica lost its Lease, and all work was aborted.
     #[error(transparent)]
     Lost(Box<kubeloop_leader::Lost>),
+    /// This replica is no longer a member of its shard group.
+    #[error(transparent)]
+    Shard(Box<kubeloop_shard::Error>),
+    /// A watch could not be listed afresh within the sync timeout after slots had arrived, so they
+    /// were released.
+    #[error("could not start this replica's new slots")]
+    Handover(#[source] Box<kubeloop_informer::SyncError>),
     /// Work outlasted the grace period, and was aborted.
     #[error("aborted {tasks:?}, still running after the `grace_period` of {grace_period:?}")]
     #[non_exhaustive]

@@ -12,8 +12,8 @@ use kubeloop_informer::Monitor;
 
 use crate::{
     inspection::{
-        CollectionReport, HistoryReport, Inspection, LeadershipReport, ServerReads, WatchReport,
-        WebhookReport, WebhooksReport,
+        CollectionReport, HistoryReport, Inspection, LeadershipReport, ServerReads, ShardReport,
+        WatchReport, WebhookReport, WebhooksReport,
     },
     manager::Manager,
     namespaces,
@@ -42,6 +42,16 @@ impl Manager {
                 identity: it.identity().into(),
                 holder: it.holder(),
                 error: it.last_error().map(|error| describe(&error)),
+            }),
+            shard: core.sharding.as_ref().map(|it| {
+                let held = it.shard.held();
+                ShardReport {
+                    layout: it.layout,
+                    slots: held.len(),
+                    ranges: held.to_string(),
+                    problem: it.shard.problem().map(|problem| describe(&problem)),
+                    error: it.shard.last_error().map(|error| describe(&error)),
+                }
             }),
             watches,
             namespaces: namespaces::reports(&informers),
@@ -108,6 +118,8 @@ fn watches_of((cache, informer): &(String, Monitor)) -> Vec<WatchReport> {
             cache: cache.clone(),
             namespace: watch.namespace().map(Into::into),
             selector: selectors.join(","),
+            is_sharded: watch.is_sharded(),
+            is_stale: watch.is_stale(),
             state: status.state(),
             error: status.failure().map(|error| describe(error)),
             failures: status.failures(),

@@ -20,7 +20,7 @@ pub use self::{
     },
     parts::{
         CollectionReport, HistoryReport, LeadershipReport, NamespaceReport, NamespaceState,
-        ServerReads, WatchReport, WebhookReport, WebhooksReport,
+        ServerReads, ShardReport, WatchReport, WebhookReport, WebhooksReport,
     },
 };
 
@@ -35,6 +35,8 @@ pub struct Inspection {
     pub is_stopping: bool,
     /// `None` without an election.
     pub leadership: Option<LeadershipReport>,
+    /// `None` without sharding.
+    pub shard: Option<ShardReport>,
     /// One for each informer and namespace.
     pub watches: Vec<WatchReport>,
     /// Those that have watches of their own, from a set or a fixed list, by name.
@@ -64,6 +66,8 @@ pub struct ControllerReport {
     /// Where it is in its life.
     #[serde(serialize_with = "variant")]
     pub phase: Phase,
+    /// Whether it runs on every replica with a share of the keys.
+    pub is_sharded: bool,
     /// How many workers it has now.
     pub workers: usize,
     /// Those that have begun.

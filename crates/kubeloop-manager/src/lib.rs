@@ -6,6 +6,7 @@
 //! - A controller waits only for its own watches.
 //! - A reconcile sees what the manager's client wrote before it began.
 //! - A replica that does not lead starts no leader's work, and no reconcile once its Lease has run out.
+//! - With sharding, no key runs on two replicas at once.
 //! - Work has returned before the Lease is released.
 //! - Nothing listens unless it was given an address, and no page shows an object's contents.
 //!
@@ -63,6 +64,7 @@ mod probes;
 mod requests;
 mod run;
 mod series;
+mod sharding;
 mod signals;
 mod supervisor;
 mod task;

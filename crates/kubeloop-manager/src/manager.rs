@@ -27,6 +27,7 @@ use crate::{
     private_cache::PrivateCache,
     probes::{Probe, Probes},
     requests::StopDeadline,
+    sharding::Sharding,
     supervisor::Supervisor,
     task::Task,
 };
@@ -51,6 +52,7 @@ pub(crate) struct Core {
     pub(crate) selected: Option<NamespaceSet>,
     pub(crate) server_client: Client,
     pub(crate) leadership: Option<Leadership>,
+    pub(crate) sharding: Option<Arc<Sharding>>,
     /// What no job has declared, such as the Lease.
     pub(crate) declared: Mutex<Vec<Declaration>>,
     pub(crate) probe_site: Option<Site>,
@@ -89,7 +91,16 @@ pub(crate) struct Site {
 /// What a manager's one run uses up.
 pub(crate) struct Startup {
     pub(crate) elector: Option<Elector>,
+    /// Present with an elector.
+    pub(crate) group: Option<Group>,
     pub(crate) servers: Vec<(Site, Listener)>,
+}
+
+/// How a replica stands to the shard group of its Lease.
+pub(crate) enum Group {
+    Member(Box<kubeloop_shard::Member>),
+    /// It may have to recall the group's slots before it leads.
+    Outside(Box<kubeloop_shard::Builder>),
 }
 
 impl Manager {
@@ -146,7 +157,7 @@ impl Manager {
     ///
     /// If its name is taken, one of its settings is invalid, or the manager is stopping.
     pub fn add(&self, task: impl Into<Task>) -> Result<(), Error> {
-        self.core.supervisor.add_task(task.into())
+        self.core.supervisor.add_task(task.into().divided(self.core.sharding.as_ref()))
     }
 
     /// What the manager, and each controller and task that has not ended, has declared that it does.

@@ -10,8 +10,9 @@ pub enum Placement {
     Server,
     /// On every replica.
     EveryReplica,
-    /// On every replica, each with a share of the keys. The manager does not divide them: give the
-    /// controller [`permits`](kubeloop_controller::Controller::permits) that do.
+    /// On every replica. With [sharding](crate::Builder::sharding), each runs its share of the keys of
+    /// a controller from the manager's builder or from [`Task::sharded`](crate::Task::sharded), which are
+    /// placed here by default. The manager divides no other work.
     Sharded,
     /// Only while this replica leads.
     #[default]

@@ -18,6 +18,7 @@ use http::{StatusCode, Uri};
 use kubeloop_controller as controller;
 use kubeloop_leader::Leadership;
 use kubeloop_serve::{Response, Routes, text};
+use kubeloop_shard::Shard;
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use tokio::time::timeout;
@@ -53,6 +54,7 @@ impl Probe {
 pub(crate) struct Probes {
     supervisor: Arc<Supervisor>,
     leadership: Option<Leadership>,
+    shard: Option<Shard>,
     /// Indexed by [`Probe`].
     checks: Arc<[Mutex<BTreeMap<String, Check>>; 2]>,
     /// Whether a Service must reach this replica, whatever its watches and its election are doing.
@@ -61,7 +63,17 @@ pub(crate) struct Probes {
 
 impl Probes {
     pub(crate) fn new(supervisor: Arc<Supervisor>, leadership: Option<Leadership>) -> Self {
-        Self { supervisor, leadership, checks: Arc::default(), is_serving: Arc::default() }
+        Self {
+            supervisor,
+            leadership,
+            shard: None,
+            checks: Arc::default(),
+            is_serving: Arc::default(),
+        }
+    }
+
+    pub(crate) fn of_member(self, shard: Option<Shard>) -> Self {
+        Self { shard, ..self }
     }
 
     pub(crate) fn note_serving(&self) {
@@ -100,7 +112,8 @@ impl Probes {
             let stopping = self.supervisor.stopping.is_cancelled();
             let verdict = if stopping { Err("the manager is stopping".into()) } else { Ok(()) };
             verdicts.push((SHUTDOWN.into(), verdict));
-            verdicts.extend(self.leadership.iter().map(|it| (ELECTION.into(), election(it))));
+            let leases = |it| election(it).and(self.shard.as_ref().map_or(Ok(()), membership));
+            verdicts.extend(self.leadership.iter().map(|it| (ELECTION.into(), leases(it))));
             let controllers = self.supervisor.readiness().into_iter();
             verdicts.extend(controllers.map(|(name, it)| (format!("{CONTROLLER}{name}"), it)));
         }
@@ -117,6 +130,12 @@ impl Probes {
 fn election(leadership: &Leadership) -> Result<(), String> {
     let follows = leadership.holder().is_some() && leadership.last_error().is_none();
     if leadership.is_leading() || follows { Ok(()) } else { Err("no leader is known".into()) }
+}
+
+/// Having no slots is no fault, unless that is for want of reaching the group's Leases.
+fn membership(shard: &Shard) -> Result<(), String> {
+    let is_cut_off = shard.last_error().is_some() && shard.held().is_empty();
+    if is_cut_off { Err("the shard group cannot be reached".into()) } else { Ok(()) }
 }
 
 async fn run(name: String, check: Check) -> Verdict {

@@ -2,7 +2,10 @@
 
 use std::{future::pending, panic::resume_unwind, pin::pin, time::Duration};
 
-use futures::{FutureExt, future::FusedFuture};
+use futures::{
+    FutureExt,
+    future::{FusedFuture, OptionFuture},
+};
 use kubeloop_controller::Permit;
 use kubeloop_leader::{Elector, Lost};
 use tokio::{
@@ -13,9 +16,10 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
     error::Error,
-    manager::{Core, Manager, Site, Startup},
+    manager::{Core, Group, Manager, Site, Startup},
     placement::Placement,
     requests::LIMIT,
+    sharding::recall,
     signals::Termination,
     supervisor::Supervisor,
 };
@@ -24,6 +28,9 @@ use crate::{
 const ABORT_WAIT: Duration = Duration::from_secs(1);
 /// How long the Events that are still unwritten may delay the end.
 const EVENTS_WAIT: Duration = Duration::from_secs(2);
+
+/// How long releasing the last slots may delay the end. After that they are left to expire.
+const LEAVE_WAIT: Duration = Duration::from_secs(5);
 
 type Servers = JoinSet<Result<(), Error>>;
 
@@ -87,7 +94,14 @@ impl Manager {
         supervisor.start();
 
         let resign = CancellationToken::new();
-        let mut election = pin!(lead(startup.elector, supervisor, resign.clone()).fuse());
+        let (member, rivals) = match startup.group {
+            Some(Group::Member(member)) => (core.sharding.as_deref().zip(Some(*member)), None),
+            Some(Group::Outside(group)) => (None, Some(*group)),
+            None => (None, None),
+        };
+        let mut election = pin!(lead(startup.elector, rivals, supervisor, resign.clone()).fuse());
+        let mut membership =
+            member.map(|(sharding, member)| Box::pin(sharding.take_part(member, core).fuse()));
         let work = async {
             tokio::select! {
                 () = stop => {}
@@ -108,12 +122,24 @@ impl Manager {
                 let is_stopping = supervisor.stopping.is_cancelled();
                 Ending::Unfinished(if is_stopping { Ok(()) } else { Err(lost.into()) })
             }
+            Some(Err(lost)) = OptionFuture::from(membership.as_mut()) => {
+                Ending::Unfinished(if supervisor.stopping.is_cancelled() { Ok(()) } else { Err(lost) })
+            }
             ending = work => ending,
         };
 
         if matches!(ending, Ending::Unfinished(_)) {
+            // First, so that no slot is released as its work is aborted.
+            membership = None;
             abort(supervisor, Placement::WORK).await;
         }
+        let leave = async {
+            if let Some(membership) = membership.filter(|it| !it.is_terminated())
+                && timeout(LEAVE_WAIT, membership).await.is_err()
+            {
+                tracing::warn!("leaving the slots that could not be released in time to expire");
+            }
+        };
         let serving = async {
             let result = stop_servers(supervisor, core.stop_deadline.begin()).await;
             servers.shutdown().await;
@@ -145,7 +171,7 @@ impl Manager {
                 }
             }
         };
-        let (served, released) = tokio::join!(serving, release);
+        let (served, released, ()) = tokio::join!(serving, release, leave);
         tracing::info!(manager = core.name, "stopped");
         supervisor.failure().map_or(released.and(served), Err)
     }
@@ -154,18 +180,30 @@ impl Manager {
 /// Campaigns, and holds the Lease until `resign`.
 async fn lead(
     elector: Option<Elector>,
+    rivals: Option<kubeloop_shard::Builder>,
     supervisor: &Supervisor,
     resign: CancellationToken,
 ) -> Result<(), Lost> {
     let Some(elector) = elector else { return Ok(()) };
-    let leadership = elector.leadership();
+    let (leadership, [lease_duration, ..]) = (elector.leadership(), elector.timings());
+    let abandon = &CancellationToken::new();
     let hold = |resign: CancellationToken| async move {
+        if let Some(group) = rivals.filter(|_| leadership.terms_since_sharded().is_some())
+            && resign
+                .run_until_cancelled(Box::pin(recall(group, &leadership, lease_duration)))
+                .await
+                .is_none()
+        {
+            // The next leader may count on this one having waited, so the Lease is left to expire.
+            abandon.cancel();
+            pending::<()>().await;
+        }
         let revoked = CancellationToken::new();
         let _revoke = revoked.clone().drop_guard();
         supervisor.term.begin(Permit::until(revoked).valid_while(move || leadership.is_leading()));
         resign.cancelled().await;
     };
-    elector.run(resign, hold).await.map(drop)
+    abandon.run_until_cancelled(elector.run(resign, hold)).await.transpose().map(drop)
 }
 
 async fn first_failure(servers: &mut Servers) -> Error {

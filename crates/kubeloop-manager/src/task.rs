@@ -11,6 +11,7 @@ use crate::{
     observer::{Observed, Observer},
     placement::Placement,
     series::Series,
+    sharding::{Division, Sharding},
     term::Term,
 };
 
@@ -19,8 +20,8 @@ type Function =
 
 /// Something for a [`Manager`](crate::Manager) to run: a function, or any [`Controller`] through `From`.
 ///
-/// By default it runs only while this replica leads. If it fails or panics the manager stops, and if
-/// it returns `Ok` the rest carries on.
+/// By default it runs only while this replica leads, unless it is [sharded](Placement::Sharded). If it
+/// fails or panics the manager stops, and if it returns `Ok` the rest carries on.
 #[must_use = "a task does nothing until it is added to a manager"]
 pub struct Task {
     pub(crate) name: String,
@@ -55,6 +56,19 @@ impl Task {
         Self::with_body(name.into(), Body::Function(Box::new(|stop| run(stop).boxed())))
     }
 
+    /// A controller of your own whose keys the replicas divide, by the hash of their `text`, if the
+    /// manager has [sharding](crate::Builder::sharding). Otherwise it runs on the leader.
+    ///
+    /// Its stores stay whole. When slots arrive, the manager's informers all list again, and the
+    /// controller's sources are told of a [gap](kubeloop_workqueue::Feed::gaps), so that they add their
+    /// keys again. `text` must not block, and must be the same in all replicas and releases.
+    pub fn sharded<K: Key>(
+        controller: Controller<K>,
+        text: impl Fn(&K) -> String + Send + Sync + 'static,
+    ) -> Self {
+        controller.attach(Division::by_text(text)).into()
+    }
+
     fn with_body(name: String, body: Body) -> Self {
         let (placement, linger) = (Placement::Leader, Duration::ZERO);
         Self { name, placement, declarations: Vec::new(), linger, body }
@@ -81,6 +95,22 @@ impl Task {
     pub fn declare(mut self, declaration: Declaration) -> Self {
         self.declarations.push(declaration.by(&self.name));
         self
+    }
+
+    /// Divides its keys, if it is placed so and says how. Without `sharding` it then runs on the leader.
+    pub(crate) fn divided(mut self, sharding: Option<&Arc<Sharding>>) -> Self {
+        match (self.body, sharding) {
+            (Body::Controller(it), Some(sharding)) if self.placement == Placement::Sharded => {
+                Self { body: Body::Controller(it.divided(sharding)), ..self }
+            }
+            (Body::Controller(it), None)
+                if self.placement == Placement::Sharded && it.is_divisible() =>
+            {
+                self.placement = Placement::Leader;
+                Self { body: Body::Controller(it), ..self }
+            }
+            (body, _) => Self { body, ..self },
+        }
     }
 
     pub(crate) fn validate(&self) -> Result<(), Error> {
@@ -154,8 +184,10 @@ impl<K: Key> From<Controller<K>> for Task {
     fn from(controller: Controller<K>) -> Self {
         let name = controller.name().to_owned();
         let declared = Vec::from_iter(controller.attached::<Declaration>().cloned());
-        let body = Body::Controller(Box::new(controller));
-        declared.into_iter().fold(Self::with_body(name, body), Self::declare)
+        let placement =
+            if controller.is_divisible() { Placement::Sharded } else { Placement::Leader };
+        let task = Self::with_body(name, Body::Controller(Box::new(controller)));
+        declared.into_iter().fold(task.placement(placement), Self::declare)
     }
 }
 
@@ -171,6 +203,8 @@ impl fmt::Debug for Task {
 trait AnyController: Send {
     fn validate(&self) -> Result<(), InvalidSetting>;
     fn observer(&self) -> Arc<dyn Observer>;
+    fn is_divisible(&self) -> bool;
+    fn divided(self: Box<Self>, sharding: &Arc<Sharding>) -> Box<dyn AnyController>;
     fn run(
         self: Box<Self>,
         term: Option<Arc<Term>>,
@@ -186,6 +220,17 @@ impl<K: Key> AnyController for Controller<K> {
 
     fn observer(&self) -> Arc<dyn Observer> {
         Arc::new(Observed(self.handle(), self.key_format()))
+    }
+
+    fn is_divisible(&self) -> bool {
+        self.attached::<Division<K>>().next().is_some()
+    }
+
+    fn divided(self: Box<Self>, sharding: &Arc<Sharding>) -> Box<dyn AnyController> {
+        match self.attached::<Division<K>>().last().cloned() {
+            Some(division) => Box::new(division.apply(*self, sharding)),
+            None => self,
+        }
     }
 
     fn run(

@@ -26,7 +26,7 @@ pub use self::{child::Child, error::ChildError};
 use self::{error::Cause, owner::Owner};
 pub(crate) use self::{
     finalize::Deletions,
-    marks::{Marks, OWNER_LABEL},
+    marks::{Marks, OWNER_LABEL, controller},
     memo::Memos,
     search::Versions,
 };

@@ -139,7 +139,11 @@ impl Run {
         seen: Seen,
     ) -> Result<(), Unwatched> {
         self.shared.hub.tracker.lock().got(&self.id, target, seen);
-        nearest(self.shared.watches_of(target.kind).map(|watch| watch.sees(&target.key, found)))
+        nearest(
+            self.shared
+                .watches_of(target.kind)
+                .map(|watch| watch.sees_for(&self.id.key, &target.key, found)),
+        )
     }
 
     /// Whether the reconcile has read or written this version of its own object last.
@@ -211,7 +215,7 @@ impl Observer for Run {
         self.notes().will_list(gvk, conditions);
         let watches = self.shared.kind_number(gvk).into_iter();
         let watches = watches.flat_map(|kind| self.shared.watches_of(kind));
-        match nearest(watches.map(|watch| watch.follow(conditions, selection))) {
+        match nearest(watches.map(|watch| watch.follow(&self.id.key, conditions, selection))) {
             Ok(list) => self.shared.hub.tracker.lock().will_list(&self.id, list),
             Err(why) => self.unwatched_read(gvk, None, why),
         }

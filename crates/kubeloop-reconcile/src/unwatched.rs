@@ -30,6 +30,8 @@ pub(crate) enum Unwatched {
     /// Only the controller's own children of the kind are watched.
     NoChild,
     Selector,
+    /// It may be in another replica's slots.
+    Shard,
 }
 
 /// What one controller has been warned of.
@@ -48,6 +50,7 @@ impl Warnings {
         let reason = match why {
             Unwatched::Undeclared | Unwatched::Unmanaged => "undeclared",
             Unwatched::Namespace => "namespace",
+            Unwatched::Shard => "shard",
             Unwatched::NoChild | Unwatched::Selector => "selector",
         };
         count_unwatched(controller, &kind, reason);
@@ -65,6 +68,9 @@ impl Warnings {
             }
             Unwatched::Namespace => "read in a namespace that the cache watches, or add it".into(),
             Unwatched::Selector => "widen the cache's selector, or remove its transform".into(),
+            Unwatched::Shard => format!(
+                "it may be in another replica's share, so add `.watch(KindOf::<{name}>::new()).whole().read()` to the controller"
+            ),
         };
         tracing::warn!(
             controller, kind, %key,

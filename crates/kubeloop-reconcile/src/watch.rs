@@ -15,7 +15,7 @@ use futures::future::BoxFuture;
 use kube_core::ObjectMeta;
 use kubeloop_cache::{Cache, Conditions};
 use kubeloop_core::{GroupVersionKind, KindOf, Object, ObjectKey, ResourceInfo, Summary};
-use kubeloop_informer::{Informer, State, metadata_of};
+use kubeloop_informer::{Informer, State, WatchHandle, metadata_of};
 use kubeloop_source::{Enqueue, Held, IfMissing, Kind, Predicate};
 use kubeloop_store::{Entry, Index};
 use kubeloop_workqueue::Source;
@@ -27,7 +27,7 @@ use self::{
 };
 use crate::{
     NamespaceGate,
-    children::OWNER_LABEL,
+    children::{OWNER_LABEL, controller},
     hub::Hub,
     tracker::{List, Target},
     unwatched::Unwatched,
@@ -79,11 +79,24 @@ pub(crate) trait AnyWatch: Any + Send + Sync {
     /// Whether it would emit the next change to the object that a get has `found`, or not.
     fn sees(&self, key: &ObjectKey, found: Option<&ObjectMeta>) -> Result<(), Unwatched>;
 
+    /// Like `sees`, and for as long as this replica has the key `own`.
+    fn sees_for(
+        &self,
+        own: &ObjectKey,
+        key: &ObjectKey,
+        found: Option<&ObjectMeta>,
+    ) -> Result<(), Unwatched>;
+
     /// Whether it holds every child in a namespace, or without one, everywhere.
     fn sees_children_in(&self, namespace: Option<&str>) -> bool;
 
-    /// Begins to follow a list, unless it could miss a change to that.
-    fn follow(&self, conditions: &Conditions<'_>, selection: &dyn Any) -> Result<List, Unwatched>;
+    /// Begins to follow a list for the key `own`, unless it could miss a change to that.
+    fn follow(
+        &self,
+        own: &ObjectKey,
+        conditions: &Conditions<'_>,
+        selection: &dyn Any,
+    ) -> Result<List, Unwatched>;
 
     /// The objects that are labelled with this owner, apart from those that `skip` picks.
     fn labelled<'a>(
@@ -126,6 +139,12 @@ impl<T: Object> Watch<T> {
 
     fn target(&self, key: &ObjectKey) -> Target {
         Target { kind: self.kind, key: key.clone() }
+    }
+
+    /// The watches of one informer have the same share.
+    fn check_share(&self, keeps: impl FnOnce(&WatchHandle) -> bool) -> Result<(), Unwatched> {
+        let is_kept = self.informer().is_none_or(|it| it.watches().first().is_none_or(keeps));
+        if is_kept { Ok(()) } else { Err(Unwatched::Shard) }
     }
 
     fn hidden_by_selector(&self) -> Unwatched {
@@ -175,6 +194,18 @@ impl<T: Object> AnyWatch for Watch<T> {
         }
     }
 
+    fn sees_for(
+        &self,
+        own: &ObjectKey,
+        key: &ObjectKey,
+        found: Option<&ObjectMeta>,
+    ) -> Result<(), Unwatched> {
+        self.sees(key, found)?;
+        self.check_share(|watch| {
+            watch.keeps_with(own, key, found.and_then(controller).map(|it| &*it.name))
+        })
+    }
+
     fn sees_children_in(&self, namespace: Option<&str>) -> bool {
         let Some(informer) = self.informer() else { return true };
         let is_cluster_scoped = self.resource().is_some_and(|it| !it.is_namespaced());
@@ -190,8 +221,14 @@ impl<T: Object> AnyWatch for Watch<T> {
         is_covered && !(is_shared && all.iter().any(|it| !it.selects_all() || it.is_transformed()))
     }
 
-    fn follow(&self, conditions: &Conditions<'_>, selection: &dyn Any) -> Result<List, Unwatched> {
-        self.list(conditions, selection.downcast_ref())
+    fn follow(
+        &self,
+        own: &ObjectKey,
+        conditions: &Conditions<'_>,
+        selection: &dyn Any,
+    ) -> Result<List, Unwatched> {
+        let list = self.list(conditions, selection.downcast_ref())?;
+        self.check_share(|watch| watch.keeps_all_with(own, conditions.namespace)).map(|()| list)
     }
 
     fn labelled<'a>(

@@ -94,6 +94,13 @@ impl Builder {
         Self { leader_lease: Some(name.into()), ..self }
     }
 
+    /// Takes the namespace, the timings and the identity from `elector`.
+    // Hidden: a manager has one set of them for both of its Leases.
+    #[doc(hidden)]
+    pub fn like(self, elector: kubeloop_leader::Builder) -> Self {
+        Self { elector: elector.renamed(&self.lease_name).release(false), ..self }
+    }
+
     /// Checks the settings. Nothing is sent before [`Member::run`].
     ///
     /// # Errors

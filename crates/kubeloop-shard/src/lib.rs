@@ -56,7 +56,7 @@ mod member;
 mod metrics;
 mod permit;
 mod shard;
-mod slot;
+
 mod table;
 #[cfg(test)]
 mod tests;
@@ -68,10 +68,10 @@ mod manual {}
 
 pub use builder::Builder;
 pub use error::{Error, Problem};
+pub use kubeloop_core::{Layout, Slot, Slots};
 pub use kubeloop_leader::{InvalidSetting, LeaseError, Lost};
 pub use member::Member;
 pub use permit::{Claim, Permit};
 pub use shard::Shard;
-pub use slot::{Layout, Slot, Slots};
 #[doc(no_inline)]
 pub use tokio_util::sync::CancellationToken;

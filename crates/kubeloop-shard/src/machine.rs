@@ -7,9 +7,10 @@
 
 use std::{collections::BTreeMap, iter, num::NonZeroU32, sync::Arc, time::Duration};
 
+use kubeloop_core::slot_hash;
+
 use crate::{
     Problem, Slots,
-    slot::hash,
     table::{Entry, Table, UNKNOWN, duration},
     view::{TableLease, View},
 };
@@ -351,7 +352,8 @@ impl Machine {
         let members = u32::try_from(self.view.members.len()).unwrap_or(u32::MAX);
         let window = self.settings.spacing.saturating_mul(members);
         let window = window.saturating_mul(1 << self.conflicts);
-        let draw = hash(&[self.me.as_deref().unwrap_or_default(), base]) as f64 / u64::MAX as f64;
+        let draw =
+            slot_hash(&[self.me.as_deref().unwrap_or_default(), base]) as f64 / u64::MAX as f64;
         self.pause = window.min(duration(self.settings.lease_seconds)).mul_f64(draw);
         if !self.pause.is_zero() {
             self.conflicts = (self.conflicts + 1).min(MAX_DOUBLINGS);

@@ -2,7 +2,7 @@
 
 use metrics::{Gauge, Histogram, Unit, describe_gauge, describe_histogram, gauge, histogram};
 
-const HELD: &str = "kubeloop_shard_slots_held";
+const HELD: &str = "kubeloop_shard_slots";
 const RUNNING: &str = "kubeloop_shard_slots_running";
 const FREE: &str = "kubeloop_shard_slots_free";
 const BLOCKED: &str = "kubeloop_shard_blocked";

@@ -18,7 +18,8 @@ use std::{borrow::Cow, fmt};
 #[derive(Clone)]
 pub struct RawObject {
     summary: Summary,
-    owner_uid: Option<Box<str>>,
+    /// The owner's UID, and where that ends. Its name follows if it is the controller.
+    owner: Option<(Box<str>, usize)>,
     /// Empty if the object was too large to keep.
     bytes: Vec<u8>,
     decoder: Decoder,
@@ -69,8 +70,10 @@ impl RawObject {
             ResourceVersion::new(&meta.resource_version),
             meta.labels.iter().map(|(key, value)| (&**key, &**value)).collect(),
         );
-        let owner_uid = meta.owner.as_ref().map(|owner| Box::from(&*owner.uid));
-        Ok(Self { summary, owner_uid, bytes, decoder, regular_size })
+        let owner = meta.owner.as_ref().map(|Owner { uid, name, is_controller }| {
+            ([&**uid, if *is_controller { name } else { "" }].concat().into(), uid.len())
+        });
+        Ok(Self { summary, owner, bytes, decoder, regular_size })
     }
 
     /// The key, UID, resourceVersion and labels, which are known even if decoding fails.
@@ -84,7 +87,14 @@ impl RawObject {
     // Hidden: a hint for the informer, which compresses siblings against each other.
     #[doc(hidden)]
     pub fn owner_uid(&self) -> Option<&str> {
-        self.owner_uid.as_deref()
+        self.owner.as_ref().map(|(text, end)| &text[..*end])
+    }
+
+    /// The name of the owner that is the object's controller.
+    // Hidden: for an informer that keeps only the children of its own slots.
+    #[doc(hidden)]
+    pub fn controller_name(&self) -> Option<&str> {
+        self.owner.as_ref().map(|(text, end)| &text[*end..]).filter(|name| !name.is_empty())
     }
 
     /// The bytes that [`Self::decoder`] reads.
@@ -158,6 +168,7 @@ pub(crate) struct Meta<'a> {
 #[derive(Default)]
 pub(crate) struct Owner<'a> {
     pub(crate) uid: Cow<'a, str>,
+    pub(crate) name: Cow<'a, str>,
     pub(crate) is_controller: bool,
 }
 

@@ -83,6 +83,7 @@ modules! {
     retry: kubeloop_retry,
     routed_cache: kubeloop_routed_cache,
     serve: kubeloop_serve,
+    shard: kubeloop_shard,
     source: kubeloop_source,
     store: kubeloop_store,
     #[cfg(feature = "webhook")]

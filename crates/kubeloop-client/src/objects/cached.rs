@@ -40,7 +40,11 @@ impl<T: Object> Objects<T> {
         watch.with_status(check)?;
         let found = self.current(informer, watch, key).await?;
         watch.with_status(check)?;
-        if found.is_none() && !watch.selects_all() { Err(Reason::Selector) } else { Ok(found) }
+        match found {
+            None if !watch.is_within_slots(key) => Err(Reason::Shard),
+            None if !watch.selects_all() => Err(Reason::Selector),
+            found => Ok(found),
+        }
     }
 
     /// The informer's copy, once neither this client nor another informer knows of a newer one.
@@ -55,6 +59,7 @@ impl<T: Object> Objects<T> {
         let (shared, store) = (self.shared(), informer.store());
         let deadline = Instant::now() + shared.cache_wait;
         wait_for_sync(&store, watch, deadline).await?;
+        check_slots(watch, !watch.is_beyond_slots(key))?;
 
         let mut expected = None;
         if shared.read_your_writes {
@@ -98,6 +103,7 @@ impl<T: Object> Objects<T> {
         if watch.has_left() {
             return Err(Reason::Namespace);
         }
+        check_slots(watch, !watch.is_beyond_slots(key))?;
         if expected.zip(entry.as_ref()).is_some_and(|(it, entry)| it.outdates(&summary(entry))) {
             return Err(Reason::OwnWrite);
         }
@@ -145,6 +151,15 @@ pub(super) async fn wait_for_sync<T: Object>(
         _ if status.is_void() => Err(Reason::Unsynced),
         _ => Ok(()),
     })
+}
+
+/// Goes before and after reading the store, as slots may come or go in between.
+pub(super) fn check_slots(watch: &WatchHandle, is_within: bool) -> Result<(), Reason> {
+    match is_within {
+        false => Err(Reason::Shard),
+        true if watch.is_stale() => Err(Reason::Handover),
+        true => Ok(()),
+    }
 }
 
 /// For the expectation that stands for forgotten writes.

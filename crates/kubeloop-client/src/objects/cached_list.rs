@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::{
     Objects,
     behind::{Lead, are_disjoint},
-    cached::{has_passed, summary, wait_for_sync},
+    cached::{check_slots, has_passed, summary, wait_for_sync},
 };
 use crate::{
     fallback::Reason,
@@ -46,6 +46,12 @@ impl<T: Object> Objects<T> {
         for watch in &watches {
             wait_for_sync(&store, watch, deadline).await?;
         }
+        let are_in_slots = || {
+            watches
+                .iter()
+                .try_for_each(|it| check_slots(it, it.has_slots_for(conditions.namespace)))
+        };
+        are_in_slots()?;
         let mut check = Check {
             objects: self,
             store: &store,
@@ -71,6 +77,7 @@ impl<T: Object> Objects<T> {
             if watches.iter().any(|watch| watch.has_left()) {
                 return Err(Reason::Namespace);
             }
+            are_in_slots()?;
             let outdated = check.outdated(&entries);
             if round == 0 && !outdated.is_empty() {
                 check.wait_for_each(&outdated).await?;

@@ -231,7 +231,7 @@ impl<T: Object> Objects<T> {
     async fn peek(&self) -> Result<(Option<Informer<T>>, ResourceInfo), Error> {
         use kubeloop_cache::Error::{NotCached, Stopped};
         if let Some(cache) = self.client.cache.as_ref().filter(|_| !self.client.options.live) {
-            match (**cache).acquire(Request::new(&self.kind, Intent::Peek)).await {
+            match (**cache).acquire(Request::new(&self.kind, Intent::Peek).or_any_share()).await {
                 Ok(found) => return Ok((Some(found.informer()?), found.resource().clone())),
                 Err(NotCached { .. } | Stopped) => {}
                 Err(error) => return Err(error.into()),

@@ -3,12 +3,12 @@
 use std::{cmp::Ordering, time::Duration};
 
 use kube_client::Client;
-use kubeloop_core::Object;
+use kubeloop_core::{Object, ResourceVersion};
 use kubeloop_store::Pace;
 use kubeloop_wire::{ListOptions, Query, Watch, WatchEvent, WatchStart};
 use tokio::time::{Instant, sleep_until};
 
-use super::Reflector;
+use super::{Position, Reflector};
 use crate::Error;
 
 /// A watch that closes sooner than this, with no change in it, has failed.
@@ -51,7 +51,9 @@ impl<T: Object> Reflector<'_, T> {
         let mut healthy = std::pin::pin!(sleep_until(opened + HEALTHY));
         let mut overdue = std::pin::pin!(sleep_until(deadline));
         let (mut is_healthy, mut changed, mut pace) = (false, false, Pace::default());
+        let mut call = std::pin::pin!(self.next_call());
         loop {
+            self.check_goal();
             let event = tokio::select! {
                 biased;
                 () = &mut healthy, if !is_healthy => {
@@ -60,6 +62,14 @@ impl<T: Object> Reflector<'_, T> {
                     continue;
                 }
                 () = &mut overdue => return Ok(()),
+                due = &mut call => {
+                    if !self.answer(due, query).await? {
+                        self.position = Position::Unknown;
+                        return Ok(());
+                    }
+                    call.set(self.next_call());
+                    continue;
+                }
                 event = pace.wait(watch.next()) => event,
             };
             // The watches share one task, so the turn lasts until the next `await`.
@@ -107,12 +117,19 @@ impl<T: Object> Reflector<'_, T> {
     /// that a dead connection shows, or a server whose data went back in time. A list of one object
     /// tells them apart.
     async fn check_silence(&mut self, query: &Query) -> Result<(), Error> {
-        let mut page = query.list(&self.context.client, ListOptions::default().limit(1)).await?;
-        while page.next().await?.is_some() {}
-        let order = page.resource_version().zip(self.mirror.applied());
+        let order = self.server_version(query).await?.zip(self.mirror.applied());
         match order.and_then(|(server, applied)| server.compare(&applied)) {
             Some(Ordering::Less) => Err(Error::Regressed),
             _ => Ok(()),
         }
+    }
+
+    pub(super) async fn server_version(
+        &mut self,
+        query: &Query,
+    ) -> Result<Option<ResourceVersion>, Error> {
+        let mut page = query.list(&self.context.client, ListOptions::default().limit(1)).await?;
+        while page.next().await?.is_some() {}
+        Ok(page.resource_version().cloned())
     }
 }

@@ -39,7 +39,9 @@ impl<T: Object> Following<T> {
         writer.limit_scope(move |key: &ObjectKey| {
             let watches = current.borrow().watches.clone();
             let watch = key.namespace().and_then(|namespace| find_named(&watches, namespace));
-            !watch.is_some_and(|watch| watch.with_status(Status::is_synced))
+            !watch.is_some_and(|watch| {
+                watch.with_status(Status::is_synced) && !watch.is_beyond_slots(key)
+            })
         });
     }
 

@@ -2,6 +2,8 @@
 //!
 //! The store is always written first, so whoever sees a status finds the store at least as new.
 
+mod slots;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     mem,
@@ -19,6 +21,7 @@ use tokio::{
     time::Instant,
 };
 
+use self::slots::Listing;
 use super::{
     Task,
     staged::{Listed, Staged},
@@ -47,6 +50,7 @@ pub(super) struct Mirror<'a, T> {
     status: watch::Sender<Status>,
     transitioned: watch::Sender<()>,
     admitter: Admitter<T>,
+    listing: Listing,
 }
 
 impl<'a, T: Object> Mirror<'a, T> {
@@ -70,6 +74,7 @@ impl<'a, T: Object> Mirror<'a, T> {
             status,
             transitioned,
             admitter,
+            listing: Listing::default(),
         }
     }
 
@@ -88,7 +93,7 @@ impl<'a, T: Object> Mirror<'a, T> {
     pub(super) fn stage(&mut self, staged: &mut Staged<T>, raw: &RawObject) {
         let key = raw.summary().key();
         self.check_scope(key);
-        if !self.plan.covers(key) {
+        if !self.plan.covers(key) || !self.is_to_be_listed(raw) {
             return;
         }
         match self.writer.entry(key) {
@@ -113,6 +118,7 @@ impl<'a, T: Object> Mirror<'a, T> {
 
     /// Empties this watch's part of the store, for which no list is needed.
     pub(super) async fn clear(&mut self) {
+        self.begin_list(true).await;
         self.replace(Staged::new(), None, 0).await;
     }
 
@@ -192,6 +198,7 @@ impl<'a, T: Object> Mirror<'a, T> {
         }
         self.announce(latest);
         self.writer.apply(changes);
+        self.end_list();
         self.transition(|status| {
             // Under the status's lock: whoever this wakes must find the list's undecodable objects
             // there, or would take them for absent.
@@ -240,7 +247,15 @@ impl<'a, T: Object> Mirror<'a, T> {
             return;
         }
         self.announce(Some(raw.summary().resource_version().clone()));
-        if self.plan.covers(key) && !self.writer.entry(key).is_some_and(|old| is_current(&old, raw))
+        if self.plan.covers(key) && !self.is_in_slots(raw) {
+            // It may have been ours, under another controller.
+            if self.writer.entry(key).is_some() {
+                let mut changes = Changes::new();
+                changes.remove(key.clone());
+                self.apply(key, changes);
+            }
+        } else if self.plan.covers(key)
+            && !self.writer.entry(key).is_some_and(|old| is_current(&old, raw))
         {
             let mut changes = Changes::new();
             let verdict = self.admitter.admit(raw, Access::Point);
@@ -302,7 +317,10 @@ impl<'a, T: Object> Mirror<'a, T> {
             changes.remove_missed(key.clone());
         }
         match verdict {
-            Verdict::Store(new) if self.plan.member.is_some() && !self.is_synced() => {
+            Verdict::Store(new)
+                if (self.plan.member.is_some() && !self.is_synced())
+                    || self.is_of_new_slot(summary(&new)) =>
+            {
                 changes.insert_initial(key.clone(), new);
             }
             Verdict::Store(new) if old.is_none_or(|old| self.admitter.is_update(&old, &new)) => {

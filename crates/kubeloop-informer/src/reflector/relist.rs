@@ -26,6 +26,7 @@ impl<T: Object> Reflector<'_, T> {
         query: &Query,
         only_lists: bool,
     ) -> Result<Option<Open>, Error> {
+        self.mirror.begin_list(self.min_version().is_none()).await;
         if !self.unversioned {
             let streaming = self.stream_or_list(query).await?;
             self.unversioned = self.mirror.applied().is_none();
@@ -91,7 +92,11 @@ impl<T: Object> Reflector<'_, T> {
                     self.mirror.stage(&mut staged, &raw);
                     progress = Instant::now();
                 }
-                WatchEvent::Modified(raw) => self.mirror.stage(&mut staged, &raw),
+                WatchEvent::Modified(raw) => {
+                    // It may have moved to a controller in another slot.
+                    staged.set(raw.summary().key().clone(), Listed::Deleted);
+                    self.mirror.stage(&mut staged, &raw);
+                }
                 WatchEvent::Deleted(raw) => {
                     staged.set(raw.summary().key().clone(), Listed::Deleted)
                 }

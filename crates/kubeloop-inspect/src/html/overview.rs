@@ -59,11 +59,17 @@ fn standing(state: &Inspection) -> Markup {
     html! {
         p.quiet {
             @if state.is_stopping { (badge(Tone::Warn, "stopping")) " " }
+            @if let Some(it) = &state.shard {
+                (badge(if it.slots > 0 { Tone::Good } else { Tone::Warn }, "shard"))
+                " " span title=(it.ranges) { (it.slots) " of 256 slots" } ", by " (word(it.layout)) " · "
+            }
             @match &state.leadership {
                 None => "No leader election",
                 Some(it) if it.state == State::Leading => { (badge(Tone::Good, "leader")) " as " code { (it.identity) } }
                 Some(it) => {
-                    @if it.state == State::Candidate { (badge(Tone::Warn, "standby")) } @else { (badge(Tone::Warn, &word(it.state))) }
+                    @if it.state == State::Candidate && state.shard.is_some() {
+                        (badge(Tone::Plain, "not the leader"))
+                    } @else if it.state == State::Candidate { (badge(Tone::Warn, "standby")) } @else { (badge(Tone::Warn, &word(it.state))) }
                     @match &it.holder {
                         Some(holder) => { " The Lease is held by " code { (holder) } }
                         None => " No leader is known",
@@ -96,7 +102,7 @@ fn controller(it: &ControllerReport) -> Markup {
         section.card.controller {
             div.title {
                 h3 { a href=(controller_link(&it.name)) { (it.name) } " " (badge(tone, &label)) }
-                span.quiet { (count(it.workers, "worker")) }
+                span.quiet { @if it.is_sharded { "sharded · " } (count(it.workers, "worker")) }
             }
             div.gauges { (keys::counts(it, None)) (drawing::pulse(&it.recent_runs)) }
         }

@@ -78,6 +78,8 @@ pub(super) fn watches(watches: &[WatchReport]) -> Markup {
             html! {
                 span.name title=(it.rust_type) { (it.kind) }
                 @if it.cache != "shared" { " " span.quiet { "in the cache " (it.cache) } }
+                @if it.is_sharded { " " span.quiet { "this replica's share" } }
+                @if it.is_stale { " " (badge(Tone::Busy, "catching up")) }
                 @if !it.selector.is_empty() { div.quiet { code { (it.selector) } } }
             },
             badge(watch_tone(it.state), &word(it.state)),

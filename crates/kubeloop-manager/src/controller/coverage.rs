@@ -27,6 +27,7 @@ const MAX_NAMESPACES_SHOWN: usize = 10;
 enum Reason {
     Namespace,
     Selector,
+    Shard,
     /// The key has a namespace and the kind has none, or the reverse.
     Key,
 }
@@ -54,6 +55,7 @@ impl Warnings {
             Reason::Selector => {
                 ("selector", "widen the cache's selector, or make the object match")
             }
+            Reason::Shard => ("shard", "make the watch `whole`"),
             Reason::Key => ("key", "give the key a namespace only if its kind is namespaced"),
         };
         let controller = &self.controller;
@@ -104,8 +106,14 @@ impl<T: Object> Coverage<T> {
     }
 
     /// For the key of an object that is referred to, which no selector should hide either.
-    pub(super) fn check_reference(&self, key: &ObjectKey) {
+    pub(super) fn check_reference(&self, referrer: &impl Object, key: &ObjectKey) {
         self.check_key(key);
+        let is_elsewhere = |watch: &WatchHandle| {
+            watch.is_sharded() && !watch.keeps_with(&ObjectKey::of(referrer), key, None)
+        };
+        if self.held.informer().is_some_and(|it| it.watches().first().is_some_and(is_elsewhere)) {
+            return self.report(Reason::Shard, key, || "the namespaces of this replica".into());
+        }
         if let Some(informer) = self.held.informer()
             && informer.store().entry(key).is_none()
             && informer.watches().iter().any(|watch| {

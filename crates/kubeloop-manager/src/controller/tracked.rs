@@ -9,7 +9,7 @@ use kubeloop_reconcile::{Builder, Usage};
 use kubeloop_source::{Enqueue, IfMissing, Owners, Predicate};
 
 use super::{Common, ControllerBuilder, WatchBuilder, absent::AbsentKeys, primary::Primary};
-use crate::call::Call;
+use crate::{call::Call, sharding::Role};
 
 /// What only [`reconcile_with`](ControllerBuilder::reconcile_with) has full use for.
 pub(super) struct Tracked<P> {
@@ -116,7 +116,10 @@ impl<P: Object> ControllerBuilder<P> {
             declarations,
             reservations,
             tracked,
+            stores,
         } = self.calls_primary(records);
+        // Reads of a kind that is wired by hand are tracked too, whoever owns the object.
+        stores.iter().for_each(|stores| stores.replace(Role::Owned, Role::Other));
         let (gvk, cache) = (kind.gvk().clone(), manager.cache());
         let builder = Builder::new(&name, manager.client(), cache.clone(), kind)
             .if_missing(common.if_missing)
@@ -139,7 +142,13 @@ impl<P: Object> ControllerBuilder<P> {
                 reconcile(object, client)
             }
         });
-        manager.configure(controller.stop_on_source_failure(true), &gvk, declarations, wired)
+        manager.configure(
+            controller.stop_on_source_failure(true),
+            &gvk,
+            declarations,
+            wired,
+            stores,
+        )
     }
 
     /// For a controller whose reads are not tracked.
@@ -173,11 +182,12 @@ impl<P: Object, T: Object> WatchBuilder<P, T> {
     /// Only this controller's [children](kubeloop_reconcile::Children) are watched, and a change concerns
     /// their owner.
     pub fn managed(self) -> ControllerBuilder<P> {
-        self.declare(Usage::Manages)
+        self.in_role(Role::Managed).declare(Usage::Manages)
     }
 
     fn declare(self, usage: Usage) -> ControllerBuilder<P> {
-        let Self { mut controller, kind, predicates, if_missing } = self;
+        let Self { mut controller, kind, predicates, if_missing, role } = self;
+        controller.stores.iter().for_each(|stores| stores.add(kind.gvk(), role));
         if usage == Usage::Manages {
             controller = controller.calls_for(&kind, [Call::Apply, Call::Delete]);
             // The owner has the record of its children.
@@ -189,7 +199,7 @@ impl<P: Object, T: Object> WatchBuilder<P, T> {
             builder.declare(own.0, usage, common.predicates(own.1).collect(), if_missing)
         }));
         tracked.fallbacks.push(Box::new(move |controller| {
-            let watch = WatchBuilder { controller, kind, predicates, if_missing };
+            let watch = WatchBuilder { controller, kind, predicates, if_missing, role };
             match usage {
                 Usage::Manages => watch.owned(Owners::Controller),
                 Usage::Reads => watch.enqueue(Enqueue::with(|_, _| {})),

@@ -7,7 +7,10 @@ use kubeloop_store::Store;
 use super::{
     ControllerBuilder, WATCH_VERBS, companion::WithCompanion, coverage::Coverage, primary::Check,
 };
-use crate::call::{Call, in_scope};
+use crate::{
+    call::{Call, in_scope},
+    sharding::Role,
+};
 
 /// One more kind, decoded as `T`, for a controller of `P` to watch. Set its options, then say which
 /// primary objects a change concerns.
@@ -31,6 +34,7 @@ pub struct WatchBuilder<P, T> {
     pub(super) kind: KindOf<T>,
     pub(super) predicates: Vec<Predicate<T>>,
     pub(super) if_missing: Option<IfMissing>,
+    pub(super) role: Role,
 }
 
 impl<P: Object> ControllerBuilder<P> {
@@ -66,6 +70,7 @@ impl<P: Object> ControllerBuilder<P> {
             kind,
             predicates: Vec::new(),
             if_missing: None,
+            role: Role::Other,
         }
     }
 }
@@ -82,12 +87,24 @@ impl<P: Object, T: Object> WatchBuilder<P, T> {
         Self { if_missing: Some(if_missing), ..self }
     }
 
+    /// Stores all objects of this kind on every replica, even with [sharding](crate::Builder::sharding).
+    /// Use it if reconciles read objects that their own primary does not control, or with
+    /// [`Layout::Namespace`](kubeloop_shard::Layout::Namespace), objects in other namespaces.
+    pub fn whole(self) -> Self {
+        Self { role: Role::Whole, ..self }
+    }
+
+    pub(super) fn in_role(self, role: Role) -> Self {
+        if self.role == Role::Whole { self } else { Self { role, ..self } }
+    }
+
     /// A change concerns the object's owners, before and after it. For [`Owners::Controller`],
     /// generated roles also let the controller create and patch such objects.
     pub fn owned(mut self, which: Owners) -> ControllerBuilder<P> {
         if matches!(which, Owners::Controller) {
             let controller = self.controller.calls_for(&self.kind, [Call::Apply]);
             self.controller = controller.calls_primary([Call::SetController]);
+            self = self.in_role(Role::Owned);
         }
         let enqueue = Enqueue::owner(self.controller.manager.cache(), &self.controller.kind, which);
         self.finish(
@@ -108,7 +125,7 @@ impl<P: Object, T: Object> WatchBuilder<P, T> {
             |primary| Enqueue::references(primary, move |object| indexed(object)),
             |referred| {
                 Some(Check::Object(Box::new(move |object| {
-                    keys(object).into_iter().for_each(|key| referred.check_reference(&key));
+                    keys(object).into_iter().for_each(|key| referred.check_reference(object, &key));
                 })))
             },
         )
@@ -141,7 +158,8 @@ impl<P: Object, T: Object> WatchBuilder<P, T> {
         enqueue: impl FnOnce(&Held<P>) -> Enqueue<T> + Send + 'static,
         check: impl FnOnce(Arc<Coverage<T>>) -> Option<Check<P>> + Send + 'static,
     ) -> ControllerBuilder<P> {
-        let Self { mut controller, kind, predicates, if_missing } = self;
+        let Self { mut controller, kind, predicates, if_missing, role } = self;
+        controller.stores.iter().for_each(|stores| stores.add(kind.gvk(), role));
         let (cache, client) = (controller.manager.cache(), controller.manager.client());
         controller.tracked.imply(kind.clone(), if_missing);
         controller.sources.push(Box::new(move |common, primary| {

@@ -12,8 +12,10 @@ use crate::{
         ControllerReport, KeyHistory, KeyPage, KeyQuery, KeyReport, KeyState, RunCount,
         SourceReport,
     },
+    job::Job,
     manager::Manager,
     observer::Observer,
+    placement::Placement,
 };
 
 const KEYS_SHOWN: usize = 20;
@@ -39,7 +41,8 @@ impl Manager {
             let idle = idle.into_iter().map(|key| Row::idle(controller, &key));
             rows.extend(busy.into_iter().chain(idle).filter(|row| row.matches(query)));
         }
-        let is_standby = self.core.leadership.as_ref().is_some_and(|it| !it.is_leading());
+        let follows = self.core.leadership.as_ref().is_some_and(|it| !it.is_leading());
+        let is_standby = follows && !controllers.iter().any(|(name, _)| self.is_sharded(name));
         KeyPage { is_standby, total: rows.len(), keys: self.page(rows, query.skip, query.limit) }
     }
 
@@ -73,6 +76,7 @@ impl Manager {
         ControllerReport {
             name: controller.into(),
             phase: observer.phase(),
+            is_sharded: self.is_sharded(controller),
             workers: observer.workers(),
             sources: sources.collect(),
             running: count(&|row| row.state() == KeyState::Running),
@@ -100,6 +104,11 @@ impl Manager {
             standing,
         });
         (rows.collect(), others)
+    }
+
+    fn is_sharded(&self, controller: &str) -> bool {
+        let is_it = |job: &Arc<Job>| job.name == controller && job.placement == Placement::Sharded;
+        self.core.sharding.is_some() && self.core.supervisor.jobs().iter().any(is_it)
     }
 
     fn observers(&self) -> Vec<(String, Arc<dyn Observer>)> {

@@ -49,6 +49,10 @@ pub struct WatchReport {
     pub namespace: Option<String>,
     /// Its label and field selectors; empty if it has none.
     pub selector: String,
+    /// Whether it stores only the objects of this replica's slots.
+    pub is_sharded: bool,
+    /// Whether it has yet to catch up since slots arrived, so that the client asks the server.
+    pub is_stale: bool,
     /// What it is doing.
     #[serde(serialize_with = "variant")]
     pub state: kubeloop_informer::State,
@@ -109,6 +113,24 @@ pub struct LeadershipReport {
     /// The holder that the Lease named when it was last read.
     pub holder: Option<String>,
     /// Why the latest attempt on the Lease failed, if it did.
+    pub error: Option<String>,
+}
+
+/// This replica's part in its shard group.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct ShardReport {
+    /// How keys are divided.
+    #[serde(serialize_with = "variant")]
+    pub layout: kubeloop_shard::Layout,
+    /// How many of the 256 slots it holds, including those that are starting or draining.
+    pub slots: usize,
+    /// Which those are, as `0-63,200`.
+    pub ranges: String,
+    /// What keeps it from holding any, if anything does.
+    pub problem: Option<String>,
+    /// Why the latest request for the group's Leases failed, if it did.
     pub error: Option<String>,
 }
 

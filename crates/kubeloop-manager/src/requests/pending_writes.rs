@@ -40,6 +40,10 @@ impl PendingWrites {
         self.in_flight.len()
     }
 
+    pub(crate) fn went_unanswered_since(&self, since: Instant) -> bool {
+        self.outcome_unknown.lock().is_some_and(|at| at >= since)
+    }
+
     /// Whether no write can still take effect. Those in flight get `limit` to be answered.
     pub(crate) async fn are_settled(&self, limit: Duration) -> bool {
         self.in_flight.close();

@@ -139,6 +139,7 @@ impl Operator {
             builder.cache(|cache| cache.namespaces(watch_namespace.iter().map(|it| &**it)));
         let selector = flags.standard.namespace_selector.clone();
         let builder = selector.into_iter().fold(builder, Builder::namespace_selector);
+        let builder = flags.standard.shard.into_iter().fold(builder, Builder::sharding);
         Ok(match leader_elect {
             Some(elects) => builder.leader_election(elects.then_some(&*self.name)),
             None => builder,

@@ -28,6 +28,9 @@ pub(super) struct Standard {
     /// Reconcile only while holding a Lease with the operator's name, in its own namespace
     #[arg(long, value_name = "BOOL", default_missing_value = "true")]
     pub(super) leader_elect: Option<bool>,
+    /// Share the keys with the other replicas, and store only this one's objects; implies --leader-elect
+    #[arg(long, value_name = "BOOL", default_missing_value = "true")]
+    pub(super) shard: Option<bool>,
     /// Watch only these namespaces, and need roles only there [default: $WATCH_NAMESPACE, or all]
     #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = namespace)]
     pub(super) watch_namespace: Vec<String>,
@@ -197,6 +200,11 @@ impl Flags {
         }
         if standard.namespace_selector.is_some() && !standard.watch_namespace.is_empty() {
             return Err(Error::usage("give --namespace-selector or --watch-namespace, not both"));
+        }
+        if (standard.shard, standard.leader_elect) == (Some(true), Some(false)) {
+            return Err(Error::usage(
+                "--shard needs leader election; leave out --leader-elect=false",
+            ));
         }
         let manifests = matches.subcommand().map(|(_, it)| Manifests::from_arg_matches(it));
         let own = operator.flags.iter().map(|flag| {

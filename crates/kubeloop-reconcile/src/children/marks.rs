@@ -197,7 +197,7 @@ pub(super) fn can_refer(child: &ObjectKey, owner: &ObjectKey) -> bool {
     owner.namespace().is_none() || owner.namespace() == child.namespace()
 }
 
-pub(super) fn controller(meta: &ObjectMeta) -> Option<&OwnerReference> {
+pub(crate) fn controller(meta: &ObjectMeta) -> Option<&OwnerReference> {
     meta.owner_references.iter().flatten().find(|reference| reference.controller == Some(true))
 }
 

@@ -85,10 +85,9 @@ async fn writes(replicas: usize) -> [usize; 3] {
     let renewals = tokio::spawn(cluster.clone().renew());
     let (mut members, mut totals) = (Vec::new(), Vec::new());
     for size in [replicas / 2, replicas, replicas - 1] {
-        members.extend(
-            (members.len()..size)
-                .map(|n| cluster.join(format!("{:016x}", slot::hash(&[&n.to_string()])))),
-        );
+        members.extend((members.len()..size).map(|n| {
+            cluster.join(format!("{:016x}", kubeloop_core::slot_hash(&[&n.to_string()])))
+        }));
         members.drain(size..).for_each(|(_, stop)| stop.cancel());
         cluster.ledger.balanced(&Vec::from_iter(members.iter().map(|it| &it.0))).await;
         sleep(secs(20)).await;

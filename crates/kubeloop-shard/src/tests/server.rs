@@ -186,7 +186,8 @@ impl Shared {
             lease["kind"] = "Lease".into();
             lease["metadata"]["resourceVersion"] = version.clone().into();
             if lease["metadata"]["uid"].is_null() {
-                lease["metadata"]["uid"] = format!("{:016x}", slot::hash(&[&version])).into();
+                lease["metadata"]["uid"] =
+                    format!("{:016x}", kubeloop_core::slot_hash(&[&version])).into();
             }
         }
         let event = match (old.as_ref().filter(is_selected), lease.as_ref().filter(is_selected)) {

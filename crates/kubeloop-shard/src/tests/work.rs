@@ -109,13 +109,13 @@ async fn metrics_show_slots_and_hand_overs() {
     let group = Group::default();
     let replica = group.join_idle(|builder| builder);
     sleep(secs(1)).await;
-    shows(&["blocked{} 1", "slots_held{} 0"]);
+    shows(&["blocked{} 1", "slots{} 0"]);
     let claim = replica.shard.next_claim().await.unwrap();
     sleep(secs(2)).await;
-    shows(&["blocked{} 0", "slots_held{} 256", "slots_running{} 0", "slots_free{} 0"]);
+    shows(&["blocked{} 0", "slots{} 256", "slots_running{} 0", "slots_free{} 0"]);
     claim.start();
     shows(&["slots_running{} 256", "handover_seconds_sum{,phase=\"start\"} 512"]);
     replica.shard.delay_release(Slots::from_iter([Slot::from(7)]));
     replica.leave().await;
-    shows(&["slots_held{} 0", "slots_free{} 256", "handover_seconds_sum{,phase=\"drain\"} 15"]);
+    shows(&["slots{} 0", "slots_free{} 256", "handover_seconds_sum{,phase=\"drain\"} 15"]);
 }

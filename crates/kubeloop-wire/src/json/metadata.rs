@@ -50,6 +50,8 @@ pub(super) fn of_object(bytes: &[u8], limits: Limits) -> Result<Meta<'_>, Decode
     struct Reference<'a> {
         #[serde(borrow)]
         uid: Option<Text<'a>>,
+        #[serde(borrow)]
+        name: Option<Text<'a>>,
         controller: Option<bool>,
     }
 
@@ -64,8 +66,12 @@ pub(super) fn of_object(bytes: &[u8], limits: Limits) -> Result<Meta<'_>, Decode
         labels: labels.map(|(key, value)| (key.0, text(value))).collect(),
         owner: None,
     };
-    for Reference { uid, controller } in fields.owner_references.into_iter().flatten() {
-        meta.consider_owner(Owner { uid: text(uid), is_controller: controller == Some(true) });
+    for Reference { uid, name, controller } in fields.owner_references.into_iter().flatten() {
+        meta.consider_owner(Owner {
+            uid: text(uid),
+            name: text(name),
+            is_controller: controller == Some(true),
+        });
     }
     Ok(meta)
 }

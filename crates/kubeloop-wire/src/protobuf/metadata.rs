@@ -49,9 +49,13 @@ impl<'a> Metadata<'a> {
                 LABELS if meta.labels.len() > max_labels => {}
                 LABELS => meta.labels.push(entry(value)?),
                 OWNER_REFERENCES => {
-                    let [_, _, _, uid, _, controller] = Fields(value.bytes()?).first()?;
+                    let [_, _, name, uid, _, controller] = Fields(value.bytes()?).first()?;
                     let is_controller = controller.is_some_and(|flag| !flag.is_zero());
-                    meta.consider_owner(Owner { uid: text_of(uid)?, is_controller });
+                    meta.consider_owner(Owner {
+                        uid: text_of(uid)?,
+                        name: text_of(name)?,
+                        is_controller,
+                    });
                 }
                 MANAGED_FIELDS if keep_managed_fields => {}
                 MANAGED_FIELDS if dropped.is_empty() => dropped = start..end,

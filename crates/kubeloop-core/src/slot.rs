@@ -5,7 +5,7 @@ use std::{
     ops::{BitAnd, BitOr, Sub},
 };
 
-use kubeloop_core::ObjectKey;
+use crate::ObjectKey;
 
 /// One of the 256 parts into which keys are divided.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -20,7 +20,7 @@ impl Slot {
     }
 
     fn of_parts(parts: &[&str]) -> Self {
-        Self(hash(parts).to_be_bytes()[0])
+        Self(slot_hash(parts).to_be_bytes()[0])
     }
 
     /// Its number.
@@ -37,7 +37,9 @@ impl From<u8> for Slot {
 
 /// 64-bit FNV-1a of the joined parts, then MurmurHash3's `fmix64`: FNV's high bits alone hardly
 /// depend on the last bytes.
-pub(crate) fn hash(parts: &[&str]) -> u64 {
+// Hidden: for the protocol of `kubeloop-shard`.
+#[doc(hidden)]
+pub fn slot_hash(parts: &[&str]) -> u64 {
     let bytes = parts.iter().flat_map(|part| part.bytes());
     let mut hash = bytes.fold(0xcbf2_9ce4_8422_2325, |hash: u64, byte| {
         (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3)
@@ -63,15 +65,24 @@ pub enum Layout {
 impl Layout {
     /// The slot of the object with this key.
     pub fn slot(self, key: &ObjectKey) -> Slot {
-        match (self, key.namespace()) {
-            (_, None) => Slot::of(key.name()),
-            (Self::Key, Some(namespace)) => Slot::of_parts(&[namespace, "/", key.name()]),
+        self.slot_in(key.namespace(), key.name())
+    }
+
+    /// Like [`slot`](Self::slot), from the key's parts.
+    // Hidden: an informer has only those of an object's owner.
+    #[doc(hidden)]
+    pub fn slot_in(self, namespace: Option<&str>, name: &str) -> Slot {
+        match (self, namespace) {
+            (_, None) => Slot::of(name),
+            (Self::Key, Some(namespace)) => Slot::of_parts(&[namespace, "/", name]),
             (Self::Namespace, Some(namespace)) => Slot::of(namespace),
         }
     }
 
     /// Its name in the cluster.
-    pub(crate) fn name(self) -> &'static str {
+    // Hidden: for the protocol of `kubeloop-shard`.
+    #[doc(hidden)]
+    pub fn name(self) -> &'static str {
         match self {
             Self::Key => "key",
             Self::Namespace => "namespace",
@@ -110,12 +121,16 @@ impl Slots {
     }
 
     /// The lowest `count` slots.
-    pub(crate) fn first(self, count: usize) -> Self {
+    // Hidden: for the protocol of `kubeloop-shard`.
+    #[doc(hidden)]
+    pub fn first(self, count: usize) -> Self {
         if count >= self.len() { self } else { self.iter().take(count).collect() }
     }
 
     /// The reverse of `Display`.
-    pub(crate) fn parse(text: &str) -> Option<Self> {
+    // Hidden: for the protocol of `kubeloop-shard`.
+    #[doc(hidden)]
+    pub fn parse(text: &str) -> Option<Self> {
         text.split(',').try_fold(Self::NONE, |slots, range| {
             let (low, high) = range.split_once('-').unwrap_or((range, range));
             let (low, high) = (low.parse::<u8>().ok()?, high.parse().ok()?);

@@ -6,6 +6,7 @@ mod packing;
 mod protobuf;
 mod relists;
 mod server;
+mod slots;
 mod timing;
 
 use std::{borrow::Cow, cell::Cell, time::Duration};

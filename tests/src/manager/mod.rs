@@ -5,6 +5,7 @@ mod faults;
 mod gaps;
 mod metrics;
 mod namespaces;
+mod sharding;
 mod signals;
 mod stopping;
 mod warnings;

@@ -100,13 +100,21 @@ impl Server {
     }
 
     pub(super) fn put(&self, key: &str, size: i64) {
+        self.put_under(None, key, size);
+    }
+
+    pub(super) fn put_under(&self, controller: Option<&str>, key: &str, size: i64) {
         let (key, mut state) = (super::key(key), self.state());
         let old = state.objects.get(&key).map(|old| old["metadata"]["uid"].clone());
         let kind = if old.is_some() { "MODIFIED" } else { "ADDED" };
         let uid = old.unwrap_or_else(|| format!("uid-{}", fastrand::u64(..)).into());
         let labels = json!({"size": size.to_string()});
-        let metadata =
+        let mut metadata =
             json!({"namespace": key.namespace(), "name": key.name(), "uid": uid, "labels": labels});
+        if let Some(name) = controller {
+            let owner = json!({"apiVersion": "v1", "kind": "A", "name": name, "uid": "u", "controller": true});
+            metadata["ownerReferences"] = json!([owner]);
+        }
         let object = state.publish(kind, &key, json!({"metadata": metadata, "size": size}));
         state.objects.insert(key, object);
     }

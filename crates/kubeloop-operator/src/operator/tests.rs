@@ -32,6 +32,7 @@ async fn an_election_brings_a_flow_schema_unless_it_is_declined() {
     for (args, has_one) in [
         ("manifests", false),
         ("--leader-elect manifests", true),
+        ("--shard manifests", true),
         ("--leader-elect manifests --no-flow-schema", false),
     ] {
         let printed = print(&operator(), &format!("{args} -n tools --image a")).unwrap();
@@ -105,6 +106,7 @@ async fn each_bad_flag_is_named() {
         ("--watch-namespace a,B manifests -n a --image b", "--watch-namespace"),
         ("--namespace-selector =a manifests -n a --image b", "--namespace-selector"),
         ("--namespace-selector= manifests -n a --image b", "--namespace-selector"),
+        ("--shard --leader-elect=false manifests -n a --image b", "--shard"),
         ("--namespace-selector a --watch-namespace a manifests -n a --image b", "not both"),
         ("--leader-elect=maybe manifests -n a --image b", "--leader-elect"),
         ("--log-level loud manifests -n a --image b", "--log-level"),
@@ -209,4 +211,18 @@ async fn the_debug_page_binds_loopback_unless_told_otherwise_and_gets_no_port_of
     assert_eq!(with["containers"][0]["ports"], without["containers"][0]["ports"]);
     let clash = operator().installation(&["--debug-addr=8081"], "a", "b").unwrap_err();
     assert!(clash.to_string().contains("--debug-addr: the port 8081"), "{clash}");
+}
+
+#[tokio::test]
+async fn only_sharding_needs_more_than_the_leaders_lease() {
+    let leases = |flag| {
+        let args = format!("{flag} manifests -n tools --image a --explain");
+        let printed = print(&operator(), &args).unwrap();
+        let lines = printed.lines().filter(|it| it.contains("leases.coordination.k8s.io in tools"));
+        let verbs = lines.filter_map(|it| it.split(' ').next());
+        Vec::from_iter(std::collections::BTreeSet::from_iter(verbs)).join(" ")
+    };
+    assert_eq!(leases("--leader-elect"), "create");
+    assert_eq!(leases("--shard"), "create delete get list update watch");
+    assert_eq!(pod(&["--shard"])["containers"][0]["args"][0], "--shard");
 }

@@ -1,0 +1,195 @@
+//! What each replica stores, and what its reads give.
+
+use std::collections::BTreeSet;
+
+use futures::future::join_all;
+use k8s_openapi::api::core::v1::Secret;
+use kube_client::api::ObjectMeta;
+use kubeloop::{cache::NamespaceSet, shard::Slot};
+use kubeloop_envtest::proxy::Select;
+
+use super::*;
+
+fn secret(name: &str) -> Secret {
+    Secret {
+        metadata: ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() },
+        ..Secret::default()
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn children_move_with_their_owner_and_nothing_is_pruned_or_taken_for_deleted() {
+    let (env, proxy, widgets) =
+        (group("key").await, shared_plane().proxy().unwrap(), WidgetKind::shared().await);
+    let names = Vec::from_iter((0..40).map(|n| format!("widget-{n}")));
+    join_all(names.iter().map(|name| widgets.put(&env, name, 1))).await;
+    env.api().create(&Default::default(), &secret("unowned")).await.unwrap();
+    let (missing, touched) =
+        (Arc::new(Mutex::new(Vec::new())), Arc::new(Mutex::new(BTreeSet::new())));
+    let start = || {
+        let manager = sharded(&env, proxy.client()).build().unwrap();
+        let tracked = manager.controller::<Widget>().manages::<ConfigMap>().manages::<Secret>();
+        let tracked = tracked.reconcile_with(async |widget, client| {
+            let children = client.children(&widget);
+            children.apply(config_map(&format!("{}-map", widget.name_any()), "0")).await?;
+            children.apply(secret(&format!("{}-secret", widget.name_any()))).await?;
+            children.prune().await?;
+            Ok(Action::done())
+        });
+        manager.add(tracked).unwrap();
+        let (client, missing, touched) = (manager.client(), missing.clone(), touched.clone());
+        let wired = manager.controller::<Widget>().name("wired").owns::<Secret>();
+        let wired = wired.reconcile_key(move |key, _| {
+            let (client, missing, touched) = (client.clone(), missing.clone(), touched.clone());
+            async move {
+                if client.get::<Widget>(&key).await?.is_none() {
+                    missing.lock().push(key.name().to_owned());
+                }
+                let child =
+                    client.get::<Secret>(&key.sibling(&format!("{}-secret", key.name()))).await?;
+                touched.lock().extend(child.and_then(|it| it.labels().get("touched").cloned()));
+                Ok(Action::done())
+            }
+        });
+        manager.add(wired).unwrap();
+        (Running::new(&manager), manager)
+    };
+    let until_stored = async |manager: &Manager| {
+        let own = names.iter().filter(|name| holds(manager, &env, name)).count();
+        let counts = async || ["Widget", "ConfigMap", "Secret"].map(|kind| stored(manager, kind));
+        eventually_eq("its objects", [own, own, 2 * own], counts).await;
+    };
+    let (leaving, first) = start();
+    until_balanced(&[&first]).await;
+    until_stored(&first).await;
+    let (running, second) = start();
+    until_balanced(&[&first, &second]).await;
+    until_stored(&first).await;
+    until_stored(&second).await;
+
+    let (client, key) = (first.client(), |name: &str| ObjectKey::namespaced(&env.namespace, name));
+    let own = names.iter().find(|name| holds(&first, &env, name)).unwrap();
+    let other = names.iter().find(|name| holds(&second, &env, name)).unwrap();
+    let beyond = || -> u64 {
+        let reads = first.inspect().server_reads.into_iter();
+        reads
+            .filter(|it| it.reason == "shard" && it.kind.ends_with("Widget"))
+            .map(|it| it.count)
+            .sum()
+    };
+    let before = beyond();
+    assert!(client.get::<Widget>(&key(own)).await.unwrap().is_some());
+    assert!(client.get::<Widget>(&key(other)).await.unwrap().is_some());
+    assert!(client.get::<Secret>(&key("unowned")).await.unwrap().is_some());
+    let all = Selection::<Widget>::new().namespace(&env.namespace);
+    assert_eq!(client.list(&all).await.unwrap().len(), names.len());
+    assert_eq!(beyond(), before + 2);
+    assert_eq!(first.cache().list(&all).await.unwrap().len(), names.len());
+
+    // The child of a key that has moved wakes it on its new holder.
+    let (maps, child) = (env.api::<ConfigMap>(), format!("{other}-map"));
+    maps.delete(&child, &Default::default()).await.unwrap();
+    eventually("the child", async || maps.get_opt(&child).await.unwrap().is_some()).await;
+    let touch = KubePatch::Merge(json!({ "metadata": { "labels": { "touched": "yes" } } }));
+    env.api::<Secret>()
+        .patch(&format!("{other}-secret"), &PatchParams::default(), &touch)
+        .await
+        .unwrap();
+    eventually("the owner", async || touched.lock().contains("yes")).await;
+
+    leaving.stop().await;
+    until_balanced(&[&second]).await;
+    until_stored(&second).await;
+    running.stop().await;
+    assert_eq!(*missing.lock(), [""; 0]);
+    let deletions = proxy.requests(&Select::all().method(http::Method::DELETE));
+    assert!(deletions.iter().all(|it| it.resource() == Some("leases")));
+}
+
+#[tokio::test]
+async fn a_kind_with_two_roles_is_whole_and_its_keys_are_still_divided_and_filtered() {
+    let (env, work) = (group("key").await, Work::default());
+    let count = create(&env, "long", 20).await.len();
+    create(&env, "ignored", 20).await;
+    let start = || {
+        let (manager, name, work) =
+            (sharded(&env, env.client.clone()).build().unwrap(), unique("replica"), work.clone());
+        let replica = name.clone();
+        let wanted = Predicate::object(|map: &ConfigMap| map.name_any().starts_with("long"));
+        let controller = manager
+            .controller::<ConfigMap>()
+            .predicate(wanted)
+            .watches::<ConfigMap>(|_, _| Vec::new());
+        let controller = controller.reconcile(move |map, cx| {
+            let run = work.begin(&replica, &map);
+            async move {
+                cx.cancelled().await;
+                drop(run);
+                Ok(Action::done())
+            }
+        });
+        manager.add(controller.workers(64)).unwrap();
+        Replica { name, running: Running::new(&manager), manager }
+    };
+    let (first, second) = (start(), start());
+    work.until_divided(&env, &[&first, &second], count).await;
+    assert_eq!(stored(&second.manager, "ConfigMap"), 2 * count);
+    first.running.stop().await;
+    work.until_all_run_on(&second, count).await;
+    second.running.stop().await;
+    assert_eq!(work.read(BTreeMap::len), count);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn by_namespace_a_replica_stores_and_lists_only_its_namespaces_unless_a_kind_is_whole() {
+    let (env, widgets) = (group("namespace").await, WidgetKind::shared().await);
+    // Of two replicas, the first keeps the lower slots.
+    let mut tenants = BTreeMap::new();
+    while tenants.len() < 2 {
+        let tenant = Env::new().await;
+        tenants.insert(Slot::of(&tenant.namespace).number() / 128, tenant);
+    }
+    for tenant in tenants.values() {
+        create(tenant, "map", 3).await;
+        widgets.put(tenant, "shared", 1).await;
+        tenant.api().create(&Default::default(), &secret("token")).await.unwrap();
+    }
+    let seen = Arc::new(Mutex::new(BTreeMap::new()));
+    let start = || {
+        let set = NamespaceSet::new(tenants.values().map(|it| &*it.namespace)).unwrap();
+        let manager = sharded(&env, env.client.clone()).cache(|it| it.namespace_set(set));
+        let (manager, seen) =
+            (manager.shard_layout(Layout::Namespace).build().unwrap(), seen.clone());
+        let controller = manager.controller::<ConfigMap>().reads::<Secret>();
+        let controller = controller.watch(KindOf::<Widget>::new()).whole().read();
+        let controller = controller.reconcile_with(move |map, client| {
+            let seen = seen.clone();
+            async move {
+                let secrets = client
+                    .list::<Secret>(&Selection::new().namespace(&map.namespace().unwrap()))
+                    .await?;
+                seen.lock().insert(ObjectKey::of(&map), secrets.len());
+                Ok(Action::done())
+            }
+        });
+        manager.add(controller).unwrap();
+        (Running::new(&manager), manager)
+    };
+    let (first_run, first) = start();
+    until_balanced(&[&first]).await;
+    let (second_run, second) = start();
+    until_balanced(&[&first, &second]).await;
+    for manager in [&first, &second] {
+        let counts = async || ["ConfigMap", "Secret", "Widget"].map(|kind| stored(manager, kind));
+        eventually_eq("its objects", [3, 1, 2], counts).await;
+    }
+    for tenant in tenants.values() {
+        tenant.api().create(&Default::default(), &secret("another")).await.unwrap();
+    }
+    eventually_eq("the lists", vec![2; 6], async || Vec::from_iter(seen.lock().values().copied()))
+        .await;
+    assert!(second.inspect().server_reads.iter().all(|it| it.reason != "shard"));
+    let elsewhere = Selection::<Secret>::new().namespace(&tenants[&0].namespace);
+    assert_eq!(second.client().list(&elsewhere).await.unwrap().len(), 2);
+    tokio::join!(first_run.stop(), second_run.stop());
+}

@@ -9,9 +9,14 @@ use crate::{ci, go, install, programs, shell};
 /// The suite, and the probes that it finds beside itself.
 const TARGETS: &str = "--release --package kubeloop-bench --package kubeloop-harness --all-features \
     --bin suite --bin kube-runtime --bin informer --bin manager --bin queue --bin collections";
+const SHARDS: &str =
+    "--release --package kubeloop-bench --package kubeloop-harness --all-features --bin shards";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
+    /// Measures sharded replicas instead; --webapps is then 10000 by default
+    #[arg(long, conflicts_with_all = ["json", "save", "pods", "rounds", "slow_rounds", "only", "skip"])]
+    shards: bool,
     /// Prints JSON, with the figures of every round
     #[arg(long)]
     json: bool,
@@ -40,6 +45,11 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args) -> Result<()> {
     install::ensure()?;
+    if args.shards {
+        let mut command = programs::build(SHARDS, "shards")?;
+        command.args(args.webapps.into_iter().flat_map(|count| ["--webapps".into(), count]));
+        return shell::run(command.env("TEST_ASSET_ETCD", etcd()?));
+    }
     let folder = install::tools()?.with_file_name("bench");
     let client_go = go::build(&folder)?;
 

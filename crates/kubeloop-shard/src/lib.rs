@@ -62,10 +62,6 @@ mod table;
 mod tests;
 mod view;
 
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/sharding.md")]
-mod manual {}
-
 pub use builder::Builder;
 pub use error::{Error, Problem};
 pub use kubeloop_core::{Layout, Slot, Slots};

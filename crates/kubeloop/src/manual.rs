@@ -27,6 +27,7 @@ pages! {
     performance: "docs/performance.md",
     protobuf: "docs/protobuf.md",
     queues: "docs/queues.md",
+    sharding: "docs/sharding.md",
     sources: "docs/sources.md",
     #[cfg(feature = "operator")]
     testing: "docs/testing.md",

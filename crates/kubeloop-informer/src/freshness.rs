@@ -25,6 +25,8 @@ pub(crate) struct Claims {
     pub(crate) met: u64,
     /// Those claimed since a list last began.
     slots: Slots,
+    /// How many objects readers could have listed for what they have asked the server since the latest.
+    spent: usize,
 }
 
 impl Freshness {
@@ -34,7 +36,7 @@ impl Freshness {
 
     pub(crate) fn claimed(&self, slots: Slots, needs_list: bool) {
         self.change(|claims| {
-            claims.latest += 1;
+            (claims.latest, claims.spent) = (claims.latest + 1, 0);
             claims.slots = claims.slots | slots;
             if needs_list {
                 claims.needs_list = claims.latest;
@@ -49,6 +51,16 @@ impl Freshness {
                 claims.needs_list = claims.latest;
             }
         });
+    }
+
+    pub(crate) fn spend(&self, cost: usize, budget: usize) {
+        let is_used_up = self.change(|claims| {
+            claims.spent = claims.spent.saturating_add(cost);
+            claims.spent > budget
+        });
+        if is_used_up {
+            self.hurry();
+        }
     }
 
     /// The latest claim, and the slots claimed since the last call.

@@ -125,6 +125,12 @@ impl WatchHandle {
         self.plan.freshness.is_stale()
     }
 
+    /// Notes a read that went to the server for that reason, and cost as much as listing `cost` objects.
+    /// Once those add up to more than `budget`, the watch lists rather than wait to catch up.
+    pub fn note_stale_read(&self, cost: usize, budget: usize) {
+        self.plan.freshness.spend(cost, budget);
+    }
+
     /// Whether it stores only the objects of some slots.
     pub fn is_sharded(&self) -> bool {
         self.plan.stored.is_some()

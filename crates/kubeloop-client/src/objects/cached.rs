@@ -13,6 +13,7 @@ use tokio::{
 use super::{
     Objects,
     behind::{Lead, are_disjoint},
+    cached_list::OBJECTS_PER_REQUEST,
 };
 use crate::{
     fallback::Reason,
@@ -59,8 +60,10 @@ impl<T: Object> Objects<T> {
         let (shared, store) = (self.shared(), informer.store());
         let deadline = Instant::now() + shared.cache_wait;
         wait_for_sync(&store, watch, deadline).await?;
-        check_slots(watch, !watch.is_beyond_slots(key))?;
-
+        let is_in_slots = || {
+            check_slots(watch, !watch.is_beyond_slots(key), || (OBJECTS_PER_REQUEST, store.len()))
+        };
+        is_in_slots()?;
         let mut expected = None;
         if shared.read_your_writes {
             let reading = shared.ledger.read_from(informer);
@@ -103,7 +106,7 @@ impl<T: Object> Objects<T> {
         if watch.has_left() {
             return Err(Reason::Namespace);
         }
-        check_slots(watch, !watch.is_beyond_slots(key))?;
+        is_in_slots()?;
         if expected.zip(entry.as_ref()).is_some_and(|(it, entry)| it.outdates(&summary(entry))) {
             return Err(Reason::OwnWrite);
         }
@@ -154,10 +157,19 @@ pub(super) async fn wait_for_sync<T: Object>(
 }
 
 /// Goes before and after reading the store, as slots may come or go in between.
-pub(super) fn check_slots(watch: &WatchHandle, is_within: bool) -> Result<(), Reason> {
+/// `costs` are those of asking the server, and of listing the kind, in objects.
+pub(super) fn check_slots(
+    watch: &WatchHandle,
+    is_within: bool,
+    costs: impl FnOnce() -> (usize, usize),
+) -> Result<(), Reason> {
     match is_within {
         false => Err(Reason::Shard),
-        true if watch.is_stale() => Err(Reason::Handover),
+        true if watch.is_stale() => {
+            let (read, list) = costs();
+            watch.note_stale_read(read, list);
+            Err(Reason::Handover)
+        }
         true => Ok(()),
     }
 }

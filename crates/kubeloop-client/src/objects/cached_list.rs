@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// A request for one key costs about as much as this many objects in a list.
-const OBJECTS_PER_REQUEST: usize = 50;
+pub(super) const OBJECTS_PER_REQUEST: usize = 50;
 /// The fewest and the most keys that are worth asking about one by one, whatever the kind's size.
 const KEYS: (usize, usize) = (8, 256);
 /// How many times objects are selected, if some turn out to be from before a write.
@@ -46,10 +46,12 @@ impl<T: Object> Objects<T> {
         for watch in &watches {
             wait_for_sync(&store, watch, deadline).await?;
         }
+        // The server goes through the whole kind for a list, whatever that selects.
+        let costs = || (usize::MAX, store.len());
         let are_in_slots = || {
             watches
                 .iter()
-                .try_for_each(|it| check_slots(it, it.has_slots_for(conditions.namespace)))
+                .try_for_each(|it| check_slots(it, it.has_slots_for(conditions.namespace), costs))
         };
         are_in_slots()?;
         let mut check = Check {

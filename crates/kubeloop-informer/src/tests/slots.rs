@@ -125,4 +125,10 @@ async fn a_whole_watch_is_stale_until_it_reaches_the_servers_version_or_gives_up
     claim_after_other_writes();
     informer.monitor().wait_fresh(|_| true, SECOND).await.unwrap();
     assert_eq!(standing(SECOND).await, (false, 3));
+
+    claim_after_other_writes();
+    informer.watches()[0].note_stale_read(50, 60);
+    assert_eq!(standing(SECOND).await, (true, 3));
+    informer.watches()[0].note_stale_read(50, 60);
+    assert_eq!(standing(SECOND).await, (false, 4));
 }

@@ -84,6 +84,8 @@ async fn a_new_holder_whose_watches_lag_reads_what_was_written_before_the_handov
             }
         });
     new.add(controller).unwrap();
+    let (cache, key) = (new.cache(), |name: &str| ObjectKey::namespaced(&env.namespace, name));
+    cache.get::<ConfigMap>(&key("late")).await.unwrap();
     let running = Running::new(&new);
     until_balanced(&[&old.manager, &new]).await;
     let moving = Vec::from_iter(names.iter().filter(|name| holds(&old.manager, &env, name)));
@@ -94,19 +96,19 @@ async fn a_new_holder_whose_watches_lag_reads_what_was_written_before_the_handov
     let lag = proxy.hold_events(&lagging);
     put_secret("token", "1").await;
     put_secret("other", "1").await;
+    env.put_config_map("late", "1").await;
     for name in &moving {
         env.put_config_map(name, "1").await;
     }
     old.running.stop().await;
-    eventually_eq("all keys", names.len(), async || seen.lock().len()).await;
+    eventually_eq("all keys", names.len() + 1, async || seen.lock().len()).await;
     assert!(!moving.is_empty());
     for name in moving {
         assert_eq!(seen.lock()[name], BTreeSet::from([(1, "1".to_owned(), 2)]));
     }
     assert!(new.inspect().server_reads.iter().any(|it| it.reason == "handover"));
-    let other = new.cache().get::<Secret>(&ObjectKey::namespaced(&env.namespace, "other")).await;
-    assert!(other.unwrap().is_some());
-    assert!(new.inspect().watches.iter().all(|it| !it.is_stale));
+    assert!(cache.get::<ConfigMap>(&key("late")).await.unwrap().is_some());
+    eventually("fresh watches", async || new.inspect().watches.iter().all(|it| !it.is_stale)).await;
     drop(lag);
     running.stop().await;
 }
@@ -154,6 +156,22 @@ async fn a_slot_waits_a_lease_duration_after_an_unanswered_write_or_an_aborted_r
     };
     let (unanswered, aborted) = tokio::join!(pause(false), pause(true));
     assert!(unanswered.min(aborted) >= LEASE_DURATION, "{unanswered:?} {aborted:?}");
+}
+
+#[tokio::test]
+async fn the_slots_of_work_that_is_aborted_at_a_stop_are_left_to_expire() {
+    let (env, work) = (group("key").await, Work::default());
+    let count = create(&env, "long", 5).await.len();
+    let replica = work.start(sharded(&env, env.client.clone()).grace_period(WRAP_UP / 10));
+    work.until_all_run_on(&replica, count).await;
+    let busy =
+        Slots::from_iter((0..count).map(|n| Slot::of(&format!("{}/long-{n}", env.namespace))));
+    replica.manager.shut_down();
+    assert!(matches!(replica.running.ended().await, Err(Error::Overran { .. })));
+    let lease = env.api::<Lease>().get(TABLE).await.unwrap();
+    let table: serde_json::Value = lease.annotations()["kubeloop/slots"].parse().unwrap();
+    let entry = table["members"].as_object().unwrap().values().next().unwrap();
+    assert_eq!(Slots::parse(entry["slots"].as_str().unwrap()).unwrap() & busy, busy);
 }
 
 #[tokio::test]

@@ -107,6 +107,23 @@ async fn children_move_with_their_owner_and_nothing_is_pruned_or_taken_for_delet
 }
 
 #[tokio::test]
+async fn a_tracked_read_that_another_replica_may_hold_is_polled() {
+    let env = group("key").await;
+    let names = create(&env, "map", 10).await;
+    let manager = sharded(&env, env.client.clone()).build().unwrap();
+    let controller = manager.controller::<ConfigMap>().reconcile_with(async |map, client| {
+        client.get::<ConfigMap>(&ObjectKey::of(&map).sibling("map-0")).await?;
+        Ok(Action::done())
+    });
+    manager.add(controller).unwrap();
+    let running = Running::new(&manager);
+    let slot = |name| Slot::of(&format!("{}/{name}", env.namespace));
+    let apart = names.iter().filter(|name| slot(*name) != slot(&names[0])).count();
+    eventually_eq("the polls", apart, async || manager.inspect().controllers[0].delayed).await;
+    running.stop().await;
+}
+
+#[tokio::test]
 async fn a_kind_with_two_roles_is_whole_and_its_keys_are_still_divided_and_filtered() {
     let (env, work) = (group("key").await, Work::default());
     let count = create(&env, "long", 20).await.len();

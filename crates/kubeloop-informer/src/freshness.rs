@@ -44,13 +44,14 @@ impl Freshness {
         });
     }
 
-    /// For a reader that cannot wait until the watch has caught up.
-    pub(crate) fn hurry(&self) {
+    /// For a reader that cannot wait until the watch has caught up. Returns the latest claim.
+    pub(crate) fn hurry(&self) -> u64 {
         self.change(|claims| {
             if claims.met < claims.latest {
                 claims.needs_list = claims.latest;
             }
-        });
+            claims.latest
+        })
     }
 
     pub(crate) fn spend(&self, cost: usize, budget: usize) {

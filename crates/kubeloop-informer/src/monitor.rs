@@ -234,9 +234,9 @@ impl Monitor {
             !status.is_synced() || status.is_void() || (status.is_forbidden() && is_one_of_several)
         };
         let waits = Vec::from_iter(stale().map(|watch| async {
-            watch.plan.freshness.hurry();
+            let claim = watch.plan.freshness.hurry();
             tokio::select! {
-                _ = watch.plan.freshness.until(|claims| claims.met == claims.latest) => {}
+                _ = watch.plan.freshness.until(|claims| claims.met >= claim) => {}
                 _ = watch.wait_for_transition(&is_excused) => {}
             }
         }));

@@ -20,6 +20,8 @@ pub(crate) trait Observer: Send + Sync {
     /// More than `keys`, but read in steps.
     fn standings(&self) -> Box<dyn Iterator<Item = (String, KeyStanding)> + '_>;
     fn skip_delays(&self, retries_only: bool) -> usize;
+    /// Waits until its workers have begun, or never will.
+    fn started(&self) -> BoxFuture<'_, ()>;
     /// Waits until its reconciles are gone, even if they were aborted.
     fn stop(&self) -> BoxFuture<'_, ()>;
 }
@@ -58,6 +60,10 @@ impl<K: Key> Observer for Observed<K> {
 
     fn skip_delays(&self, retries_only: bool) -> usize {
         self.0.queue().map_or(0, |queue| queue.skip_delays(retries_only))
+    }
+
+    fn started(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async { _ = self.0.started().await })
     }
 
     fn stop(&self) -> BoxFuture<'_, ()> {

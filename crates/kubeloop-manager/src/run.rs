@@ -17,9 +17,10 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use crate::{
     error::Error,
     manager::{Core, Group, Manager, Site, Startup},
+    membership::take_part,
     placement::Placement,
+    recall::recall,
     requests::LIMIT,
-    sharding::recall,
     signals::Termination,
     supervisor::Supervisor,
 };
@@ -101,7 +102,7 @@ impl Manager {
         };
         let mut election = pin!(lead(startup.elector, rivals, supervisor, resign.clone()).fuse());
         let mut membership =
-            member.map(|(sharding, member)| Box::pin(sharding.take_part(member, core).fuse()));
+            member.map(|(sharding, member)| Box::pin(take_part(member, sharding, core).fuse()));
         let work = async {
             tokio::select! {
                 () = stop => {}
@@ -188,9 +189,10 @@ async fn lead(
     let (leadership, [lease_duration, ..]) = (elector.leadership(), elector.timings());
     let abandon = &CancellationToken::new();
     let hold = |resign: CancellationToken| async move {
-        if let Some(group) = rivals.filter(|_| leadership.terms_since_sharded().is_some())
+        // Only after a sharded term, since a Role that was made without sharding allows no recall.
+        if let Some((group, terms)) = rivals.zip(leadership.terms_since_sharded())
             && resign
-                .run_until_cancelled(Box::pin(recall(group, &leadership, lease_duration)))
+                .run_until_cancelled(Box::pin(recall(group, terms, lease_duration)))
                 .await
                 .is_none()
         {

@@ -1,30 +1,27 @@
-//! This replica's part in a shard group: from a claim of slots to their start, and to their release.
+//! What a sharded manager's controllers and informers know of its slots.
 
 mod gate;
-mod recall;
 mod stores;
 
 use std::{
-    convert::Infallible,
-    future::pending,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::SeqCst},
     },
+    time::Duration,
 };
 
-use futures::future::{join, try_join_all};
+use futures::future::try_join_all;
 use kubeloop_informer::{Monitor, SyncError};
-use kubeloop_shard::{Layout, Member, Shard, Slots};
+use kubeloop_shard::{Claim, Layout, Shard, Slots};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
 pub(crate) use self::{
     gate::Division,
-    recall::recall,
     stores::{Role, Stores},
 };
-use crate::{error::Error, manager::Core, placement::Placement, requests::StopDeadline};
+use crate::requests::StopDeadline;
 
 pub(crate) struct Sharding {
     pub(crate) shard: Shard,
@@ -46,29 +43,30 @@ impl Sharding {
         Arc::new(Self { shard, layout, held, starts, requests, informers, reads_stores })
     }
 
-    /// Holds slots until the sharded work is told to stop. After an error that work must be aborted.
-    pub(crate) async fn take_part(&self, member: Member, core: &Core) -> Result<(), Error> {
-        let supervisor = &core.supervisor;
-        let follow = async {
-            let claims = supervisor.stopping.run_until_cancelled(self.start_claims(core));
-            join(claims, self.follow_releases()).await;
-            pending::<Infallible>().await
-        };
-        let outcome = tokio::select! {
-            biased;
-            outcome = member.run(supervisor.stop_token(Placement::Sharded)) => outcome,
-            never = follow => match never {},
-        };
-        match outcome {
-            Err(error @ kubeloop_shard::Error::Lost(_)) => return Err(Error::Shard(error.into())),
-            // It has left in order.
-            Err(error) => supervisor.fail(Error::Shard(error.into())),
-            Ok(()) => {}
-        }
+    /// Starts the slots once no reader of `informers` can get anything older than their claim.
+    pub(crate) async fn start(
+        &self,
+        claim: Claim,
+        informers: impl FnOnce() -> Vec<Monitor>,
+        limit: Duration,
+    ) -> Result<(), SyncError> {
+        // First, so that an informer which starts too late to be found lists the new slots by itself.
+        self.publish();
+        let mut all = informers();
+        let known = self.informers.lock().clone();
+        all.extend(Vec::from_iter(known.into_iter().filter(|informer| !all.contains(informer))));
+        let must_list = self.reads_stores.load(SeqCst);
+        all.iter().for_each(|informer| informer.claimed(claim.slots(), must_list));
+        all.retain(|informer| must_list || informer.is_sharded());
+        try_join_all(Vec::from_iter(all.iter().map(|it| it.wait_fresh(|_| true, limit)))).await?;
+        let slots = claim.start();
+        tracing::info!(%slots, "started slots");
+        self.starts.send_replace(());
         Ok(())
     }
 
-    async fn follow_releases(&self) {
+    /// Until the member ends.
+    pub(crate) async fn follow_releases(&self) {
         let mut known = Slots::NONE;
         while let Some(held) = self.shard.held_changed(known).await {
             known = held;
@@ -82,33 +80,6 @@ impl Sharding {
             let now = self.shard.held();
             std::mem::replace(held, now) != now
         });
-    }
-
-    async fn start_claims(&self, core: &Core) {
-        // Otherwise an unsharded replica could win the Lease, and not know to recall the slots.
-        core.leadership.as_ref().expect("sharding has an election").shows_sharding().await;
-        while let Some(claim) = self.shard.next_claim().await {
-            self.publish();
-            if let Err(error) = self.refresh(claim.slots(), core).await {
-                let cause = &error as &dyn std::error::Error;
-                tracing::error!(error = cause, "could not list afresh; releasing all slots");
-                return core.supervisor.fail(Error::Handover(error.into()));
-            }
-            let slots = claim.start();
-            tracing::info!(%slots, "started slots");
-            self.starts.send_replace(());
-        }
-    }
-
-    async fn refresh(&self, slots: Slots, core: &Core) -> Result<(), SyncError> {
-        let mut all = self.informers.lock().clone();
-        let others = core.informers().into_iter().map(|(_, informer)| informer);
-        all.extend(Vec::from_iter(others.filter(|informer| !all.contains(informer))));
-        let must_list = self.reads_stores.load(SeqCst);
-        all.iter().for_each(|informer| informer.claimed(slots, must_list));
-        all.retain(|informer| must_list || informer.is_sharded());
-        let waits = all.iter().map(|it| it.wait_fresh(|_| true, core.settings.sync_timeout));
-        try_join_all(Vec::from_iter(waits)).await.map(drop)
     }
 
     fn register(&self, informer: Monitor) {

@@ -78,3 +78,18 @@ async fn a_replica_with_another_layout_is_ready_and_waits_until_the_others_are_g
     work.until_all_run_on(&other, COUNT).await;
     other.running.stop().await;
 }
+
+#[tokio::test]
+async fn a_replica_that_can_run_nothing_takes_no_slots() {
+    let (env, kind) = (group("key").await, WidgetKind::fresh());
+    let waiting = sharded(&env, env.client.clone()).if_missing(IfMissing::Wait).build().unwrap();
+    let controller = waiting.controller_for(KindOf::<Widget>::dynamic(kind.gvk()));
+    waiting.add(controller.reconcile(async |_, _| Ok(Action::done()))).unwrap();
+    let running = Running::new(&waiting);
+    within("its election", waiting.leadership().unwrap().elected()).await;
+    let other = Work::default().start(sharded(&env, env.client.clone()));
+    until_balanced(&[&other.manager]).await;
+    kind.install(shared_plane()).await;
+    until_balanced(&[&other.manager, &waiting]).await;
+    tokio::join!(running.stop(), other.running.stop());
+}

@@ -2,16 +2,13 @@
 
 use std::time::Duration;
 
-use kubeloop_leader::Leadership;
 use kubeloop_shard::{Builder, LeaseError};
 use tokio::time::sleep;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Returns once no member of the group is working. It sends nothing unless a sharded replica has
-/// held the leader's Lease, since a Role that was made without sharding allows nothing more.
-pub(crate) async fn recall(group: Builder, leadership: &Leadership, lease_duration: Duration) {
-    let Some(terms) = leadership.terms_since_sharded() else { return };
+/// Returns once no member of the group is working. `terms` have begun since a sharded replica's last.
+pub(crate) async fn recall(group: Builder, terms: u32, lease_duration: Duration) {
     // No group can have a name that is refused.
     let Ok(member) = group.build() else { return };
     tracing::info!("waiting until no sharded replica has slots");

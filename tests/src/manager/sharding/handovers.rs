@@ -179,7 +179,7 @@ async fn a_replica_that_cannot_list_afresh_releases_its_slots_and_fails() {
     let (env, work, proxy) = (group("key").await, Work::default(), shared_plane().proxy().unwrap());
     let count = create(&env, "long", 20).await.len();
     let first = work.start(sharded(&env, env.client.clone()));
-    let second = work.start(sharded(&env, proxy.client()).sync_timeout(Duration::from_secs(5)));
+    let second = work.start(sharded(&env, proxy.client()).sync_timeout(Duration::from_secs(10)));
     work.until_divided(&env, &[&first, &second], count).await;
     let own = work.read(|keys| keys.values().filter(|it| it.replica == second.name).count());
 

@@ -13,7 +13,8 @@ use kubeloop::{
     core::ObjectKey,
     shard::{Layout, Slot},
 };
-use kubeloop_harness::webapps::{WebApp, WebAppSpec};
+use kubeloop_harness::webapps::WebApp;
+use serde_json::json;
 
 const IN_FLIGHT: usize = 16;
 
@@ -33,9 +34,13 @@ impl Load {
     pub(crate) async fn apply(&self, apps: Range<usize>, replicas: i32) -> Result<()> {
         let api = Api::<WebApp>::namespaced(self.client.clone(), self.namespace);
         let apply = async |app| {
-            let spec = WebAppSpec { image: "nginx:1.27".into(), replicas, secret_name: None };
             let (name, params) = (app_name(app), PatchParams::apply("bench"));
-            api.patch(&name, &params, &Patch::Apply(WebApp::new(&name, spec))).await.map(drop)
+            let spec = json!({ "image": "nginx:1.27", "replicas": replicas });
+            let object = json!({
+                "apiVersion": "example.com/v1", "kind": "WebApp", "metadata": named(&name), "spec": spec,
+            });
+
+            api.patch(&name, &params, &Patch::Apply(object)).await.map(drop)
         };
         Ok(stream::iter(apps).map(Ok).try_for_each_concurrent(IN_FLIGHT, apply).await?)
     }

@@ -33,7 +33,7 @@ impl<T: Object> Folder<T> {
 
     /// Configures one for a kind chosen at run time.
     pub fn builder_for(path: impl Into<PathBuf>, kind: KindOf<T>) -> Builder<T> {
-        let wanted = Wanted { kind, skips_other_kinds: false };
+        let wanted = Wanted { kind, skips_other_kinds: false, allows_unknown_fields: false };
         Builder { path: path.into(), wanted, interval: Duration::from_millis(250) }
     }
 
@@ -66,6 +66,13 @@ impl<T: Object> Builder<T> {
     /// does not delete an object.
     pub fn skip_other_kinds(mut self) -> Self {
         self.wanted.skips_other_kinds = true;
+        self
+    }
+
+    /// Drops fields that the Rust type lacks. By default they make their file bad, so that a misspelt
+    /// field does not go live as a missing one.
+    pub fn allow_unknown_fields(mut self) -> Self {
+        self.wanted.allows_unknown_fields = true;
         self
     }
 

@@ -34,6 +34,7 @@ mod objects;
 mod reader;
 #[cfg(test)]
 mod tests;
+mod unknown;
 
 pub use folder::{Builder, Folder};
 pub use kubeloop_yaml::Problem;

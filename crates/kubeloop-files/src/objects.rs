@@ -9,9 +9,11 @@ use std::{
 
 use kubeloop_core::{KindOf, Object, ObjectKey};
 use kubeloop_store::Entry;
-use kubeloop_wire::Decoder;
+use kubeloop_wire::{DecodeError, Decoder};
 use kubeloop_yaml::{Outline, Problem, Text};
 use serde_json::Value;
+
+use crate::unknown;
 
 /// As an informer's default.
 const MAX_DECODED_BYTES: usize = 128 << 20;
@@ -28,6 +30,7 @@ pub(crate) struct Found<T> {
 pub(crate) struct Wanted<T> {
     pub(crate) kind: KindOf<T>,
     pub(crate) skips_other_kinds: bool,
+    pub(crate) allows_unknown_fields: bool,
 }
 
 impl<T: Object> Wanted<T> {
@@ -107,7 +110,7 @@ impl<T: Object> Collector<'_, T> {
         if self.wanted.skips_other_kinds && !is_meant {
             return Ok(());
         }
-        let hint = if is_meant { "" } else { "; to allow other kinds, set `skip_other_kinds`" };
+        let hint = if is_meant { "" } else { "; if that is meant, set `skip_other_kinds`" };
         let cause =
             format!("expected {}, but found `{version:.80} {kind:.80}`{hint}", self.wanted.kind);
         Err(self.problem(outline, if kind == gvk.kind { "apiVersion" } else { "kind" }, &cause))
@@ -118,10 +121,17 @@ impl<T: Object> Collector<'_, T> {
         let decode = || self.decoder.decode_sized::<T>(json.as_bytes(), MAX_DECODED_BYTES);
         let (object, size) = catch_unwind(AssertUnwindSafe(decode))
             .map_err(|_| self.problem(outline, "", "decoding the object panicked"))?
-            .map_err(|error| self.problem(outline, error.path(), &error.to_string()))?;
+            .map_err(|error| self.problem(outline, error.path(), &describe(&error)))?;
         let key = ObjectKey::of(&object);
         if key.name().is_empty() {
             return Err(self.problem(outline, "metadata", "an object needs a metadata.name"));
+        }
+        if !self.wanted.allows_unknown_fields
+            && let Some(path) = unknown::first_field::<T>(value)
+        {
+            let cause =
+                format!("{path:.200}: unknown field; if that is meant, set `allow_unknown_fields`");
+            return Err(self.problem(outline, &path, &cause));
         }
         let digest = self.hasher.hash_one(value);
         if self.found.get(&key).is_some_and(|earlier| earlier.digest != digest) {
@@ -135,6 +145,14 @@ impl<T: Object> Collector<'_, T> {
     fn problem(&self, outline: &Outline, path: &str, cause: &str) -> Problem {
         Problem::new(self.file, cause).at(outline.line(path))
     }
+}
+
+fn describe(error: &DecodeError) -> String {
+    let mut cause = error.to_string();
+    if cause.ends_with("expected a string") {
+        cause += "; a number, or a word such as `yes`, needs quotes";
+    }
+    cause
 }
 
 fn text(value: &Value) -> Option<&str> {

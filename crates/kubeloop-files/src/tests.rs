@@ -5,6 +5,7 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::ConfigMap;
+use kube_core::PartialObjectMeta;
 use kubeloop_core::ObjectKey;
 use kubeloop_store::{Ended, Event, Subscription};
 use metrics_exporter_prometheus::PrometheusBuilder;
@@ -138,6 +139,17 @@ async fn a_bad_file_keeps_its_objects_and_is_named_with_its_line_but_no_value() 
         (second(b().replace("v1", "v2")), "a.yaml:8: expected v1 ConfigMap, but found `v2"),
         (second(b().replace("kind", "knid")), "a.yaml:8: an object needs an apiVersion and a kind"),
         (second(b().replace("name", "nome")), "a.yaml:11: an object needs a metadata.name"),
+        (second(yaml("b", "80")), "a.yaml:13: data.value: expected a string; a number, or a word"),
+        (second(b().replace("\ndata", "\ndtaa")), "a.yaml:13: dtaa: unknown field"),
+        (
+            second(b().replace("name: b", "name: b\n  managedFields:\n  - manger: hunter2")),
+            "a.yaml:13: metadata.managedFields[0].manger: unknown field",
+        ),
+        (
+            (b() + &b()).into(),
+            "a.yaml:7: it is not valid YAML or JSON: duplicate key `apiVersion` at line 7; if a new",
+        ),
+        ("---\n\n--- \r\n...\n".into(), "a.yaml: it is empty"),
         (second(yaml("a", "hunter2")), "a.yaml:8: a is defined twice"),
         (second("hunter2".into()), "a.yaml:8: expected a Kubernetes object"),
         ("\u{feff}\r\n".into(), "a.yaml: it is empty"),
@@ -168,6 +180,15 @@ async fn other_kinds_can_be_skipped_but_not_another_version_of_this_one() {
     it.write("2.yaml", yaml("d", "x").replace("v1", "v2"));
     assert_eq!(it.events().await, ["add a x"]);
     assert_eq!(it.problems(), ["2.yaml:1: expected v1 ConfigMap, but found `v2 ConfigMap`"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn unknown_fields_can_be_allowed_and_a_type_that_takes_any_has_none() {
+    let mut it = Fixture::with(|path| Folder::builder(path).allow_unknown_fields());
+    let metadata = Folder::<PartialObjectMeta<ConfigMap>>::builder(it.root.path()).start();
+    it.write("a.yaml", yaml("a", "x") + "newer: true\n");
+    assert_eq!((it.events().await, it.problems()), (vec!["add a x".into()], vec![]));
+    assert_eq!((metadata.store().len(), metadata.problems().len()), (1, 0));
 }
 
 #[tokio::test(start_paused = true)]

@@ -37,9 +37,9 @@ impl Text {
         Ok(Self { file: file.into(), text: decode(file, &bytes)? })
     }
 
-    /// Whether it has nothing but white space, not even a comment.
+    /// Whether it has nothing but white space and the marks between documents, not even a comment.
     pub fn is_blank(&self) -> bool {
-        self.text.trim().is_empty()
+        self.text.split_whitespace().all(|word| word == "---" || word == "...")
     }
 
     /// Its YAML documents or JSON values, without the empty ones.
@@ -78,16 +78,22 @@ impl Text {
     }
 }
 
-/// The parser's message, unless that quotes a value: a hexadecimal token can read as a huge number.
+/// The parser's message, unless that speaks of the parser's own options, or quotes a value: a
+/// hexadecimal token can read as a huge number.
 fn describe(error: &serde_saphyr::Error) -> String {
     let mut cause = error;
     while let serde_saphyr::Error::AliasError { error, .. } = cause {
         cause = error;
     }
-    match (cause, error.location()) {
-        (serde_saphyr::Error::NonFiniteFloat { .. }, location) => {
-            let at = location.map(|it| format!(" at line {}", it.line())).unwrap_or_default();
+    let at = error.location().map(|it| format!(" at line {}", it.line())).unwrap_or_default();
+    match cause {
+        serde_saphyr::Error::NonFiniteFloat { .. } => {
             format!("a number{at} is not finite; if it is text, put it in quotes")
+        }
+        serde_saphyr::Error::DuplicateMappingKey { key: Some(key), .. } => {
+            format!(
+                "duplicate key `{key:.80}`{at}; if a new object starts there, put `---` before it"
+            )
         }
         _ => error.to_string(),
     }

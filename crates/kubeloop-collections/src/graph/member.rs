@@ -90,6 +90,8 @@ pub(super) trait AnyNode: Send {
     fn work(&self, budget: &mut Budget) -> ControlFlow<(), Progress>;
     /// The IDs of the stores that it reads.
     fn reads(&self) -> Vec<u64>;
+    /// The names of the stores that it fetches from and that have not synced.
+    fn unsynced(&self) -> Vec<String>;
     fn end(self: Box<Self>, reason: Ended);
 }
 
@@ -108,6 +110,11 @@ impl<N: Node> AnyNode for (Running<N>, N::Writers) {
     fn reads(&self) -> Vec<u64> {
         let sources = self.0.lock().sources();
         sources.inputs.iter().chain(&sources.fetched).map(|store| store.id()).collect()
+    }
+
+    fn unsynced(&self) -> Vec<String> {
+        let fetched = self.0.lock().sources().fetched;
+        fetched.iter().filter(|it| !it.is_synced()).map(|it| it.name().to_owned()).collect()
     }
 
     fn end(self: Box<Self>, reason: Ended) {

@@ -119,6 +119,7 @@ impl Rounds {
             tracing::warn!(
                 graph,
                 collection = &*member.name,
+                unsynced = member.node.unsynced().join(", "),
                 "the graph publishes no changes until a store that this collection now fetches from has synced"
             );
             self.has_warned = true;

@@ -59,10 +59,15 @@ impl Api {
             }
             Request::CheckLeader => {
                 let Some(name) = &self.leader_lease else { return Ok(Answer::Done) };
-                let lease = self.read(name).await?;
-                let holder = lease["spec"]["holderIdentity"].as_str().unwrap_or_default();
-                let is_clear = holder.is_empty() || holder.ends_with(SHARDED);
-                Ok(if is_clear { Answer::Done } else { Answer::Refused })
+                let spec = &self.read(name).await?["spec"];
+                Ok(match spec["holderIdentity"].as_str().unwrap_or_default() {
+                    // A release, ours or client-go's, also cuts the duration to a second.
+                    "" if spec["leaseDurationSeconds"] == 1 => Answer::Done,
+                    // A leader puts back a Lease that was deleted or blanked, and keeps its term.
+                    "" => Answer::Vacant,
+                    holder if holder.ends_with(SHARDED) => Answer::Done,
+                    _ => Answer::Refused,
+                })
             }
         }
     }

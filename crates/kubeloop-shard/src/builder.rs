@@ -89,7 +89,8 @@ impl Builder {
     /// Keeps no slots while an unsharded replica holds the Lease of this name, in the same namespace.
     ///
     /// Sharded replicas must stand for that Lease, as [`Member::election_identity`]: only an election
-    /// can take it from an unsharded leader that has died. See also [`Member::recall`].
+    /// can take it from an unsharded leader that has died, and no slots start while it is missing.
+    /// See also [`Member::recall`].
     pub fn leader_lease(self, name: impl Into<String>) -> Self {
         Self { leader_lease: Some(name.into()), ..self }
     }

@@ -60,4 +60,10 @@ pub enum Problem {
     /// A replica that runs every key holds the [leader's Lease](crate::Builder::leader_lease).
     #[error("an unsharded replica holds the leader's Lease; waiting until it no longer does")]
     UnshardedLeader,
+    /// The [leader's Lease](crate::Builder::leader_lease) is missing, or names nobody and was not
+    /// released. An unsharded leader may still be at work.
+    #[error(
+        "the leader's Lease is missing or blank; waiting until a replica takes it, so sharded replicas must stand in that election"
+    )]
+    UnknownLeader,
 }

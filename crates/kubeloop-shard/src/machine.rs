@@ -69,6 +69,8 @@ enum Gate {
     Open,
     Unknown,
     Barred,
+    /// The leader's Lease does not say.
+    Vacant,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -87,6 +89,8 @@ pub(crate) enum Request {
 pub(crate) enum Answer {
     Done,
     Refused,
+    /// The leader's Lease is missing, or has lost its holder without a release.
+    Vacant,
     /// It may have taken effect, or may yet.
     Unknown,
 }
@@ -153,7 +157,7 @@ impl Machine {
             Some(Ok(table)) if self.me.is_some() && table.layout != self.settings.layout => {
                 Some(Problem::OtherLayout { layout: table.layout.chars().take(63).collect() })
             }
-            Some(Ok(_)) => None,
+            Some(Ok(_)) => (self.gate == Gate::Vacant).then_some(Problem::UnknownLeader),
         }
     }
 
@@ -161,14 +165,14 @@ impl Machine {
     pub(crate) fn is_finished(&self) -> bool {
         let Some(me) = &self.me else {
             let is_unused = self.view.table.is_none() && self.view.members.is_empty();
-            return is_unused || self.view.table().is_some_and(|table| table.members.is_empty());
+            return is_unused || self.view.table().is_some_and(|table| table.free() == Slots::ALL);
         };
-        let has_entry = self.view.table().is_some_and(|table| table.members.contains_key(me));
+        let entry = self.view.table().and_then(|table| table.members.get(me));
         self.is_leaving
             && self.held().is_empty()
             && self.pending.is_none()
             && !self.is_outdated
-            && !has_entry
+            && entry.is_none_or(|entry| entry.slots.is_empty())
     }
 
     /// How long until time alone can change something.
@@ -265,6 +269,9 @@ impl Machine {
             (Pending::CheckLeader, Answer::Refused) => {
                 (self.gate, self.recheck) = (Gate::Barred, self.settings.retry_period);
             }
+            (Pending::CheckLeader, Answer::Vacant) => {
+                (self.gate, self.recheck) = (Gate::Vacant, self.settings.retry_period);
+            }
         }
         self.review();
     }
@@ -309,7 +316,7 @@ impl Machine {
         let mut leases = self.view.members.keys().peekable();
         for (id, entry) in &table.members {
             while leases.next_if(|lease| *lease < id).is_some() {}
-            if leases.next_if_eq(&id).is_none() {
+            if leases.next_if_eq(&id).is_none() && !entry.slots.is_empty() {
                 self.absences.entry(id.clone()).or_insert(duration(entry.seconds));
             }
         }
@@ -418,11 +425,13 @@ impl Machine {
         let claim = self.claim(table, is_over);
         let slots = self.held() | claim;
         let entry = Entry { slots, seconds: self.settings.lease_seconds, leaving: self.is_leaving };
-        let entry = (!slots.is_empty()).then_some(entry);
+        let stored = self.me.as_ref().and_then(|me| table.members.get(me));
+        // A leaver's mark outlasts its slots, or its Lease would give it a share again.
+        let entry = (!slots.is_empty() || (self.is_leaving && stored.is_some())).then_some(entry);
         let recalled = self.me.is_none() || (table.recalled && claim.is_empty());
         if claim.is_empty()
             && recalled == table.recalled
-            && self.me.as_ref().and_then(|me| table.members.get(me)) == entry.as_ref()
+            && stored == entry.as_ref()
             && !self.absences.keys().any(|id| is_over(id) && table.members.contains_key(id))
         {
             return None;
@@ -430,6 +439,8 @@ impl Machine {
 
         let mut next = table.clone();
         next.members.retain(|id, _| !is_over(id) && self.me.as_ref() != Some(id));
+        // The mark of one that has gone is worth no write of its own.
+        next.members.retain(|id, it| !it.slots.is_empty() || self.view.members.contains_key(id));
         next.members.extend(self.me.clone().zip(entry));
         (next.serial, next.recalled) = (table.serial.wrapping_add(1), recalled);
         if !claim.is_empty() {

@@ -1,17 +1,20 @@
 //! Ties a replica's slots to its term.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
 
 use kube_client::Client;
 use kubeloop_core::Declaration;
 use kubeloop_leader::Elector;
 use serde_json::json;
-use tokio::sync::watch;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use crate::{
-    Builder, Error, Shard,
+    Builder, Error, LeaseError, Shard,
     api::{Api, SHARDED, leases},
     driver::Driver,
     follow::Follower,
@@ -19,6 +22,8 @@ use crate::{
     shard::Activity,
     view::View,
 };
+
+const DELETE_PAUSE: Duration = Duration::from_millis(250);
 
 /// One replica's part in a group that divides keys. It joins at most once; to join again, build another.
 #[must_use = "a member does nothing until it is run"]
@@ -98,7 +103,7 @@ impl Member {
             };
             let outcome = elector.run(stop.clone(), work).await?;
             group.shard.end();
-            if let Err(error) = group.api.delete(&lease_name, json!({})).await {
+            if let Err(error) = group.delete_lease(&lease_name).await {
                 tracing::warn!(%error, "could not delete this member's Lease; it will expire");
             }
             outcome.unwrap_or(Ok(()))
@@ -153,6 +158,19 @@ impl Group {
     ) -> Result<(), Error> {
         let driver = Driver::new(self.settings, me, self.shard.clone(), views);
         driver.run(stop, 2 * self.api.deadline, |request| self.send(request)).await
+    }
+
+    /// A member that held no slots has no mark in the table, so only this gives up its share.
+    async fn delete_lease(&self, name: &str) -> Result<Answer, LeaseError> {
+        let began = Instant::now();
+        match self.api.delete(name, json!({})).await {
+            // Not after a slow failure, which has held up the stop long enough.
+            Err(_) if began.elapsed() < self.settings.retry_period => {
+                sleep(DELETE_PAUSE).await;
+                self.api.delete(name, json!({})).await
+            }
+            outcome => outcome,
+        }
     }
 
     async fn send(&self, request: Request) -> Answer {

@@ -23,7 +23,7 @@ pub(crate) struct Table {
     /// An unsharded leader wants every slot released.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) recalled: bool,
-    /// By the UID of the member's Lease. A member without slots has no entry.
+    /// By the UID of the member's Lease. A member without slots has no entry, unless it is leaving.
     pub(crate) members: BTreeMap<String, Entry>,
 }
 
@@ -60,6 +60,9 @@ impl Table {
             format => return Err(Problem::NewerTable { format }),
         }
         let table: Self = serde_json::from_str(text).map_err(malformed)?;
+        if table.members.values().any(|entry| entry.slots.is_empty() && !entry.leaving) {
+            return Err(damaged("a member has no slots, and is not leaving"));
+        }
         if table.uid == uid { Ok(table) } else { Err(damaged("it was copied from another Lease")) }
     }
 
@@ -86,5 +89,8 @@ fn print_slots<S: Serializer>(slots: &Slots, serializer: S) -> Result<S::Ok, S::
 }
 
 fn parse_slots<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Slots, D::Error> {
-    Slots::parse(&String::deserialize(deserializer)?).ok_or_else(|| de::Error::custom("bad slots"))
+    match &*String::deserialize(deserializer)? {
+        "" => Ok(Slots::NONE),
+        text => Slots::parse(text).ok_or_else(|| de::Error::custom("bad slots")),
+    }
 }

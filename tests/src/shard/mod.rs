@@ -162,9 +162,13 @@ async fn a_group_recovers_from_a_newer_table_and_the_deletion_of_every_lease() {
 async fn an_unsharded_leader_has_every_key_to_itself() {
     let (env, keys) = (Env::new().await, Keys::default());
     let sharded = keys.start(member(&env, env.client.clone()).leader_lease("leader"));
-    keys.balanced(&[&sharded]).await;
-
+    let is_waiting = async || sharded.shard.problem() == Some(Problem::UnknownLeader);
+    eventually("the member to wait for the election", is_waiting).await;
     let elector = Elector::builder("leader", env.client.clone()).namespace(&env.namespace);
+    let candidate = elector.clone().identity("first_sharded").build().unwrap();
+    let work = async |_| _ = keys.balanced(&[&sharded]).await;
+    candidate.run(CancellationToken::new(), work).await.unwrap().unwrap();
+
     let lead = async |_| {
         within("the recall", member(&env, env.client.clone()).build().unwrap().recall()).await;
         assert_eq!(keys.running(), 0);

@@ -34,6 +34,43 @@ async fn a_leaver_hands_over_as_soon_as_its_work_has_ended() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_leaver_that_cannot_delete_its_lease_has_no_share() {
+    let (group, [a, b, c, d]) = Group::settled().await;
+    let lease = d.lease();
+    d.server.fail(Fault::NoDeletes);
+    d.leave().await;
+    group.balanced(&[&a, &b, &c]).await;
+    let (moved, pause) = group.ledger.take();
+    assert!(moved == 64 && pause < secs(1), "{moved}, {pause:?}");
+    assert!(group.server.names().contains(&lease));
+
+    let marks = || group.table()["members"].as_object().unwrap().len() - 3;
+    until("the mark to go", || marks() == 0).await;
+    assert!(!group.server.names().contains(&lease));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_leaver_without_slots_tries_again_to_delete_its_lease() {
+    let (group, [_a]) = Group::settled().await;
+    let b = group.join();
+    until("its Lease", || group.server.names().len() == 3).await;
+    b.server.fail(Fault::OneFailedDelete);
+    b.leave().await;
+    assert_eq!(group.server.names().len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_marks_of_members_that_have_left_delay_nobody_and_do_not_pile_up() {
+    let (group, [a, b]) = Group::settled().await;
+    tokio::join!(a.leave(), b.leave());
+    let recall = Member::builder("web", group.server.client()).build().unwrap().recall();
+    timeout(ms(50), recall).await.unwrap();
+    let c = group.join();
+    assert!(group.balanced(&[&c]).await < secs(1));
+    assert_eq!(group.table()["members"].as_object().unwrap().len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_killed_replicas_slots_pause_for_one_lease_duration() {
     let (group, [a, b, c, d]) = Group::settled().await;
     d.run.abort();
@@ -89,7 +126,9 @@ async fn a_rolling_change_to_unsharded_replicas_and_back_never_overlaps() {
     group.ledger.take();
     sleep(secs(60)).await;
     assert_eq!(group.ledger.take().0, 0);
-    lead("");
+    group.server.edit("leader", |it| {
+        it["spec"] = json!({ "holderIdentity": "", "leaseDurationSeconds": 1 })
+    });
     group.balanced(&[&a, &b]).await;
 
     // Dead members are waited out.
@@ -98,4 +137,29 @@ async fn a_rolling_change_to_unsharded_replicas_and_back_never_overlaps() {
     let start = Instant::now();
     timeout(secs(16), unsharded()).await.unwrap();
     assert!(start.elapsed() > secs(15));
+}
+
+/// Its leader would put it back, and work on.
+#[tokio::test(start_paused = true)]
+async fn a_leaders_lease_that_is_deleted_or_blanked_starts_no_slots() {
+    let group = Group::default();
+    let lead = |holder: &str| {
+        let spec = json!({ "holderIdentity": holder, "leaseDurationSeconds": 15 });
+        group.server.edit("leader", |it| it["spec"] = spec)
+    };
+    let a = group.join_with(Layout::Key, |it| it.leader_lease("leader"));
+    for is_deleted in [true, false] {
+        lead("unsharded");
+        sleep(secs(60)).await;
+        assert_eq!(a.shard.problem(), Some(Problem::UnshardedLeader));
+        if is_deleted {
+            group.server.delete("leader")
+        } else {
+            lead("")
+        }
+        sleep(secs(60)).await;
+        assert_eq!((a.shard.problem(), group.ledger.take().0), (Some(Problem::UnknownLeader), 0));
+    }
+    lead("a_sharded");
+    assert!(group.balanced(&[&a]).await < secs(3));
 }

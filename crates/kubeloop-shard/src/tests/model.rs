@@ -51,6 +51,8 @@ pub(super) enum Kind {
     DamageTable,
     /// Until somebody deletes it.
     NewerTable,
+    /// The unsharded leader's Lease is deleted. It puts that back, or after its term another does.
+    DeleteLeader,
 }
 
 /// A mistake in the protocol. It is planted between the machine and its surroundings.
@@ -66,6 +68,7 @@ pub(super) enum Bug {
     RebuildOnlyWaits,
     RebuildTrustsLeases,
     NoLookAtLeader,
+    MissingLeaderIsClear,
     NoEviction,
     NoRecall,
 }
@@ -91,6 +94,7 @@ pub(super) struct World<R = Replica> {
     /// Of the table.
     version: u8,
     faults: u8,
+    is_leader_deleted: bool,
     replicas: [R; REPLICAS],
     late: [Option<u32>; REPLICAS],
 }
@@ -145,8 +149,8 @@ impl<R> World<R> {
     }
 
     pub(super) fn map<T>(self, convert: impl FnMut(R) -> T) -> World<T> {
-        let Self { stored, version, faults, replicas, late } = self;
-        World { stored, version, faults, replicas: replicas.map(convert), late }
+        let Self { stored, version, faults, is_leader_deleted, replicas, late } = self;
+        World { stored, version, faults, is_leader_deleted, replicas: replicas.map(convert), late }
     }
 }
 
@@ -245,11 +249,13 @@ impl Model {
                     Kind::Crash => true,
                     Kind::Leave => is_awake && !is_unsharded,
                     Kind::DeleteLease => world.stored.leases[i] != 0,
+                    Kind::DeleteLeader => is_unsharded && !world.is_leader_deleted,
                     Kind::DeleteTable | Kind::DamageTable | Kind::NewerTable => false,
                 };
                 others.extend((applies && world.faults > 0).then_some(Step::Fault(i, kind)));
             }
         }
+        recoveries.extend(world.is_leader_deleted.then_some(Step::Recover(0, Kind::DeleteLeader)));
         if let Some(table) = world.stored.table {
             if matches!(self.tables[table].content, Err(Problem::NewerTable { .. })) {
                 recoveries.push(Step::Recover(0, Kind::NewerTable));
@@ -312,6 +318,7 @@ impl Model {
                 self.serve(w, request);
             }
             Step::Recover(_, Kind::NewerTable) => w.stored.table = None,
+            Step::Recover(_, Kind::DeleteLeader) => w.is_leader_deleted = false,
             Step::Recover(i, kind) => {
                 w.replicas[i].troubles &= !(1 << kind as u8);
                 w.replicas[i].old_view.take_if(|_| kind == Kind::Lag);
@@ -346,6 +353,7 @@ impl Model {
             Kind::Crash => end(w, i),
             Kind::Leave => _ = self.input(w, i, Input::Leave),
             Kind::DeleteLease => w.stored.leases[i] = 0,
+            Kind::DeleteLeader => w.is_leader_deleted = true,
             Kind::DeleteTable => w.stored.table = None,
             Kind::DamageTable | Kind::NewerTable => {
                 let text = if kind == Kind::NewerTable { r#"{"v":2}"# } else { "" };
@@ -490,6 +498,11 @@ impl Model {
     fn serve(&mut self, w: &mut World, id: u32) -> Answer {
         match &self.requests[id] {
             Request::CheckLeader if self.bug == Some(Bug::NoLookAtLeader) => {}
+            Request::CheckLeader if w.is_leader_deleted => {
+                if self.bug != Some(Bug::MissingLeaderIsClear) {
+                    return Answer::Vacant;
+                }
+            }
             Request::CheckLeader if self.is_led_unsharded(w) => return Answer::Refused,
             Request::CheckLeader => {}
             Request::Create if w.stored.table.is_some() => return Answer::Refused,

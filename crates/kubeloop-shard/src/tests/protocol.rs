@@ -23,6 +23,7 @@ const EVERYTHING: &[Kind] = &[
     DeleteTable,
     DamageTable,
     NewerTable,
+    DeleteLeader,
 ];
 
 fn scenario(
@@ -102,7 +103,7 @@ fn deeper_a_table_without_a_serial_gives_a_key_two_holders() {
 }
 
 /// Each with a scenario that shows it, and that [`deeper`] passes without it.
-fn overlapping_bugs() -> [(Bug, Scenario); 9] {
+fn overlapping_bugs() -> [(Bug, Scenario); 10] {
     [
         (Bug::UnconditionalWrite, scenario(&[KEY, KEY], 0, &[], 0)),
         (Bug::UnconditionalEviction, scenario(&[KEY, KEY], 2, &[Lag], 1)),
@@ -113,6 +114,7 @@ fn overlapping_bugs() -> [(Bug, Scenario); 9] {
         (Bug::RebuildOnlyWaits, scenario(&[KEY, KEY], 2, &[Lag, DeleteTable], 2)),
         (Bug::RebuildTrustsLeases, scenario(&[KEY, KEY], 2, &[DeleteLease, DeleteTable], 2)),
         (Bug::NoLookAtLeader, scenario(&[KEY, UNSHARDED], 0, &[], 0)),
+        (Bug::MissingLeaderIsClear, scenario(&[KEY, UNSHARDED], 1, &[DeleteLeader], 1)),
     ]
 }
 

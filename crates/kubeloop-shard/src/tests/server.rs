@@ -31,6 +31,10 @@ pub(super) enum Fault {
     LostAnswers,
     /// Writes of the table fail.
     ReadOnlyTable,
+    /// Deletions fail.
+    NoDeletes,
+    /// The next deletion fails.
+    OneFailedDelete,
 }
 
 #[derive(Default)]
@@ -105,6 +109,8 @@ impl Server {
             Fault::Deaf if is_list => std::future::pending().await,
             Fault::Forbidden if is_list => answer.0 = 403,
             Fault::ReadOnlyTable if name == TABLE => {}
+            Fault::NoDeletes if head.method == Method::DELETE => {}
+            Fault::OneFailedDelete if head.method == Method::DELETE => self.fail(Fault::None),
             Fault::LostAnswers if name == TABLE => {
                 self.shared.send_modify(|shared| _ = shared.answer(&head.method, name, body));
             }

@@ -78,7 +78,7 @@ impl RequestLimit {
                         State::Taken(permit) => Ok(permit),
                     }
                 };
-                State::Waiting(async move { rate.admit(method, place).await }.boxed())
+                State::Waiting(rate.admit(method, place).boxed())
             }
         };
         let agent = request.headers().get(header::USER_AGENT).and_then(|it| it.to_str().ok());

@@ -1,7 +1,14 @@
 //! Bounds how many requests are sent each second.
 
-use std::{sync::Once, time::Duration};
+use std::{
+    future::pending,
+    panic::resume_unwind,
+    sync::{Arc, Once},
+    task::Poll,
+    time::Duration,
+};
 
+use futures::FutureExt;
 use http::Method;
 use kubeloop_workqueue::{RateLimiter, limiter::TokenBucket};
 use metrics::{describe_histogram, histogram};
@@ -9,6 +16,8 @@ use tokio::{
     sync::Mutex,
     time::{Instant, sleep},
 };
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
 /// client-go's name for it, and its buckets.
 const WAITED: &str = "rest_client_rate_limiter_duration_seconds";
@@ -31,9 +40,31 @@ impl RequestRate {
         Self { bucket, line: Mutex::new(None), warned: Once::new() }
     }
 
+    /// A request that has to wait does so on a task of its own. Its caller may stop polling it, as a
+    /// buffered stream does while its reader is busy, and the line must move on regardless.
+    pub(super) async fn admit<T: Send + 'static>(
+        self: Arc<Self>,
+        method: Method,
+        place: impl Future<Output = T> + Send + 'static,
+    ) -> T {
+        let mut turn = async move { self.take_turn(method, place).await }.boxed();
+        // It joins the line here, since tasks do not start in the order of their spawning.
+        if let Poll::Ready(place) =
+            std::future::poll_fn(|cx| Poll::Ready(turn.poll_unpin(cx))).await
+        {
+            return place;
+        }
+        match AbortOnDropHandle::new(tokio::spawn(turn.in_current_span())).await {
+            Ok(place) => place,
+            Err(error) if error.is_panic() => resume_unwind(error.into_panic()),
+            // The runtime is shutting down.
+            Err(_) => pending().await,
+        }
+    }
+
     /// Waits to be first in line, then for `place`, then for a token. With the token last, requests
     /// that were held up by something else cannot leave in a larger burst.
-    pub(super) async fn admit<T>(&self, method: Method, place: impl Future<Output = T>) -> T {
+    async fn take_turn<T>(&self, method: Method, place: impl Future<Output = T>) -> T {
         let _wait = Wait { rate: self, method, since: Instant::now() };
         let mut token = self.line.lock().await;
         let place = place.await;

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use futures::{future::join_all, stream};
+use futures::{StreamExt, future::join_all, stream};
 use http_body::Frame;
 use http_body_util::StreamBody;
 use tokio::time::timeout;
@@ -158,6 +158,17 @@ async fn requests_that_give_up_use_no_token_and_are_known_to_be_unsent() {
     timeout(secs(1), put(&manager, "/abandoned")).await.unwrap_err();
     sleep(secs(60)).await;
     assert_eq!(times(&manager, &["/1", "/2"]).await, [0, 4000]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_line_moves_while_requests_in_it_are_not_polled() {
+    let manager = slow(Duration::ZERO).1.request_rate(1.0, 1).build().unwrap();
+    let start = Instant::now();
+    let mut reads = stream::iter(0..8).map(|_| put(&manager, "/read")).buffer_unordered(8);
+    while let Some(is_read) = reads.next().await {
+        assert!(is_read && put(&manager, "/write").await);
+    }
+    assert_eq!(start.elapsed(), secs(15));
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]

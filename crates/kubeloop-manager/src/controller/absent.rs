@@ -3,7 +3,12 @@
 //! Such a reconcile may have found the object on the server. If that then goes during a gap in the
 //! watch, no source has anything to announce, so the key is added again from here.
 
-use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    convert::Infallible,
+    sync::Arc,
+    time::Duration,
+};
 
 use kubeloop_cache::Cache;
 use kubeloop_core::{GroupVersionKind, ObjectKey};
@@ -95,17 +100,25 @@ impl AbsentKeys {
 
     fn sweep(&self) {
         let informers = self.kinds.iter().flat_map(|gvk| self.cache.informers(Some(gvk)));
-        let statuses =
-            informers.flat_map(|it| Vec::from_iter(it.watches().iter().map(|it| it.status())));
-        let mut heard = Instant::now();
-        for status in statuses.filter(|status| !is_not_served(status)) {
-            if status.failures() > 0 || status.state() == State::Starting {
+        let (mut heard, mut forbidden) = (Instant::now(), HashSet::new());
+        for watch in informers.flat_map(|it| it.watches().to_vec()) {
+            let status = watch.status();
+            if is_not_served(&status) {
+                continue;
+            } else if let Some(namespace) = watch.namespace().filter(|_| status.is_forbidden()) {
+                // That may last for ever, so it keeps only its own keys.
+                forbidden.insert(namespace.to_owned());
+                continue;
+            } else if status.failures() > 0 || status.state() == State::Starting {
                 return;
             }
             heard = heard.min(status.last_contact().unwrap_or(heard));
         }
         let mut keys = self.keys.lock();
-        keys.retain(|_, absence| heard < absence.since + MEMORY);
+        keys.retain(|key, absence| {
+            heard < absence.since + MEMORY
+                || key.namespace().is_some_and(|it| forbidden.contains(it))
+        });
         keys.shrink_to_fit();
     }
 }
@@ -116,10 +129,15 @@ fn is_not_served(status: &Status) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use kubeloop_cache::InformerCache;
+    use kubeloop_cache::{CacheExt, InformerCache};
+    use kubeloop_core::KindOf;
+    use kubeloop_source::Metadata;
     use tokio::time::sleep;
 
     use super::*;
+
+    const RESOURCES: &str = r#"{"kind":"APIResourceList","groupVersion":"v1","resources":[
+        {"name":"secrets","singularName":"","namespaced":true,"kind":"Secret","verbs":["list","watch"]}]}"#;
 
     #[tokio::test(start_paused = true)]
     async fn keys_are_bounded_and_forgotten_after_a_while() {
@@ -139,5 +157,30 @@ mod tests {
         sleep(MEMORY / 2).await;
         absent.sweep();
         assert_eq!(Vec::from_iter(absent.keys.lock().keys().cloned()), [key(0)]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_forbidden_namespace_keeps_only_its_own_keys() {
+        let server = tower::service_fn(async |request: http::Request<_>| {
+            let (code, body) = match request.uri().path() {
+                "/api" => (200, r#"{"kind":"APIVersions","versions":["v1"]}"#),
+                "/apis" => (200, r#"{"kind":"APIGroupList","groups":[]}"#),
+                "/api/v1" => (200, RESOURCES),
+                _ => (403, ""),
+            };
+            let body = kube_client::client::Body::from(body.as_bytes().to_vec());
+            http::Response::builder().status(code).body(body)
+        });
+        let cache = InformerCache::builder(kube_client::Client::new(server, "default"));
+        let cache = cache.namespaces(["denied"]).build().unwrap();
+        let gvk = GroupVersionKind::gvk("", "v1", "Secret");
+        let informer = cache.informer(&KindOf::<Metadata>::dynamic(gvk.clone())).await.unwrap();
+        let absent = AbsentKeys::new("test", Arc::new(cache), vec![gvk]);
+        let keys = ["denied", "other"].map(|it| ObjectKey::namespaced(it, "key"));
+        keys.iter().for_each(|key| absent.insert(key));
+        sleep(MEMORY).await;
+        assert!(informer.status().is_forbidden());
+        absent.sweep();
+        assert_eq!(Vec::from_iter(absent.keys.lock().keys().cloned()), keys[..1]);
     }
 }

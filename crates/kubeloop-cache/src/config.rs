@@ -29,7 +29,7 @@ pub struct Config {
 struct Namespaces {
     named: BTreeMap<String, Scope>,
     others: Option<Scope>,
-    /// It goes before the other two.
+    /// If set, the other two give only scopes.
     set: Option<NamespaceSet>,
 }
 
@@ -66,8 +66,12 @@ impl Config {
 
     /// Watches the namespaces of `set` as they come and go, in place of any others. Each gets its own
     /// watch, so namespaced RBAC is enough. Cluster-scoped kinds are still watched whole.
-    pub fn namespace_set(self, set: NamespaceSet) -> Self {
-        Self { namespaces: Some(Namespaces { set: Some(set), ..Namespaces::default() }), ..self }
+    ///
+    /// Each takes its scope from [`namespace_with`](Self::namespace_with), or else from
+    /// [`other_namespaces`](Self::other_namespaces).
+    pub fn namespace_set(mut self, set: NamespaceSet) -> Self {
+        self.namespaces.get_or_insert_default().set = Some(set);
+        self
     }
 
     /// Sets how objects are fetched and held.
@@ -193,9 +197,6 @@ impl Builder {
         let Some(namespaces) = own.namespaces.as_ref().or(defaults.namespaces.as_ref()) else {
             return Ok(builder);
         };
-        if let Some(set) = &namespaces.set {
-            return Ok(builder.namespace_set(set.clone(), resource.clone()));
-        }
         let scope = |namespace: Option<&str>| {
             let layers =
                 [own.for_namespace(namespace), Some(&own.scope), defaults.for_namespace(namespace)];
@@ -204,6 +205,15 @@ impl Builder {
                 .flatten()
                 .fold(first.clone(), |scope, wider| scope.or(&wider.for_type::<T>()))
         };
+        if let Some(set) = &namespaces.set {
+            // Any namespace that has a scope of its own may join.
+            let all = own.namespaces.iter().chain(&defaults.namespaces);
+            for namespace in all.flat_map(|it| it.named.keys()) {
+                builder = builder.namespace_with(namespace, scope(Some(namespace)));
+            }
+            let builder = builder.other_namespaces(scope(None));
+            return Ok(builder.namespace_set(set.clone(), resource.clone()));
+        }
         for namespace in namespaces.named.keys() {
             builder = builder.namespace_with(namespace, scope(Some(namespace)));
         }

@@ -1,7 +1,7 @@
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use kube_client::Client;
-use kubeloop_core::{FieldFilter, KindOf, LabelFilter, Object, ResourceInfo};
+use kubeloop_core::{FieldFilter, KindOf, LabelFilter, Object, ObjectKey, ResourceInfo};
 use kubeloop_store::Store;
 use kubeloop_wire::Discovery;
 use tokio::sync::watch;
@@ -14,7 +14,7 @@ use crate::{
     namespaces::Member,
     pack::HotSet,
     reflector::{self, Context, Current, Following, Task, Tasks},
-    watch::{AnyFilter, Part, Plan},
+    watch::{AnyFilter, Part, Plan, find_named},
 };
 
 /// Configures an [`Informer`]. By default it watches every object of its kind, in all namespaces.
@@ -72,7 +72,8 @@ impl<T: Object> Builder<T> {
         Self { others: Some(scope), ..self }
     }
 
-    /// Watches the namespaces of a set, in place of any others. The kind must be namespaced.
+    /// Watches the namespaces of a set, in place of any others, whose scopes still apply. The kind
+    /// must be namespaced.
     // Hidden: for a cache, which knows how the kind is served.
     #[doc(hidden)]
     pub fn namespace_set(self, set: NamespaceSet, resource: ResourceInfo) -> Self {
@@ -159,7 +160,16 @@ impl<T: Object> Builder<T> {
             None => {
                 let plan = |(at, (part, scope))| planner.plan(part, scope, at == 0, None);
                 let (watches, tasks): (Vec<_>, _) = parts.into_iter().enumerate().map(plan).unzip();
-                (Watches::Fixed(watches.into()), Tasks::Fixed(tasks))
+                let watches = Arc::<[WatchHandle]>::from(watches);
+                // Sources go on without a forbidden namespace, whose objects are then not absent.
+                if watches.len() > 1 && watches[0].namespace().is_some() {
+                    let watches = watches.clone();
+                    writer.limit_scope(move |key: &ObjectKey| {
+                        let watch = key.namespace().and_then(|it| find_named(&watches, it));
+                        watch.is_some_and(WatchHandle::is_unlisted)
+                    });
+                }
+                (Watches::Fixed(watches), Tasks::Fixed(tasks))
             }
             Some((set, resource)) => {
                 set.start();
@@ -167,7 +177,9 @@ impl<T: Object> Builder<T> {
                 let watches = Watches::Of { set: set.clone(), resource: resource.clone(), current };
                 let planner = Box::new(move |name: &str, member| {
                     let part = Part::Only(name.into());
-                    let (watch, task) = planner.plan(part, self.scope.clone(), false, Some(member));
+                    let scope = self.namespaces.get(name).or(self.others.as_ref());
+                    let scope = scope.cloned().unwrap_or_default().or(&self.scope);
+                    let (watch, task) = planner.plan(part, scope, false, Some(member));
                     // Or a namespace that has just joined would look as if the kind were not served.
                     task.status.send_modify(|status| status.resource = Some(resource.clone()));
                     (watch, task)

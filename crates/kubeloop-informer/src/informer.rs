@@ -70,14 +70,9 @@ impl<T: Object> Informer<T> {
     /// What the store would hold for an object fetched some other way: the object after the
     /// transform, or `None` if the filter rejects it or no watch covers it. Selectors are the
     /// server's to check, and the store does not change.
-    pub fn admit(&self, mut object: T) -> Option<T> {
+    pub fn admit(&self, object: T) -> Option<T> {
         let key = ObjectKey::of(&object);
-        let watches = self.watches();
-        let plan = &watches.iter().find(|watch| watch.covers(&key))?.plan;
-        if let Some(transform) = &plan.transform {
-            transform.apply(&mut object);
-        }
-        plan.filter.as_ref().is_none_or(|filter| filter.0(&object)).then_some(object)
+        self.watches().iter().find(|watch| watch.covers(&key))?.admit(object)
     }
 
     /// A handle for any type of object that does not keep the informer running.

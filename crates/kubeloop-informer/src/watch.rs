@@ -8,7 +8,7 @@ use std::{
     },
 };
 
-use kubeloop_core::{FieldFilter, LabelFilter, ObjectKey};
+use kubeloop_core::{FieldFilter, LabelFilter, Object, ObjectKey};
 use tokio::sync::watch;
 
 use crate::{Status, Transform, namespaces::Member};
@@ -95,6 +95,19 @@ impl WatchHandle {
     /// Whether its namespace is one of a set, so that it may be unlisted in a store that has synced.
     pub fn is_of_set(&self) -> bool {
         self.plan.member.is_some()
+    }
+
+    /// Whether it is of one namespace, which it has yet to list. The informer's others may be in use.
+    pub fn is_unlisted(&self) -> bool {
+        self.namespace().is_some() && !self.with_status(Status::is_synced)
+    }
+
+    /// Like [`Informer::admit`](crate::Informer::admit) for an object that it covers, also after it has left.
+    pub fn admit<T: Object>(&self, mut object: T) -> Option<T> {
+        if let Some(transform) = &self.plan.transform {
+            transform.apply(&mut object);
+        }
+        self.plan.filter.as_ref().is_none_or(|filter| filter.0(&object)).then_some(object)
     }
 
     /// Whether its namespace has begun to leave.

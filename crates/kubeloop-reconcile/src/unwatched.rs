@@ -63,7 +63,10 @@ impl Warnings {
                     "add `.manages::<{name}>()` to the controller, with the type that it applies"
                 )
             }
-            Unwatched::Namespace => "read in a namespace that the cache watches, or add it".into(),
+            Unwatched::Namespace => {
+                "read in a namespace that the cache watches, or add it and allow `list` and `watch`"
+                    .into()
+            }
             Unwatched::Selector => "widen the cache's selector, or remove its transform".into(),
         };
         tracing::warn!(

@@ -163,7 +163,8 @@ impl<T: Object> AnyWatch for Watch<T> {
         // If an optional kind appears, that counts as a gap.
         let Some(informer) = self.informer() else { return Ok(()) };
         let all = informer.watches();
-        let watch = all.iter().find(|watch| watch.covers(key)).ok_or(Unwatched::Namespace)?;
+        let watch = all.iter().find(|watch| watch.covers(key) && !watch.is_unlisted());
+        let watch = watch.ok_or(Unwatched::Namespace)?;
         let is_selected = |meta: &ObjectMeta| {
             let is_by_labels = watch.fields().is_empty() && !watch.is_filtered();
             watch.labels().matches(&meta.labels.iter().flatten().collect())
@@ -181,10 +182,7 @@ impl<T: Object> AnyWatch for Watch<T> {
         let is_shared = matches!(self.role, Role::Children { is_shared: true });
         let all = informer.watches();
         let is_covered = all.iter().any(|watch| match namespace {
-            Some(namespace) => {
-                watch.covers_namespace(namespace)
-                    && (watch.namespace().is_none() || watch.with_status(|it| it.is_synced()))
-            }
+            Some(namespace) => watch.covers_namespace(namespace) && !watch.is_unlisted(),
             None => is_cluster_scoped || watch.namespace().is_none(),
         });
         is_covered && !(is_shared && all.iter().any(|it| !it.selects_all() || it.is_transformed()))

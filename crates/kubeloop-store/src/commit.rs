@@ -235,7 +235,7 @@ impl<K: Key, V: 'static> Effects<K, V> {
                     self.delivery.kept += u64::from(weight);
                     let add = Delta::Add {
                         new: entry.clone(),
-                        initial: initial || !self.audience.is_synced,
+                        initial: initial.unwrap_or(!self.audience.is_synced),
                     };
                     self.delivery.push(key.clone(), add, 0);
                 }

@@ -31,12 +31,14 @@ pub(crate) struct Shared<K, V> {
     /// The ID of the store that this is a copy of at the moment.
     pub(crate) origin: Mutex<Option<u64>>,
     /// Set if it holds only part of what there is, and that part can change.
-    pub(crate) is_outside: OnceLock<Box<KeyTest<K>>>,
+    pub(crate) is_outside: OnceLock<Arc<KeyTest<K>>>,
+    /// Set if it is a copy of such a store, and so lacks for a moment what that has gained.
+    pub(crate) is_coming: OnceLock<Box<KeyTest<K>>>,
     /// Made where the types are known to be `Send`, which `Drop` cannot ask for.
     discard: fn(Data<K, V>, usize),
 }
 
-type KeyTest<K> = dyn Fn(&K) -> bool + Send + Sync;
+pub(crate) type KeyTest<K> = dyn Fn(&K) -> bool + Send + Sync;
 
 pub(crate) struct Data<K, V> {
     pub(crate) rows: Rows<K, V>,
@@ -80,6 +82,7 @@ impl<K: Key, V: Send + Sync + 'static> Shared<K, V> {
         Self {
             id: next_id(),
             is_outside: OnceLock::new(),
+            is_coming: OnceLock::new(),
             name: name.into(),
             data: RwLock::new(Data { rows: Rows::default(), tables: Vec::new() }),
             mailboxes: Mutex::default(),

@@ -45,7 +45,16 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
     /// Whether the lack of a value under `key` says nothing, because the store does not watch there:
     /// as for a namespace that has left an informer's set, or has yet to be listed.
     pub fn is_out_of_scope(&self, key: &K) -> bool {
-        self.0.shared.is_outside.get().is_some_and(|is_outside| is_outside(key))
+        let Shared { is_outside, is_coming, .. } = &*self.0.shared;
+        is_outside.get().is_some_and(|is_outside| is_outside(key))
+            || is_coming.get().is_some_and(|is_coming| self.entry(key).is_none() && is_coming(key))
+    }
+
+    /// The test that [`Writer::limit_scope`] was given.
+    // Hidden: for stores that are made from this one, under the same keys.
+    #[doc(hidden)]
+    pub fn scope(&self) -> Option<Arc<crate::shared::KeyTest<K>>> {
+        self.0.shared.is_outside.get().cloned()
     }
 
     /// The value under `key`.

@@ -4,8 +4,12 @@ use parking_lot::RwLockUpgradableReadGuard;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Ended, Entry, Key, Pace, Snapshot, commit::Prepared, discard, notice::Removal, pace::MANY,
-    shared::Shared,
+    Ended, Entry, Key, Pace, Snapshot,
+    commit::Prepared,
+    discard,
+    notice::Removal,
+    pace::MANY,
+    shared::{KeyTest, Shared},
 };
 
 /// So few changes are not worth preparing.
@@ -96,7 +100,18 @@ impl<K: Key, V: Send + Sync + 'static> Writer<K, V> {
     /// Decides [`Store::is_out_of_scope`](crate::Store::is_out_of_scope). The test must hold for a key
     /// before that is removed as out of scope. Only the first call counts.
     pub fn limit_scope(&self, is_outside: impl Fn(&K) -> bool + Send + Sync + 'static) {
-        self.shared.is_outside.get_or_init(|| Box::new(is_outside));
+        self.shared.is_outside.get_or_init(|| Arc::new(is_outside));
+    }
+
+    /// Also counts a key as out of scope while this store lacks it and `is_coming` holds: a copy has
+    /// yet to get a namespace that has just been listed. Only the first call counts.
+    pub fn await_keys(&self, is_coming: impl Fn(&K) -> bool + Send + Sync + 'static) {
+        self.shared.is_coming.get_or_init(|| Box::new(is_coming));
+    }
+
+    /// The test that [`limit_scope`](Self::limit_scope) was given.
+    pub fn scope(&self) -> Option<&Arc<KeyTest<K>>> {
+        self.shared.is_outside.get()
     }
 
     /// Every entry.
@@ -170,7 +185,8 @@ pub struct Changes<K, V> {
 }
 
 pub(crate) enum Op<V> {
-    Insert { entry: Entry<V>, quiet: bool, initial: bool },
+    // Unless `initial` says otherwise, an add is initial until the store has synced.
+    Insert { entry: Entry<V>, quiet: bool, initial: Option<bool> },
     Remove { last: Option<Entry<V>>, why: Removal },
     Touch,
 }
@@ -195,19 +211,26 @@ impl<K, V> Changes<K, V> {
 
     /// Adds or replaces an entry.
     pub fn insert(&mut self, key: K, entry: Entry<V>) {
-        self.ops.push((key, Op::Insert { entry, quiet: false, initial: false }));
+        self.ops.push((key, Op::Insert { entry, quiet: false, initial: None }));
     }
 
     /// Like [`insert`](Self::insert), but a replacement is not announced. An add still is.
     pub fn insert_quietly(&mut self, key: K, entry: Entry<V>) {
-        self.ops.push((key, Op::Insert { entry, quiet: true, initial: false }));
+        self.ops.push((key, Op::Insert { entry, quiet: true, initial: None }));
     }
 
     /// Like [`insert`](Self::insert), but an add is flagged as initial even after the store has synced.
     // Hidden: for the first list of a part that joins a store late.
     #[doc(hidden)]
     pub fn insert_initial(&mut self, key: K, entry: Entry<V>) {
-        self.ops.push((key, Op::Insert { entry, quiet: false, initial: true }));
+        self.ops.push((key, Op::Insert { entry, quiet: false, initial: Some(true) }));
+    }
+
+    /// Like [`insert`](Self::insert), but an add is not flagged as initial even before the store has synced.
+    // Hidden: for a part that has been listed, in a store that waits for another.
+    #[doc(hidden)]
+    pub fn insert_live(&mut self, key: K, entry: Entry<V>) {
+        self.ops.push((key, Op::Insert { entry, quiet: false, initial: Some(false) }));
     }
 
     /// Removes an entry, and announces the value that was stored.

@@ -195,9 +195,13 @@ impl<T: Object> Objects<T> {
             Ok(found) => return Ok(found),
             Err(reason) => self.note(Verb::Get, Some(key), reason),
         }
-        match Box::pin(self.fetch_for(informer, watch, key)).await {
+        match Box::pin(self.fetch_for(watch, key)).await {
             // Unless the informer still has it, since a server that is starting can say this too.
-            Err(error) if error.is_not_served() && informer.store().entry(key).is_none() => {
+            Err(error)
+                if error.is_not_served()
+                    && informer.store().entry(key).is_none()
+                    && !watch.has_left() =>
+            {
                 Ok(None)
             }
             found => found,
@@ -207,7 +211,6 @@ impl<T: Object> Objects<T> {
     /// What `watch` would make of the server's object.
     async fn fetch_for(
         &self,
-        informer: &Informer<T>,
         watch: &WatchHandle,
         key: &ObjectKey,
     ) -> Result<Option<Arc<T>>, Error> {
@@ -224,7 +227,7 @@ impl<T: Object> Objects<T> {
         let found = self.rediscovering(self.resolve().await?, attempt).await?.pop();
         let Some(raw) = found else { return Ok(None) };
         self.shared().ledger.saw_object(self.kind.gvk(), start, raw.summary());
-        Ok(informer.admit(self.decode(&raw)?).map(Arc::new))
+        Ok(watch.admit(self.decode(&raw)?).map(Arc::new))
     }
 
     /// The informer to read from, if there is one, and how the kind is served.

@@ -39,7 +39,11 @@ impl<T: Object> Following<T> {
         writer.limit_scope(move |key: &ObjectKey| {
             let watches = current.borrow().watches.clone();
             let watch = key.namespace().and_then(|namespace| find_named(&watches, namespace));
-            !watch.is_some_and(|watch| watch.with_status(Status::is_synced))
+            // From the release on, so that it holds in all informers before any has dropped an object.
+            let is_released = |it: &WatchHandle| {
+                it.plan.member.as_ref().is_some_and(|it| it.released.is_cancelled())
+            };
+            watch.is_none_or(|watch| is_released(watch) || !watch.with_status(Status::is_synced))
         });
     }
 

@@ -305,6 +305,10 @@ impl<'a, T: Object> Mirror<'a, T> {
             Verdict::Store(new) if self.plan.member.is_some() && !self.is_synced() => {
                 changes.insert_initial(key.clone(), new);
             }
+            // The store may never sync, if another of its namespaces is forbidden.
+            Verdict::Store(new) if old.is_none() && self.is_synced() => {
+                changes.insert_live(key.clone(), new);
+            }
             Verdict::Store(new) if old.is_none_or(|old| self.admitter.is_update(&old, &new)) => {
                 changes.insert(key.clone(), new);
             }

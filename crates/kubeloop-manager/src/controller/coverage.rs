@@ -176,9 +176,8 @@ impl<T: Object> Coverage<T> {
         }
         let object = live.of(self.kind()).get(key).await?.and_then(Arc::into_inner);
         // If the user's filter panics, the informer reports that itself.
-        let is_rejected = catch_unwind(AssertUnwindSafe(|| {
-            object.is_some_and(|it| informer.admit(it).is_none())
-        }));
+        let is_rejected =
+            catch_unwind(AssertUnwindSafe(|| object.is_some_and(|it| watch.admit(it).is_none())));
         Ok(is_rejected.unwrap_or(false).then(|| "the informer's filter".into()))
     }
 

@@ -71,6 +71,9 @@ impl<T: Object> Watch<T> {
                     self.hidden_by_selector()
                 });
             };
+            if watches.iter().any(|watch| watch.is_unlisted()) {
+                return Err(Unwatched::Namespace);
+            }
             // Ours leaves the labels alone, but the user's may drop what the list selects by.
             if !matches!(self.role, Role::OnDemand) && watches.iter().any(|it| it.is_transformed())
             {

@@ -55,7 +55,7 @@ impl OnDemand {
         let is_located = |is_namespaced| is_namespaced == key.namespace().is_some();
         let informer = self.watch.informer().filter(|informer| {
             self.watch.resource().is_some_and(|it| is_located(it.is_namespaced()))
-                && informer.watches().iter().any(|watch| watch.covers(key))
+                && informer.watches().iter().any(|watch| watch.covers(key) && !watch.is_unlisted())
         });
         let Some(informer) = informer else { return fetch().await };
         let Some(metadata) = client.get_from(&informer, key).await? else {

@@ -12,7 +12,7 @@ use crate::{
     graph::{Member, Scope},
     group::Grouping,
     outlet::Outlet,
-    outputs::{AnyKeys, Outputs, SameKey},
+    outputs::{AnyKeys, Outputs, Outside, SameKey},
     task::{self, Node, Running},
 };
 
@@ -76,10 +76,11 @@ impl Builder {
         input: &Store<K, V>,
         f: impl Fn(&Fetch, &K, &V) -> Option<Out> + Send + 'static,
     ) -> Store<K, Out> {
-        let node = self.derive(input, SameKey::by_value(), move |cx, key, entry| {
-            f(cx, key, &entry.value()).map(Entry::from)
-        });
-        self.start("map", node)
+        let node =
+            self.derive(input, SameKey::by_value().except(input.scope()), move |cx, key, entry| {
+                f(cx, key, &entry.value()).map(Entry::from)
+            });
+        self.start_except("map", node, input.scope())
     }
 
     /// The inputs that pass `test`. They are shared with the input, so packed values stay packed.
@@ -89,10 +90,12 @@ impl Builder {
         input: &Store<K, V>,
         test: impl Fn(&Fetch, &K, &V) -> bool + Send + 'static,
     ) -> Store<K, V> {
-        let node = self.derive(input, SameKey::by_identity(), move |cx, key, entry| {
-            test(cx, key, &entry.value()).then(|| entry.clone())
-        });
-        self.start("filter", node)
+        let node = self.derive(
+            input,
+            SameKey::by_identity().except(input.scope()),
+            move |cx, key, entry| test(cx, key, &entry.value()).then(|| entry.clone()),
+        );
+        self.start_except("filter", node, input.scope())
     }
 
     /// Any number of outputs for each input, under keys of your choice.
@@ -149,14 +152,15 @@ impl Builder {
         OutKey: Key,
         Out: Value + PartialEq,
     {
-        let outputs = (SameKey::by_value(), AnyKeys::new(self.name.clone()));
+        let outputs = (SameKey::by_value().except(input.scope()), AnyKeys::new(self.name.clone()));
         let node = self.derive(input, outputs, move |cx, key, entry| {
             let (status, outputs) = f(cx, key, &entry.value());
             (status.map(|status| Entry::from(Status::new(entry.clone(), status))), outputs)
         });
         let node = Running::new(node);
-        let (status_writer, statuses) = self.outlet(&format!("{}/status", self.name));
-        let (writer, outputs) = self.outlet(&self.name);
+        let (status_writer, statuses) =
+            self.outlet(&format!("{}/status", self.name), input.scope());
+        let (writer, outputs) = self.outlet(&self.name, None);
         if let Some(registry) = &self.registry {
             registry.add_derived("with_status", &outputs, &node);
             registry.add_derived("status", &statuses, &node);
@@ -175,9 +179,11 @@ impl Builder {
         members: impl IntoIterator<Item = &'a Store<K, V>>,
     ) -> Store<K, V> {
         let first = Box::new(|_: &K, holdings: &[(_, Entry<V>)]| Some(holdings[0].1.clone()));
-        let table = Table::new(self.name.clone(), SameKey::by_identity(), first);
-        let node = Combine::new(self.cursors(members), table);
-        self.start("join", node)
+        let members = self.cursors(members);
+        let outside = outside_all(&members);
+        let outputs = SameKey::by_identity().except(outside.clone());
+        let node = Combine::new(members, Table::new(self.name.clone(), outputs, first));
+        self.start_except("join", node, outside)
     }
 
     /// For each key, what `f` makes of the values that `members` hold under it: at least one, in
@@ -188,8 +194,10 @@ impl Builder {
         members: impl IntoIterator<Item = &'a Store<K, V>>,
         f: impl Fn(&K, &[Arc<V>]) -> Option<Out> + Send + 'static,
     ) -> Store<K, Out> {
-        let node = Combine::new(self.cursors(members), self.merging(f));
-        self.start("merge", node)
+        let members = self.cursors(members);
+        let outside = outside_all(&members);
+        let node = Combine::new(members, self.merging(outside.clone(), f));
+        self.start_except("merge", node, outside)
     }
 
     /// Like [`merge`](Self::merge), of members that come and go: `store` picks one out of each value
@@ -206,7 +214,7 @@ impl Builder {
         store: impl Fn(&L) -> Store<K, V> + Send + 'static,
         f: impl Fn(&K, &[Arc<V>]) -> Option<Out> + Send + 'static,
     ) -> Store<K, Out> {
-        let node = Nested::new(self.intake(), members, Box::new(store), self.merging(f));
+        let node = Nested::new(self.intake(), members, Box::new(store), self.merging(None, f));
         self.start("nested_merge", node)
     }
 
@@ -232,13 +240,14 @@ impl Builder {
 
     fn merging<M: Ord + Clone, K: Key, V: Value, Out: Value + PartialEq>(
         &self,
+        outside: Option<Outside<K>>,
         f: impl Fn(&K, &[Arc<V>]) -> Option<Out> + Send + 'static,
     ) -> Table<M, K, V, Out> {
         let merge = move |key: &K, holdings: &[(M, Entry<V>)]| {
             let values = holdings.iter().map(|(_, entry)| entry.value());
             f(key, &SmallVec::<[_; 4]>::from_iter(values)).map(Entry::from)
         };
-        Table::new(self.name.clone(), SameKey::by_value(), Box::new(merge))
+        Table::new(self.name.clone(), SameKey::by_value().except(outside), Box::new(merge))
     }
 
     fn derive<K: Key, V: Value, O: Outputs<K>, F>(
@@ -265,8 +274,18 @@ impl Builder {
         kind: &'static str,
         node: impl Node<Writers = Outlet<K, V>>,
     ) -> Store<K, V> {
+        self.start_except(kind, node, None)
+    }
+
+    /// For a collection whose lack of a key says nothing where `outside` holds.
+    fn start_except<K: Key, V: Value>(
+        self,
+        kind: &'static str,
+        node: impl Node<Writers = Outlet<K, V>>,
+        outside: Option<Outside<K>>,
+    ) -> Store<K, V> {
         let node = Running::new(node);
-        let (writer, store) = self.outlet(&self.name);
+        let (writer, store) = self.outlet(&self.name, outside);
         if let Some(registry) = &self.registry {
             registry.add_derived(kind, &store, &node);
         }
@@ -274,8 +293,15 @@ impl Builder {
         store
     }
 
-    fn outlet<K: Key, V: Value>(&self, name: &str) -> (Outlet<K, V>, Store<K, V>) {
+    fn outlet<K: Key, V: Value>(
+        &self,
+        name: &str,
+        outside: Option<Outside<K>>,
+    ) -> (Outlet<K, V>, Store<K, V>) {
         let (writer, store) = Store::new(name);
+        if let Some(outside) = outside {
+            writer.limit_scope(move |key| outside(key));
+        }
         match &self.graph {
             None => (Outlet::Direct(writer), store),
             Some(scope) => (Outlet::Staged(scope.add_feed(store.id(), writer)), store),
@@ -288,6 +314,12 @@ impl Builder {
             Some(scope) => scope.admit(Member::new(self.name, node, writers, self.stop)),
         }
     }
+}
+
+/// A member that watches a key can delete it, so one such member keeps the key in scope.
+fn outside_all<K: Key, V: Value>(members: &[Cursor<K, V>]) -> Option<Outside<K>> {
+    let tests: Vec<_> = members.iter().map(|it| it.store().scope()).collect::<Option<_>>()?;
+    (!tests.is_empty()).then(|| Arc::new(move |key: &K| tests.iter().all(|test| test(key))) as _)
 }
 
 /// The one input of a singleton.

@@ -42,8 +42,12 @@ pub(crate) trait Outputs<K>: Send + 'static {
 /// At most one output per input, under the input's own key.
 pub(crate) struct SameKey<K, V> {
     equal: Equal<V>,
+    outside: Option<Outside<K>>,
     changes: Changes<K, V>,
 }
+
+/// Says which keys are [out of scope](kubeloop_store::Store::is_out_of_scope).
+pub(crate) type Outside<K> = Arc<dyn Fn(&K) -> bool + Send + Sync>;
 
 impl<K: Key, V: Value> SameKey<K, V> {
     /// For values that a function made.
@@ -51,16 +55,23 @@ impl<K: Key, V: Value> SameKey<K, V> {
     where
         V: PartialEq,
     {
-        Self { equal: |a, b| a.value() == b.value(), changes: Changes::new() }
+        Self { equal: |a, b| a.value() == b.value(), outside: None, changes: Changes::new() }
     }
 
     /// For entries that are passed on from a source, which are not worth decoding to compare.
     pub(crate) fn by_identity() -> Self {
-        Self { equal: Entry::ptr_eq, changes: Changes::new() }
+        Self { equal: Entry::ptr_eq, outside: None, changes: Changes::new() }
+    }
+
+    /// Removes the keys that `outside` picks as out of scope, and not as deleted.
+    pub(crate) fn except(self, outside: Option<Outside<K>>) -> Self {
+        Self { outside, ..self }
     }
 
     pub(crate) fn set(&mut self, key: &K, held: &mut Option<Entry<V>>, new: Option<Entry<V>>) {
-        if note_difference(&mut self.changes, self.equal, key, held.as_ref(), new.as_ref()) {
+        let outside = self.outside.as_ref();
+        if note_difference(&mut self.changes, self.equal, outside, key, held.as_ref(), new.as_ref())
+        {
             *held = new;
         }
     }
@@ -73,6 +84,7 @@ pub(crate) type Equal<V> = fn(&Entry<V>, &Entry<V>) -> bool;
 pub(crate) fn note_difference<K: Key, V: Value>(
     changes: &mut Changes<K, V>,
     equal: Equal<V>,
+    outside: Option<&Outside<K>>,
     key: &K,
     old: Option<&Entry<V>>,
     new: Option<&Entry<V>>,
@@ -81,6 +93,9 @@ pub(crate) fn note_difference<K: Key, V: Value>(
         (None, None) => return false,
         (Some(old), Some(new)) if equal(old, new) => return false,
         (Some(old), Some(new)) if !is_another_object(old, new) => {}
+        (Some(_), None) if outside.is_some_and(|it| it(key)) => {
+            changes.remove_out_of_scope(key.clone())
+        }
         (Some(_), _) => changes.remove(key.clone()),
         (None, Some(_)) => {}
     }

@@ -27,6 +27,7 @@ mod interleavings;
 mod lifetimes;
 mod nesting;
 mod rounds;
+mod scopes;
 mod statics;
 mod tearing;
 

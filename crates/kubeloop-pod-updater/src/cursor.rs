@@ -5,7 +5,7 @@ use std::{
 
 use kube_core::Resource;
 use kubeloop_core::{ObjectKey, Summary};
-use kubeloop_store::{Batch, Ended, Entry, EntryChange, Subscription};
+use kubeloop_store::{Batch, Ended, Entry, EntryChange, Store, Subscription};
 
 use crate::children::Children;
 
@@ -19,6 +19,10 @@ pub(crate) struct Cursor<T> {
 impl<T> Cursor<T> {
     pub(crate) fn new(subscription: Subscription<ObjectKey, T>) -> Self {
         Self { subscription, batch: None, synced: false }
+    }
+
+    pub(crate) fn store(&self) -> &Store<ObjectKey, T> {
+        self.subscription.store()
     }
 
     pub(crate) fn next(&mut self) -> Option<EntryChange<ObjectKey, T>> {

@@ -286,3 +286,16 @@ async fn an_updater_that_is_behind_takes_the_memory_that_its_store_allows() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn its_store_has_the_scope_of_the_pods() {
+    let [pods, ..] = cluster();
+    pods.writer.limit_scope(|key| key.namespace() == Some("left"));
+    let store = PodUpdater::new(&pods.store).start();
+    let is_outside =
+        |namespace, name| store.is_out_of_scope(&ObjectKey::namespaced(namespace, name));
+    assert!(is_outside("a", "1"), "it has yet to be copied");
+    settle().await;
+    assert!(is_outside("left", "1"));
+    assert!(!is_outside("a", "1") && !is_outside("a", "deleted"));
+}

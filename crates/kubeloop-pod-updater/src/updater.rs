@@ -69,6 +69,14 @@ impl<P: Send + Sync + 'static> PodUpdater<P> {
     #[must_use = "dropping the store stops the updater"]
     pub fn start(mut self) -> Store<ObjectKey, P> {
         let (writer, store) = Store::new(&self.name);
+        if let Some(is_outside) = self.pods.store().scope() {
+            let pods = self.pods.store().downgrade();
+            writer.limit_scope(move |key| is_outside(key));
+            writer.await_keys(move |key| {
+                // The Pods' store may be a copy too.
+                pods.upgrade().is_some_and(|it| it.is_out_of_scope(key) || it.entry(key).is_some())
+            });
+        }
         tokio::spawn(async move {
             let reason = tokio::select! {
                 biased;

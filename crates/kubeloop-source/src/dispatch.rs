@@ -85,7 +85,7 @@ impl<T: Send + Sync + 'static, K: Key> Dispatch<'_, T, K> {
         }
         let enqueue = async {
             let feed = self.feed.because(|| change.as_cause(stored_as));
-            let mut keys = Keys::new(feed.as_ref().unwrap_or(self.feed), &change);
+            let mut keys = Keys::new(feed.as_ref().unwrap_or(self.feed), stored_as, &change);
             extra(&mut keys);
             match &self.rule {
                 Rule::Now(handle) => handle(&change, &mut keys),

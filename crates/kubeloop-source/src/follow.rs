@@ -104,7 +104,7 @@ impl<'a, S: Key, T: Send + Sync + 'static, K: Key> Follower<'a, S, T, K> {
                     }
                 }
             } else {
-                self.replay_some().await;
+                self.replay_some(changes.store()).await;
                 changes.try_batch()
             };
             match batch {
@@ -135,10 +135,11 @@ impl<'a, S: Key, T: Send + Sync + 'static, K: Key> Follower<'a, S, T, K> {
         }
     }
 
-    async fn replay_some(&mut self) {
+    async fn replay_some(&mut self, store: &Store<S, T>) {
         self.dispatch.start_batch();
         for key in self.replay.split_off(self.replay.len().saturating_sub(REPLAY_STEP)) {
-            if let Some(entry) = self.seen.get(&key) {
+            // A leave is a gap, which may be heard of before its removals.
+            if let Some(entry) = self.seen.get(&key).filter(|_| !store.is_out_of_scope(&key)) {
                 let by_key = |keys: &mut Keys<'_, K>| {
                     keys.is_replay = true;
                     self.by_key.iter().for_each(|add| add(&key, keys));

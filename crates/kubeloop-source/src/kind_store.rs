@@ -70,11 +70,10 @@ impl<T: Object> KindStoreBuilder<T> {
         // It runs as a source for the sake of the status, and adds no key.
         let origin = Followed::<T>::default();
         let followed = origin.subscribe();
-        writer.limit_scope(move |key| {
-            // A moment behind the informer, it lacks a namespace that has just been listed there.
-            let store = followed.borrow().as_ref().and_then(WeakStore::upgrade);
-            store.is_some_and(|store| store.is_out_of_scope(key) || store.entry(key).is_some())
-        });
+        let followed = move || followed.borrow().as_ref().and_then(WeakStore::upgrade);
+        let copied = followed.clone();
+        writer.limit_scope(move |key| followed().is_some_and(|it| it.is_out_of_scope(key)));
+        writer.await_keys(move |key| copied().is_some_and(|it| it.entry(key).is_some()));
         let copier = Copier { kind: self.0, writer, origin };
         let running = Arc::new(kubeloop_workqueue::start(copier, &Queue::new()));
         let owner = running.clone();

@@ -173,8 +173,15 @@ impl<K: Key, V: Value> AnyFeed for Feed<K, V> {
         }
         let Ok(writer) = &state.writer else { return ControlFlow::Continue(false) };
         while let Some((key, new)) = state.releasing.next() {
-            let old = writer.entry(&key);
-            note_difference(&mut state.staged, state.equal, &key, old.as_ref(), new.as_ref());
+            let (old, outside) = (writer.entry(&key), writer.scope());
+            note_difference(
+                &mut state.staged,
+                state.equal,
+                outside,
+                &key,
+                old.as_ref(),
+                new.as_ref(),
+            );
             if state.releasing.len() == 0 {
                 state.releasing = btree_map::IntoIter::default();
             }

@@ -1,4 +1,4 @@
-use std::fmt;
+use std::{any::Any, fmt};
 
 use foldhash::HashSet;
 use kubeloop_core::{ObjectKey, Summary};
@@ -20,10 +20,15 @@ pub struct Keys<'a, K> {
 }
 
 impl<'a, K: Key> Keys<'a, K> {
-    pub(crate) fn new<T: 'static>(feed: &'a Feed<K>, change: &Change<T>) -> Self {
+    pub(crate) fn new<T: 'static>(
+        feed: &'a Feed<K>,
+        stored_as: &dyn Any,
+        change: &Change<T>,
+    ) -> Self {
         let priority = if change.is_initial() || change.is_resync() { LOW_PRIORITY } else { 0 };
-        let left = change.is_out_of_scope().then(|| change.entries().1.summary::<Summary>());
-        let left = left.flatten().map(|summary| summary.key().clone());
+        // A collection's output has no summary.
+        let key = || change.entries().1.summary().map(Summary::key).or(stored_as.downcast_ref());
+        let left = change.is_out_of_scope().then(key).flatten().cloned();
         Self { feed, priority, left, is_replay: false, first: None, others: HashSet::default() }
     }
 
@@ -41,7 +46,7 @@ impl<'a, K: Key> Keys<'a, K> {
     /// Adds a key with other options. Start from [`options`](Self::options) to keep the priority.
     pub fn add_with(&self, key: K, options: AddOptions) {
         if let Some(left) = self.left.as_ref().filter(|left| left.namespace().is_some())
-            && let Some(key) = (&key as &dyn std::any::Any).downcast_ref::<ObjectKey>()
+            && let Some(key) = (&key as &dyn Any).downcast_ref::<ObjectKey>()
             && key.namespace() == left.namespace()
         {
             return;

@@ -103,3 +103,30 @@ async fn new_content_at_the_same_version_is_no_resync() {
     cache.apply(|changes| changes.insert(key("a"), Entry::from_record(Arc::new(packed))));
     assert_keys(drain(&queue).await, &[("a", 0)]);
 }
+
+/// As when another kind's informer is the first to let go of a namespace.
+#[tokio::test(start_paused = true)]
+async fn what_is_out_of_scope_is_not_repeated() {
+    let owners = Fake::with([object("leaving"), object("staying")]);
+    let (queue, _owners) = synced(owners.source(Enqueue::object())).await;
+    drain(&queue).await;
+
+    owners.view.lock().0.limit_scope(|key| key.name() == "leaving");
+    let _children = start(Fake::with([]).source(nothing()), &queue);
+    assert_keys(drain(&queue).await, &[("staying", LOW)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_value_without_a_summary_is_not_enqueued_when_it_leaves() {
+    let (writer, store) = Store::new("derived");
+    ["deleted", "leaving"].into_iter().for_each(|name| writer.insert(key(name), 1));
+    writer.mark_synced();
+    let (queue, _running) = synced(StoreSource::keys(store, |key| [key.clone()])).await;
+    drain(&queue).await;
+
+    let mut changes = Changes::new();
+    changes.remove(key("deleted"));
+    changes.remove_out_of_scope(key("leaving"));
+    writer.apply(changes);
+    assert_keys(drain(&queue).await, &[("deleted", 0)]);
+}

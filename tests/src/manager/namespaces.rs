@@ -9,14 +9,20 @@ use kube_client::{
     api::{Patch as KubePatch, PatchParams},
 };
 use kubeloop::{
-    cache::{self, InformerCache, NamespaceSet},
+    cache::{self, Config, InformerCache, NamespaceSet},
+    collections::collection,
     controller::Controller,
+    informer::Scope,
     inspect::DebugPage,
     manager::{Builder, inspection::NamespaceState},
     prelude::*,
-    source::KindStore,
+    routed_cache::RoutedCache,
+    source::{ChangeType, KindStore},
 };
-use kubeloop_envtest::Permission;
+use kubeloop_envtest::{
+    Permission,
+    proxy::{Failure, Fault, Select},
+};
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::{
@@ -129,6 +135,7 @@ async fn stores_say_that_objects_are_out_of_scope_and_reads_never_miss_falsely()
     let web = key(&a, "web");
     assert!(cache.get::<ConfigMap>(&web).await.unwrap().is_some());
     seen.until("web true").await;
+    assert!(!copy.is_out_of_scope(&web));
 
     let mut notices = copy.subscribe();
     set.remove(&a.namespace).await;
@@ -283,7 +290,7 @@ async fn a_selector_that_may_not_list_namespaces_says_so() {
 
 /// `KUBELOOP_NAMESPACES` raises their number.
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
-async fn a_selector_follows_labels_and_children_survive_a_leave() {
+async fn a_selector_follows_labels_and_a_join_starts_every_key() {
     const EACH: usize = 10;
     let count = std::env::var("KUBELOOP_NAMESPACES").map_or(6, |it| it.parse().unwrap());
     let (admin, team) = (Env::new().await, unique("team"));
@@ -322,10 +329,7 @@ async fn a_selector_follows_labels_and_children_survive_a_leave() {
     };
     let all: Vec<String> = stream::iter(0..count).map(create).buffered(8).collect().await;
     eventually_eq("the keys", count * EACH, async || done.lock().len()).await;
-    let child = async |namespace: &str| {
-        Api::<Secret>::namespaced(admin.client.clone(), namespace).get("child").await.unwrap().uid()
-    };
-    let (leaving, uid) = (&all[..count / 2], child(&all[0]).await);
+    let leaving = &all[..count / 2];
 
     for namespace in leaving {
         label(&admin, namespace, None).await;
@@ -348,6 +352,203 @@ async fn a_selector_follows_labels_and_children_survive_a_leave() {
     };
     eventually_eq("the keys that came back", leaving.len() * EACH, rejoined).await;
     eventually_eq("the objects", count * EACH, async || stored(&manager)).await;
-    assert_eq!(child(&all[0]).await, uid);
+    running.stop().await;
+}
+
+/// The cache no longer shows the children, so only the owner's record can lead to them.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_cluster_scoped_owner_keeps_and_prunes_children_whose_namespace_has_left() {
+    let (home, away) = tokio::join!(Env::new(), Env::new());
+    label(&home, &home.namespace, Some("kept.unwanted")).await;
+    let set = NamespaceSet::new([&*away.namespace]).unwrap();
+    let only_home = format!("metadata.name={}", home.namespace).parse().unwrap();
+    let owners = Config::new().scope(Scope::new().fields(only_home));
+    let manager = following(&home, &set).cache(|cache| cache.kind::<Namespace>(owners));
+    let (manager, seen) = (manager.build().unwrap(), Seen::default());
+    let shared = (seen.clone(), away.namespace.clone());
+    let controller = manager.controller::<Namespace>().manages::<Secret>();
+    let controller = controller.reconcile_with(move |owner, client| {
+        let (seen, namespace) = shared.clone();
+        async move {
+            let (children, names) = (client.children(&owner), &owner.labels()["team"]);
+            for name in names.split('.') {
+                let mut secret = Secret::default();
+                secret.metadata.name = Some(name.into());
+                secret.metadata.namespace = Some(namespace.clone());
+                children.apply(secret).await?;
+            }
+            children.prune().await?;
+            seen.note(names.clone());
+            Ok(Action::done())
+        }
+    });
+    manager.add(controller).unwrap();
+    let running = Running::new(&manager);
+    let children = async || {
+        let all = away.api::<Secret>().list(&Default::default()).await.unwrap();
+        Vec::from_iter(all.iter().map(|it| (it.name_any(), it.uid())))
+    };
+    seen.until("kept.unwanted").await;
+    let before = children().await;
+    assert_eq!(before.len(), 2);
+
+    set.remove(&away.namespace).await;
+    label(&home, &home.namespace, Some("unwanted.kept")).await;
+    seen.until("unwanted.kept").await;
+    assert_eq!(children().await, before);
+    label(&home, &home.namespace, Some("kept")).await;
+    seen.until("kept").await;
+    assert_eq!(children().await, before[..1]);
+    running.stop().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_controller_on_a_collection_does_not_clean_up_after_a_leave() {
+    let (a, b) = tokio::join!(Env::new(), Env::new());
+    tokio::join!(a.put_config_map("leaving", "1"), b.put_config_map("deleted", "1"));
+    let set = NamespaceSet::new([&*a.namespace, &*b.namespace]).unwrap();
+    let cache = following(&a, &set).build().unwrap().cache();
+    let informer = cache.informer(&KindOf::<ConfigMap>::new()).await.unwrap();
+    let data = collection("data").map(&informer.store(), |_, _, map| map.data.clone());
+    let seen = Seen::default();
+    let log = seen.clone();
+    let controller = Controller::for_store("data", data.clone(), move |key, value, _| {
+        log.note(format!("{} {}", key.name(), value.is_some()));
+        async { Ok(Action::done()) }
+    });
+    let controller = controller.workers(1);
+    controller.start().await.unwrap();
+    eventually_eq("the reconciles", 2, async || seen.0.lock().len()).await;
+
+    set.remove(&a.namespace).await;
+    eventually_eq("the values", 1, async || data.len()).await;
+    b.api::<ConfigMap>().delete("deleted", &Default::default()).await.unwrap();
+    assert_eq!(seen.until("deleted false").await[2..], ["deleted false"]);
+}
+
+#[tokio::test]
+async fn a_read_that_a_leave_overtakes_is_no_miss() {
+    let (env, proxy) = (Env::new().await, shared_plane().proxy().unwrap());
+    env.put_config_map("web", "1").await;
+    let maps = |is_by_name| {
+        let all = Select::all().resource("configmaps");
+        all.when(move |it| it.query("fieldSelector").is_some_and(|it| !it.is_empty()) == is_by_name)
+    };
+    // So that the read has to ask the server.
+    let _unlisted = proxy.inject(&maps(false), Fault::fail(Failure::new(403)));
+    let held = proxy.inject(&maps(true), Fault::hold_response());
+    let set = NamespaceSet::new([&*env.namespace]).unwrap();
+    let cache = InformerCache::builder(proxy.client()).namespace_set(set.clone()).build().unwrap();
+    let informer = cache.informer(&KindOf::<ConfigMap>::new()).await.unwrap();
+    within("the sync", informer.store().synced()).await.unwrap();
+
+    let (client, web) =
+        (Client::builder("test", proxy.client()).build().unwrap(), key(&env, "web"));
+    let leave = async {
+        eventually("the request", async || held.hits() == 1).await;
+        set.remove(&env.namespace).await;
+        drop(held);
+    };
+    assert!(tokio::join!(client.get_from(&informer, &web), leave).0.unwrap().is_some());
+}
+
+#[tokio::test]
+async fn a_set_keeps_the_scopes_of_namespaces() {
+    let (a, b) = tokio::join!(Env::new(), Env::new());
+    for name in ["named", "other", "neither"] {
+        tokio::join!(a.put_config_map(name, "1"), b.put_config_map(name, "1"));
+    }
+    let only = |name| Scope::new().fields(format!("metadata.name={name}").parse().unwrap());
+    let defaults = Config::new().namespace_with(&a.namespace, only("named"));
+    let defaults = defaults.other_namespaces(only("other"));
+    let builder = InformerCache::builder(a.client.clone()).defaults(defaults);
+    let set = NamespaceSet::new([&*a.namespace, &*b.namespace]).unwrap();
+    let own = Config::new().namespace_set(set.clone());
+    for builder in [builder.clone().namespace_set(set), builder.kind::<ConfigMap>(own)] {
+        let all = builder.build().unwrap().list::<ConfigMap>(&Selection::new()).await.unwrap();
+        let keys = BTreeSet::from_iter(all.iter().map(ObjectKey::of));
+        assert_eq!(keys, BTreeSet::from([key(&a, "named"), key(&b, "other")]));
+    }
+}
+
+/// A client that may only get in `denied`.
+async fn tenant(allowed: &Env, denied: &Env) -> kube_client::Client {
+    let granted = ["configmaps", "secrets"].into_iter().flat_map(|resource| {
+        let grant =
+            |verbs, env: &Env| Permission::new("", resource, verbs).namespace(&env.namespace);
+        [grant(&["get", "list", "watch"], allowed), grant(&["get"], denied)]
+    });
+    shared_plane().add_user(&unique("tenant"), Vec::from_iter(granted)).await.unwrap().client()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_forbidden_namespace_of_a_fixed_list_makes_no_add_initial_and_no_object_deleted() {
+    let (allowed, denied) = tokio::join!(Env::new(), Env::new());
+    denied.put_config_map("hidden", "1").await;
+    allowed.put_config_map("old", "1").await;
+    let cache = |client| {
+        let builder = InformerCache::builder(client);
+        builder.namespaces([&*allowed.namespace, &*denied.namespace]).build().unwrap()
+    };
+    let routed = RoutedCache::new(cache(allowed.client.clone()));
+    let manager = Manager::builder("test", allowed.client.clone()).build().unwrap();
+    let (manager, seen) = (manager.with_cache(routed.clone()), Seen::default());
+    let log = seen.clone();
+    let note = Predicate::<ConfigMap>::new(move |change| {
+        let what = match change.change_type() {
+            ChangeType::Add if change.is_initial() => "listed",
+            ChangeType::Add => "created",
+            ChangeType::Delete if change.is_out_of_scope() => "left",
+            _ => "changed",
+        };
+        log.note(format!("{} {what}", change.key().name()));
+        true
+    });
+    let controller = manager.controller::<ConfigMap>().predicate(note);
+    manager.add(controller.reconcile(Seen::default().recorder())).unwrap();
+    let running = Running::new(&manager);
+    let about = async |name: &str| {
+        let find = async || seen.0.lock().iter().find(|it| it.starts_with(name)).cloned();
+        eventually_some(name, find).await
+    };
+    assert_eq!([about("old").await, about("hidden").await], ["old listed", "hidden listed"]);
+    seen.0.lock().clear();
+
+    let kind = KindOf::<ConfigMap>::new();
+    routed.route(kind.gvk().clone(), cache(tenant(&allowed, &denied).await));
+    assert_eq!(about("hidden").await, "hidden left");
+    allowed.put_config_map("new", "1").await;
+    assert_eq!(about("new").await, "new created");
+    running.stop().await;
+}
+
+#[tokio::test]
+async fn a_read_in_a_namespace_that_cannot_be_listed_is_polled() {
+    let ((allowed, denied), (log, _guard)) = (tokio::join!(Env::new(), Env::new()), Log::capture());
+    for name in ["gets", "gets-on-demand", "lists"] {
+        allowed.put_config_map(name, "1").await;
+    }
+    let set = NamespaceSet::new([&*allowed.namespace, &*denied.namespace]).unwrap();
+    let manager = Manager::builder("test", tenant(&allowed, &denied).await);
+    let manager = manager.cache(|cache| cache.namespace_set(set)).build().unwrap();
+    let other = key(&denied, "other");
+    let controller = manager.controller::<ConfigMap>().reads_on_demand::<Secret>();
+    let controller = controller.reconcile_with(move |map, client| {
+        let other = other.clone();
+        async move {
+            let there = Selection::<ConfigMap>::new().namespace(other.namespace().unwrap());
+            match &*map.name_any() {
+                "gets" => _ = client.get::<ConfigMap>(&other).await?,
+                "gets-on-demand" => _ = client.get::<Secret>(&other).await?,
+                _ => _ = client.list(&there).await,
+            }
+            Ok(Action::done())
+        }
+    });
+    manager.add(controller).unwrap();
+    let running = Running::new(&manager);
+    let counts = async || manager.inspect().controllers.first().map(|it| (it.delayed, it.failing));
+    eventually_eq("the keys", Some((3, 0)), counts).await;
+    assert_eq!(log.lines_with(&["no watch can see", "allow `list`"]), 2);
     running.stop().await;
 }

@@ -1,7 +1,7 @@
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use kube_client::Client;
-use kubeloop_core::{FieldFilter, KindOf, LabelFilter, Object, ResourceInfo};
+use kubeloop_core::{FieldFilter, KindOf, LabelFilter, Object, ObjectKey, ResourceInfo};
 use kubeloop_store::Store;
 use kubeloop_wire::Discovery;
 use tokio::sync::watch;
@@ -16,7 +16,7 @@ use crate::{
     pack::HotSet,
     reflector::{self, Context, Current, Following, Task, Tasks},
     share::Stored,
-    watch::{AnyFilter, Part, Plan},
+    watch::{AnyFilter, Part, Plan, find_named},
 };
 
 /// Configures an [`Informer`]. By default it watches every object of its kind, in all namespaces.
@@ -76,7 +76,8 @@ impl<T: Object> Builder<T> {
         Self { others: Some(scope), ..self }
     }
 
-    /// Watches the namespaces of a set, in place of any others. The kind must be namespaced.
+    /// Watches the namespaces of a set, in place of any others, whose scopes still apply. The kind
+    /// must be namespaced.
     // Hidden: for a cache, which knows how the kind is served.
     #[doc(hidden)]
     pub fn namespace_set(self, set: NamespaceSet, resource: ResourceInfo) -> Self {
@@ -172,13 +173,18 @@ impl<T: Object> Builder<T> {
             None => {
                 let plan = |(at, (part, scope))| planner.plan(part, scope, at == 0, None);
                 let (watches, tasks): (Vec<_>, _) = parts.into_iter().enumerate().map(plan).unzip();
-                if is_sharded {
-                    let all: Vec<WatchHandle> = watches.clone();
-                    writer.limit_scope(move |key| {
-                        all.iter().any(|it| it.covers(key) && it.is_beyond_slots(key))
+                let watches = Arc::<[WatchHandle]>::from(watches);
+                // Sources go on without a forbidden namespace, whose objects are then not absent.
+                let is_by_namespace = watches.len() > 1 && watches[0].namespace().is_some();
+                if is_by_namespace || is_sharded {
+                    let watches = watches.clone();
+                    writer.limit_scope(move |key: &ObjectKey| match key.namespace() {
+                        Some(namespace) if is_by_namespace => find_named(&watches, namespace)
+                            .is_some_and(|it| it.is_unlisted() || it.is_beyond_slots(key)),
+                        _ => watches.iter().any(|it| it.covers(key) && it.is_beyond_slots(key)),
                     });
                 }
-                (Watches::Fixed(watches.into()), Tasks::Fixed(tasks))
+                (Watches::Fixed(watches), Tasks::Fixed(tasks))
             }
             Some((set, resource)) => {
                 set.start();
@@ -186,7 +192,9 @@ impl<T: Object> Builder<T> {
                 let watches = Watches::Of { set: set.clone(), resource: resource.clone(), current };
                 let planner = Box::new(move |name: &str, member| {
                     let part = Part::Only(name.into());
-                    let (watch, task) = planner.plan(part, self.scope.clone(), false, Some(member));
+                    let scope = self.namespaces.get(name).or(self.others.as_ref());
+                    let scope = scope.cloned().unwrap_or_default().or(&self.scope);
+                    let (watch, task) = planner.plan(part, scope, false, Some(member));
                     // Or a namespace that has just joined would look as if the kind were not served.
                     task.status.send_modify(|status| status.resource = Some(resource.clone()));
                     (watch, task)

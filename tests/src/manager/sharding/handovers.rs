@@ -191,7 +191,10 @@ async fn a_replica_that_cannot_list_afresh_releases_its_slots_and_fails() {
     assert!(matches!(second.running.ended().await, Err(Error::Handover(_))));
     let leases = env.api::<Lease>().list(&Default::default()).await.unwrap().items;
     assert_eq!(Vec::from_iter(leases.iter().map(Lease::name_any)), ["test", TABLE]);
-    assert!(leases[1].annotations()["kubeloop/slots"].contains(r#""members":{}"#));
+    // A member that has left may still be marked, with no slots.
+    let table: serde_json::Value = leases[1].annotations()["kubeloop/slots"].parse().unwrap();
+    let mut entries = table["members"].as_object().unwrap().values();
+    assert!(entries.all(|it| it["slots"] == "" && it["leaving"] == true), "{table}");
 }
 
 #[tokio::test]

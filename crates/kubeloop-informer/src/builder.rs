@@ -14,7 +14,7 @@ use crate::{
     informer::{Shared, Watches},
     namespaces::Member,
     pack::HotSet,
-    reflector::{self, Context, Current, Following, Task, Tasks},
+    reflector::{self, Context, Current, Following, SharedWatch, Task, Tasks},
     share::Stored,
     watch::{AnyFilter, Part, Plan, find_named},
 };
@@ -190,6 +190,10 @@ impl<T: Object> Builder<T> {
                 set.start();
                 let (sender, current) = watch::channel(Current::default());
                 let watches = Watches::Of { set: set.clone(), resource: resource.clone(), current };
+                let shared = set.has_cluster_wide_watch().then(|| {
+                    let scope = self.others.clone().unwrap_or_default().or(&self.scope);
+                    SharedWatch::new(planner.plan(Part::default(), scope, false, None).0.plan)
+                });
                 let planner = Box::new(move |name: &str, member| {
                     let part = Part::Only(name.into());
                     let scope = self.namespaces.get(name).or(self.others.as_ref());
@@ -199,7 +203,7 @@ impl<T: Object> Builder<T> {
                     task.status.send_modify(|status| status.resource = Some(resource.clone()));
                     (watch, task)
                 });
-                let following = Following { set, current: sender, planner };
+                let following = Following { set, current: sender, planner, shared };
                 following.limit(&writer);
                 (watches, Tasks::Following(following))
             }

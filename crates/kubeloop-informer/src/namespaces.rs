@@ -7,7 +7,10 @@ mod tests;
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
     time::Duration,
 };
 
@@ -23,7 +26,7 @@ const SLOW_LEAVE: Duration = Duration::from_secs(30);
 
 /// The namespaces that a cache watches, if they come and go. Empty means none. Cheap to clone.
 ///
-/// Each namespace gets one watch for each kind, so a Role in it is enough. When one leaves, stores
+/// By default each namespace gets one watch for each kind, so a Role in it is enough. When one leaves, stores
 /// drop its objects as [out of scope](kubeloop_store::Changes::remove_out_of_scope), not as deleted.
 #[derive(Clone)]
 pub struct NamespaceSet(Arc<Inner>);
@@ -31,6 +34,7 @@ pub struct NamespaceSet(Arc<Inner>);
 struct Inner {
     state: watch::Sender<Members>,
     feed: Feed,
+    has_cluster_wide_watch: AtomicBool,
 }
 
 #[derive(Default)]
@@ -69,7 +73,26 @@ impl NamespaceSet {
     }
 
     fn unsynced(feed: Feed) -> Self {
-        Self(Arc::new(Inner { state: watch::Sender::default(), feed }))
+        Self(Arc::new(Inner {
+            state: watch::Sender::default(),
+            feed,
+            has_cluster_wide_watch: false.into(),
+        }))
+    }
+
+    /// Opens one cluster-wide watch for each kind, in place of one for each namespace and kind. It
+    /// needs cluster-wide `list` and `watch`. Objects of other namespaces are dropped before they
+    /// are decoded, and a join lists only its own namespace. Off by default.
+    ///
+    /// It applies to all clones of the set, and to the informers that start afterwards.
+    #[must_use]
+    pub fn cluster_wide_watch(self, enabled: bool) -> Self {
+        self.0.has_cluster_wide_watch.store(enabled, SeqCst);
+        self
+    }
+
+    pub(crate) fn has_cluster_wide_watch(&self) -> bool {
+        self.0.has_cluster_wide_watch.load(SeqCst)
     }
 
     /// Adds a namespace, and returns at once. If it is still leaving, it joins when it has left.

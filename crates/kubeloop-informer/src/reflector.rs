@@ -4,11 +4,13 @@
 //! there (`follow`). This file decides which comes next after a failure, and when.
 
 mod claims;
+mod events;
 mod follow;
 mod members;
 mod mirror;
 mod relist;
 mod rescope;
+mod shared;
 mod staged;
 
 use std::{
@@ -26,6 +28,8 @@ use kubeloop_store::{Changes, Pace, Writer};
 use kubeloop_wire::{Discovery, Query};
 pub(crate) use members::{Current, Following};
 use mirror::Mirror;
+pub(crate) use shared::SharedWatch;
+use shared::Tap;
 use tokio::{
     sync::{Mutex, Notify, watch},
     time::sleep,
@@ -109,6 +113,32 @@ async fn run_fixed<T: Object>(
 }
 
 impl Context {
+    fn query(&self, plan: &Plan, resource: ResourceInfo, protobuf: bool) -> Query {
+        let Plan { part, by_name, labels, fields, .. } = plan;
+        let field = if *by_name { "metadata.name" } else { "metadata.namespace" };
+        let (namespace, narrowing) = match part {
+            Part::Only(name) if *by_name => (None, vec![FieldFilter::equal(field, name)]),
+            Part::Only(namespace) => (Some(namespace.as_str()), Vec::new()),
+            Part::AllBut(_) if !*by_name && !resource.is_namespaced() => (None, Vec::new()),
+            Part::AllBut(others) => {
+                (None, others.iter().map(|other| FieldFilter::not_equal(field, other)).collect())
+            }
+        };
+        let narrowing = narrowing.into_iter().map(|term| term.expect("the field's name is valid"));
+        Query::new(resource)
+            .namespace(namespace)
+            .labels(&labels.to_string())
+            .fields(&narrowing.fold(fields.clone(), FieldFilter::and).to_string())
+            .metadata_only(self.metadata_only)
+            .keep_managed_fields(self.settings.keep_managed_fields)
+            .idle_timeout(self.settings.idle_timeout)
+            // The admitter applies a lower one. What it admits may take more as a `Value`.
+            .max_decoded_bytes(
+                self.settings.max_decoded_bytes.max(kubeloop_wire::MAX_DECODED_BYTES),
+            )
+            .protobuf(protobuf)
+    }
+
     fn span(&self, plan: &Plan) -> tracing::Span {
         let namespace = match &plan.part {
             Part::Only(namespace) => Some(namespace.as_str()),
@@ -153,6 +183,8 @@ struct Reflector<'a, T> {
     unversioned: bool,
     /// What it has to catch up with since a claim of slots.
     goal: Option<claims::Goal>,
+    /// Set if its changes come from a shared watch.
+    tap: Option<Arc<Tap<'a>>>,
 }
 
 /// Where the next attempt starts.
@@ -187,6 +219,7 @@ impl<'a, T: Object> Reflector<'a, T> {
             broken_resumes: 0,
             unversioned: false,
             goal: None,
+            tap: None,
         }
     }
 
@@ -230,7 +263,13 @@ impl<'a, T: Object> Reflector<'a, T> {
             return Ok(());
         }
         let only_lists = resource.supports("list") && !resource.supports("watch");
-        let query = self.query(resource);
+        if let Some(tap) = self.tap.as_ref().filter(|_| !only_lists)
+            && (self.position != Position::Current || tap.needs_list())
+        {
+            self.position = Position::Unknown;
+            tap.before_list(&resource).await?;
+        }
+        let query = self.context.query(&self.plan, resource, self.protobuf);
         let open = match self.position {
             Position::Current => None,
             Position::Unknown | Position::Behind => self.relist(&query, only_lists).await?,
@@ -257,32 +296,6 @@ impl<'a, T: Object> Reflector<'a, T> {
         let resource = resolved?;
         self.mirror.resolved(&resource);
         Ok(self.resource.insert(resource).clone())
-    }
-
-    fn query(&self, resource: ResourceInfo) -> Query {
-        let Plan { part, by_name, labels, fields, .. } = &*self.plan;
-        let field = if *by_name { "metadata.name" } else { "metadata.namespace" };
-        let (namespace, narrowing) = match part {
-            Part::Only(name) if *by_name => (None, vec![FieldFilter::equal(field, name)]),
-            Part::Only(namespace) => (Some(namespace.as_str()), Vec::new()),
-            Part::AllBut(_) if !*by_name && !resource.is_namespaced() => (None, Vec::new()),
-            Part::AllBut(others) => {
-                (None, others.iter().map(|other| FieldFilter::not_equal(field, other)).collect())
-            }
-        };
-        let narrowing = narrowing.into_iter().map(|term| term.expect("the field's name is valid"));
-        Query::new(resource)
-            .namespace(namespace)
-            .labels(&labels.to_string())
-            .fields(&narrowing.fold(fields.clone(), FieldFilter::and).to_string())
-            .metadata_only(self.context.metadata_only)
-            .keep_managed_fields(self.context.settings.keep_managed_fields)
-            .idle_timeout(self.context.settings.idle_timeout)
-            // The admitter applies a lower one. What it admits may take more as a `Value`.
-            .max_decoded_bytes(
-                self.context.settings.max_decoded_bytes.max(kubeloop_wire::MAX_DECODED_BYTES),
-            )
-            .protobuf(self.protobuf)
     }
 
     /// The version that a list must not be older than, if any.

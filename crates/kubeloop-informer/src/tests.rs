@@ -1,5 +1,6 @@
 //! The informer against a simulated server, on a paused clock.
 
+mod cluster_wide;
 mod histories;
 mod objects;
 mod packing;

@@ -15,7 +15,8 @@ use crate::{Sieve, Status, Transform, freshness::Freshness, namespaces::Member, 
 
 /// One watch of an informer: what it covers, and how it is doing. It keeps nothing running.
 ///
-/// An informer has one watch per namespace that it was given, or else just one.
+/// An informer has one watch per namespace that it was given, or else just one. With a
+/// [cluster-wide watch](crate::NamespaceSet::cluster_wide_watch), each is one namespace's part of that.
 #[derive(Clone, Debug)]
 pub struct WatchHandle {
     pub(crate) plan: Arc<Plan>,

@@ -37,6 +37,7 @@ pub struct Builder {
     cache: kubeloop_cache::Builder,
     client: kubeloop_client::Builder,
     namespace_selector: Option<LabelFilter>,
+    cluster_wide_watch: bool,
     lease: Option<String>,
     elector: Box<dyn FnOnce(ElectorBuilder) -> ElectorBuilder + Send>,
     is_sharded: bool,
@@ -95,6 +96,7 @@ impl Builder {
             max_requests: DEFAULT_MAX_REQUESTS,
             request_rate: None,
             namespace_selector: None,
+            cluster_wide_watch: false,
             lease: None,
             elector: Box::new(|elector| elector),
             is_sharded: false,
@@ -128,6 +130,12 @@ impl Builder {
     /// [`NamespaceSet`], configure the [`cache`](Self::cache).
     pub fn namespace_selector(self, labels: LabelFilter) -> Self {
         Self { namespace_selector: Some(labels), ..self }
+    }
+
+    /// Gives the set of [`namespace_selector`](Self::namespace_selector) a
+    /// [cluster-wide watch](NamespaceSet::cluster_wide_watch). Without a selector it does nothing.
+    pub fn cluster_wide_watch(self, enabled: bool) -> Self {
+        Self { cluster_wide_watch: enabled, ..self }
     }
 
     /// Configures the client. Its cache and discovery are always the manager's.
@@ -266,8 +274,10 @@ impl Builder {
             requirement: "have a finite rate and a burst, both above zero",
         })?;
         self.request_limit.set(self.max_requests, bucket.map(RequestRate::new));
-        let selected =
-            self.namespace_selector.map(|it| NamespaceSet::selected(self.kube.clone(), it));
+        let selected = self.namespace_selector.map(|it| {
+            NamespaceSet::selected(self.kube.clone(), it)
+                .cluster_wide_watch(self.cluster_wide_watch)
+        });
         let cache =
             selected.iter().cloned().fold(self.cache, kubeloop_cache::Builder::namespace_set);
         let informers = cache.build()?;

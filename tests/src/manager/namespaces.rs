@@ -1,5 +1,7 @@
 //! Namespaces that come and go, or are forbidden.
 
+mod cluster_wide;
+
 use std::{collections::BTreeSet, pin::pin, sync::Arc, time::Duration};
 
 use futures::{FutureExt, StreamExt, stream};

@@ -5,16 +5,19 @@ use std::{cmp::Ordering, time::Duration};
 use kube_client::Client;
 use kubeloop_core::{Object, ResourceVersion};
 use kubeloop_store::Pace;
-use kubeloop_wire::{ListOptions, Query, Watch, WatchEvent, WatchStart};
+use kubeloop_wire::{ListOptions, Query, Watch, WatchStart};
 use tokio::time::{Instant, sleep_until};
 
-use super::{Position, Reflector};
+use super::{
+    Position, Reflector,
+    events::{Events, Next},
+};
 use crate::Error;
 
 /// A watch that closes sooner than this, with no change in it, has failed.
-const VERY_SHORT: Duration = Duration::from_secs(1);
+pub(super) const VERY_SHORT: Duration = Duration::from_secs(1);
 /// A watch that lasts this long is healthy, and resets the backoff.
-const HEALTHY: Duration = Duration::from_secs(10);
+pub(super) const HEALTHY: Duration = Duration::from_secs(10);
 /// How long the server may overrun the timeout that it was given.
 const GRACE: Duration = Duration::from_secs(10);
 
@@ -39,21 +42,23 @@ impl Open {
 impl<T: Object> Reflector<'_, T> {
     /// `Ok` means that the next attempt can start at once.
     pub(super) async fn follow(&mut self, query: &Query, open: Option<Open>) -> Result<(), Error> {
-        let Open { mut watch, deadline } = match open {
-            Some(open) => open,
+        let tap = self.tap.clone();
+        let mut events = match open {
+            Some(open) => Events::Own(open, None),
             None => {
                 let from = self.mirror.applied().ok_or(Error::NotWatchable)?;
-                Open::new(query, &self.context.client, WatchStart::After(from)).await?
+                Events::open(query, &self.context.client, tap.as_deref(), from).await?
             }
         };
         self.mirror.opened();
         let opened = Instant::now();
         let mut healthy = std::pin::pin!(sleep_until(opened + HEALTHY));
-        let mut overdue = std::pin::pin!(sleep_until(deadline));
+        let mut overdue = std::pin::pin!(events.overdue());
         let (mut is_healthy, mut changed, mut pace) = (false, false, Pace::default());
         let mut call = std::pin::pin!(self.next_call());
         loop {
             self.check_goal();
+            let before = self.mirror.applied();
             let event = tokio::select! {
                 biased;
                 () = &mut healthy, if !is_healthy => {
@@ -70,30 +75,26 @@ impl<T: Object> Reflector<'_, T> {
                     call.set(self.next_call());
                     continue;
                 }
-                event = pace.wait(watch.next()) => event,
+                event = pace.wait(events.next(before.as_ref())) => event,
             };
             // The watches share one task, so the turn lasts until the next `await`.
             drop(self.mirror.turn().await);
-            let before = self.mirror.applied();
-            match event {
-                Ok(Some(WatchEvent::Added(raw) | WatchEvent::Modified(raw))) => {
-                    self.mirror.put(&raw)
-                }
-                Ok(Some(WatchEvent::Deleted(raw))) => self.mirror.delete(&raw),
-                Ok(Some(WatchEvent::Bookmark { resource_version, .. })) => {
-                    self.mirror.advance(&resource_version);
+            match event? {
+                Next::Put(raw) => self.mirror.put(&raw),
+                Next::Delete(raw) => self.mirror.delete(&raw),
+                Next::Bookmark(version) => {
+                    self.mirror.advance(&version);
                     pace.step().await;
                     continue;
                 }
-                Ok(None) if !changed && opened.elapsed() < VERY_SHORT => {
+                Next::Closed if !changed && opened.elapsed() < VERY_SHORT => {
                     return Err(Error::VeryShortWatch);
                 }
-                Ok(None) => return Ok(()),
-                Err(error) if error.is_timeout() && error.code().is_none() => {
-                    drop(watch);
+                Next::Closed | Next::Switch => return Ok(()),
+                Next::Silence => {
+                    drop(events);
                     return self.check_silence(query).await;
                 }
-                Err(error) => return Err(error.into()),
             }
             if self.mirror.applied() != before {
                 changed = true;
@@ -128,8 +129,15 @@ impl<T: Object> Reflector<'_, T> {
         &mut self,
         query: &Query,
     ) -> Result<Option<ResourceVersion>, Error> {
-        let mut page = query.list(&self.context.client, ListOptions::default().limit(1)).await?;
-        while page.next().await?.is_some() {}
-        Ok(page.resource_version().cloned())
+        server_version(query, &self.context.client).await
     }
+}
+
+pub(super) async fn server_version(
+    query: &Query,
+    client: &Client,
+) -> Result<Option<ResourceVersion>, Error> {
+    let mut page = query.list(client, ListOptions::default().limit(1)).await?;
+    while page.next().await?.is_some() {}
+    Ok(page.resource_version().cloned())
 }

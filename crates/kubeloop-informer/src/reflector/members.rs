@@ -11,7 +11,7 @@ use kubeloop_store::Writer;
 use tokio::sync::{Mutex, Notify, watch};
 use tracing::Instrument;
 
-use super::{Context, Reflector, Task};
+use super::{Context, Reflector, SharedWatch, Task};
 use crate::{NamespaceSet, Status, WatchHandle, namespaces::Member, watch::find_named};
 
 /// Makes the watch for a member.
@@ -30,6 +30,7 @@ pub(crate) struct Following<T> {
     pub(crate) set: NamespaceSet,
     pub(crate) current: watch::Sender<Current>,
     pub(crate) planner: Planner<T>,
+    pub(crate) shared: Option<SharedWatch>,
 }
 
 impl<T: Object> Following<T> {
@@ -56,6 +57,9 @@ impl<T: Object> Following<T> {
         // The store's sync is decided here, so no watch is ever the last that it waits for.
         let (turns, unsynced) = (Mutex::new(()), AtomicUsize::new(usize::MAX));
         let (mut members, mut running) = (self.set.subscribe(), FuturesUnordered::new());
+        if let Some(shared) = &self.shared {
+            running.push(shared.run(context).instrument(context.span(shared.plan())).boxed());
+        }
         let mut is_first = true;
         _ = members.wait_for(|state| state.is_synced).await;
         loop {
@@ -77,12 +81,15 @@ impl<T: Object> Following<T> {
                 watches.push(watch);
                 let (current, turns, unsynced) = (&self.current, &turns, &unsynced);
                 let span = context.span(&task.plan);
+                let shared = self.shared.as_ref();
                 let follow = async move {
                     let (suspicion, status, plan) =
                         (Notify::new(), task.status.subscribe(), task.plan.clone());
                     let mut reflector =
                         Reflector::new(context, task, writer, Some(turns), unsynced, &suspicion);
+                    reflector.tap = shared.and_then(|it| it.tap(&namespace, &plan)).map(Arc::new);
                     member.released.run_until_cancelled(reflector.run(status, &suspicion)).await;
+                    reflector.tap = None;
                     // Before the objects go, so that no reader takes their absence for an answer.
                     plan.has_left.store(true, SeqCst);
                     current.send_modify(|current| {

@@ -47,7 +47,8 @@ impl<T: Object> Reflector<'_, T> {
     }
 
     async fn stream_or_list(&mut self, query: &Query) -> Result<Option<Open>, Error> {
-        while self.context.settings.streaming_lists {
+        // A streaming list is a watch, of which a shared one is to be the only one.
+        while self.context.settings.streaming_lists && self.tap.is_none() {
             match self.stream(query).await {
                 Ok(open) => return Ok(Some(open)),
                 Err(error) if self.drop_min_version(&error) => {}

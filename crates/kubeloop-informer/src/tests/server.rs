@@ -4,6 +4,7 @@ use std::{
     collections::{BTreeMap, HashMap, VecDeque},
     io,
     sync::Arc,
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -63,6 +64,10 @@ pub(super) struct State {
     pub(super) faults: VecDeque<Fault>,
     /// For every request with this verb.
     pub(super) standing: Vec<(Verb, Fault)>,
+    /// Requests for this namespace are served at once, and their replies take this long to arrive.
+    pub(super) slow: Option<(&'static str, Duration)>,
+    /// A namespace, or `*` for requests that have none.
+    pub(super) forbidden: Option<&'static str>,
     pub(super) log: Vec<(Instant, Verb, Query)>,
     /// Changes after the version `compacted`.
     history: Vec<(u64, ObjectKey, Value)>,
@@ -89,7 +94,12 @@ impl Server {
         let server = self.clone();
         let service = tower::service_fn(move |request: Request<kube_client::client::Body>| {
             let reply = server.state().serve(request.uri());
+            let is_in = |name| request.uri().path().contains(&format!("/namespaces/{name}/"));
+            let slow = server.state().slow.filter(|(namespace, _)| is_in(*namespace));
             async move {
+                if let Some((_, delay)) = slow {
+                    tokio::time::sleep(delay).await;
+                }
                 match reply {
                     Some(reply) => reply,
                     None => std::future::pending().await,
@@ -163,6 +173,14 @@ impl State {
         self.watches.iter().filter(|watch| !watch.sender.is_closed()).count()
     }
 
+    /// The namespaces of the open watches, in order, with `*` for all.
+    pub(super) fn watched(&self) -> Vec<String> {
+        let open = self.watches.iter().filter(|watch| !watch.sender.is_closed());
+        let mut all = Vec::from_iter(open.map(|it| it.namespace.clone().unwrap_or("*".into())));
+        all.sort();
+        all
+    }
+
     fn delete(&mut self, key: &ObjectKey) {
         if let Some(object) = self.objects.remove(key) {
             self.publish("DELETED", key, object);
@@ -220,6 +238,7 @@ impl State {
             Some(Fault::NoEndMarker) | None => {}
         }
         let refusal = match verb {
+            _ if self.forbidden == Some(namespace.unwrap_or("*")) => Some(403),
             _ if self.absent => Some(404),
             Verb::Stream if self.no_streaming => Some(422),
             Verb::List | Verb::Stream if from > Some(self.version) => Some(504),

@@ -123,6 +123,9 @@ impl<P: Object> ControllerBuilder<P> {
 
     /// Runs it on the leader, with all its keys, even if the manager has [sharding](crate::Builder::sharding).
     /// This suits a controller whose reconciles share something in memory.
+    ///
+    /// A rolling update that adds or removes this call runs a key on two replicas at once. Use the
+    /// `Recreate` strategy, or first roll out with sharding off and leader election on.
     pub fn unsharded(self) -> Self {
         Self { stores: None, ..self }
     }

@@ -62,6 +62,9 @@ impl Task {
     /// Its stores stay whole. When slots arrive, the manager's informers all list again, and the
     /// controller's sources are told of a [gap](kubeloop_workqueue::Feed::gaps), so that they add their
     /// keys again. `text` must not block, and must be the same in all replicas and releases.
+    ///
+    /// A rolling update that adds or removes this call runs a key on two replicas at once. Use the
+    /// `Recreate` strategy, or first roll out with sharding off and leader election on.
     pub fn sharded<K: Key>(
         controller: Controller<K>,
         text: impl Fn(&K) -> String + Send + Sync + 'static,

@@ -198,10 +198,10 @@ impl<'a, T: Object> Mirror<'a, T> {
         }
         self.announce(latest);
         self.writer.apply(changes);
-        self.end_list();
         self.transition(|status| {
-            // Under the status's lock: whoever this wakes must find the list's undecodable objects
+            // Under the status's lock: whoever these wake must find the list's undecodable objects
             // there, or would take them for absent.
+            self.end_list();
             if !status.synced && self.unsynced.fetch_sub(1, Relaxed) == 1 {
                 self.writer.mark_synced();
             }

@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Error, Problem, Shard, Slots,
     machine::{Answer, Machine, Request, Settings},
+    shard::Activity,
     table::duration,
     view::View,
 };
@@ -70,6 +71,9 @@ impl Driver {
             }
             if let Some(request) = self.machine.request() {
                 in_flight.set(Some(send(request)));
+            } else if !self.machine.is_between_requests() {
+                // A request that failed is no longer needed, so no success would clear its error.
+                self.shard.set_error(Activity::Request, None);
             }
 
             let timer = self.machine.next_timer().map(|left| now + left);

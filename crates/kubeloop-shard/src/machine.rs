@@ -224,13 +224,14 @@ impl Machine {
         self.review();
     }
 
+    /// Whether it waits for an answer, or for the end of a pause, before it looks for something to send.
+    pub(crate) fn is_between_requests(&self) -> bool {
+        self.pending.is_some() || !self.pause.is_zero()
+    }
+
     /// What to send now. There is one request at a time, and each needs an [`answer`](Self::answer).
     pub(crate) fn request(&mut self) -> Option<Request> {
-        if self.pending.is_some()
-            || !self.pause.is_zero()
-            || !self.is_listed()
-            || self.is_finished()
-        {
+        if self.is_between_requests() || !self.is_listed() || self.is_finished() {
             return None;
         }
         let (pending, request) = self.choose()?;

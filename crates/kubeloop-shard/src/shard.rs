@@ -165,8 +165,8 @@ impl Shard {
         self.0.state.borrow().problem.clone()
     }
 
-    /// Why the latest renewal, watch or other request failed, if one did. A member never gives up
-    /// joining, so this is where a missing permission or namespace shows.
+    /// Why the latest renewal, watch or other request failed, if one did and is still needed. A member
+    /// never gives up joining, so this is where a missing permission or namespace shows.
     pub fn last_error(&self) -> Option<LeaseError> {
         let own = self.0.state.borrow().errors.iter().flatten().next().cloned();
         own.or_else(|| self.0.term.as_ref()?.last_error())

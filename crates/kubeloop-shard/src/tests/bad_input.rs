@@ -148,3 +148,18 @@ async fn a_replica_that_may_not_list_says_so_and_takes_no_share() {
     b.server.fail(Fault::None);
     group.balanced(&[&a, &b]).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_request_is_reported_for_as_long_as_it_is_needed() {
+    let (group, [_a]) = Group::settled().await;
+    let b = group.join();
+    b.server.fail(Fault::ReadOnlyTable);
+    sleep(secs(15)).await;
+    for _ in 0..50 {
+        sleep(ms(100)).await;
+        assert!(b.shard.held().is_empty() && b.shard.last_error().is_some());
+    }
+    group.set_table(r#"{"v":2}"#);
+    sleep(secs(3)).await;
+    assert!(b.shard.last_error().is_none());
+}

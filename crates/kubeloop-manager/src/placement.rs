@@ -12,7 +12,8 @@ pub enum Placement {
     EveryReplica,
     /// On every replica. With [sharding](crate::Builder::sharding), each runs its share of the keys of
     /// a controller from the manager's builder or from [`Task::sharded`](crate::Task::sharded), which are
-    /// placed here by default. The manager divides no other work.
+    /// placed here by default. Any other controller runs on the leader instead, as these do without
+    /// sharding. A function is not divided, and runs on every replica.
     Sharded,
     /// Only while this replica leads.
     #[default]

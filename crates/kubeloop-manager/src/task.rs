@@ -100,19 +100,19 @@ impl Task {
         self
     }
 
-    /// Divides its keys, if it is placed so and says how. Without `sharding` it then runs on the leader.
-    pub(crate) fn divided(mut self, sharding: Option<&Arc<Sharding>>) -> Self {
-        match (self.body, sharding) {
-            (Body::Controller(it), Some(sharding)) if self.placement == Placement::Sharded => {
-                Self { body: Body::Controller(it.divided(sharding)), ..self }
+    /// Divides a controller that is placed so. One that cannot be divided runs on the leader, since
+    /// every replica would otherwise run every key.
+    pub(crate) fn divided(self, sharding: Option<&Arc<Sharding>>) -> Self {
+        match self.body {
+            Body::Controller(it) if self.placement == Placement::Sharded => {
+                match sharding.filter(|_| it.is_divisible()) {
+                    Some(sharding) => Self { body: Body::Controller(it.divided(sharding)), ..self },
+                    None => {
+                        Self { body: Body::Controller(it), placement: Placement::Leader, ..self }
+                    }
+                }
             }
-            (Body::Controller(it), None)
-                if self.placement == Placement::Sharded && it.is_divisible() =>
-            {
-                self.placement = Placement::Leader;
-                Self { body: Body::Controller(it), ..self }
-            }
-            (body, _) => Self { body, ..self },
+            body => Self { body, ..self },
         }
     }
 

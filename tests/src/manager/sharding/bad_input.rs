@@ -1,12 +1,19 @@
 //! Leases that someone has damaged, and replicas that disagree.
 
-use kubeloop::{inspect::DebugPage, manager::Error};
+use kubeloop::{
+    controller::Phase,
+    inspect::DebugPage,
+    manager::{Error, Placement},
+};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
 };
 
-use super::{super::until_ready, *};
+use super::{
+    super::{Seen, until_ready},
+    *,
+};
 
 const COUNT: usize = 20;
 
@@ -92,4 +99,29 @@ async fn a_replica_that_can_run_nothing_takes_no_slots() {
     kind.install(shared_plane()).await;
     until_balanced(&[&other.manager, &waiting]).await;
     tokio::join!(running.stop(), other.running.stop());
+}
+
+#[tokio::test]
+async fn a_controller_that_is_placed_as_sharded_and_is_not_divided_waits_for_the_lease() {
+    for is_sharded in [false, true] {
+        let env = group("key").await;
+        env.put_config_map("map", "0").await;
+        let start = async || {
+            let builder = sharded(&env, env.client.clone()).sharding(is_sharded);
+            let manager = builder.leader_election("test").warm_standby(true).build().unwrap();
+            let (controller, seen) = (manager.controller::<ConfigMap>(), Seen::default());
+            let controller = if is_sharded { controller.unsharded() } else { controller };
+            let task = Task::from(controller.reconcile(seen.recorder()));
+            manager.add(task.placement(Placement::Sharded)).unwrap();
+            let running = Running::new(&manager);
+            until_ready(&manager).await;
+            (manager, running, seen)
+        };
+        let (_, leading, _) = start().await;
+        let (standby, running, seen) = start().await;
+        assert_eq!(standby.inspect().controllers[0].phase, Phase::Standby);
+        leading.stop().await;
+        seen.until("map").await;
+        running.stop().await;
+    }
 }

@@ -1,6 +1,9 @@
 //! This replica's time as a member of its shard group.
 
-use std::{convert::Infallible, future::pending};
+use std::{
+    convert::Infallible,
+    future::{pending, ready},
+};
 
 use futures::{StreamExt, future::join, stream::FuturesUnordered};
 use kubeloop_shard::Member;
@@ -39,10 +42,16 @@ pub(crate) async fn take_part(
 /// A replica that can run nothing must take no slots from those that can. It waits for only one of its
 /// controllers, since another may be waiting for its kind on every replica.
 async fn can_work(core: &Core) {
-    let mut jobs = core.supervisor.jobs();
-    jobs.retain(|job| job.placement == Placement::Sharded);
-    let controllers = jobs.iter().filter_map(|job| job.observer.as_ref());
-    FuturesUnordered::from_iter(controllers.map(|it| it.started())).next().await;
+    let mut additions = core.supervisor.additions.subscribe();
+    loop {
+        let controllers = core.supervisor.sharded();
+        let starts = FuturesUnordered::from_iter(controllers.iter().map(|it| it.started()));
+        tokio::select! {
+            true = starts.any(ready) => return,
+            // The supervisor has the sender, so this cannot fail.
+            _ = additions.changed() => {}
+        }
+    }
 }
 
 async fn start_claims(sharding: &Sharding, core: &Core) {

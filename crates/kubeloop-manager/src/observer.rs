@@ -20,8 +20,8 @@ pub(crate) trait Observer: Send + Sync {
     /// More than `keys`, but read in steps.
     fn standings(&self) -> Box<dyn Iterator<Item = (String, KeyStanding)> + '_>;
     fn skip_delays(&self, retries_only: bool) -> usize;
-    /// Waits until its workers have begun, or never will.
-    fn started(&self) -> BoxFuture<'_, ()>;
+    /// Waits until its workers have begun, or never will, and says whether they have.
+    fn started(&self) -> BoxFuture<'_, bool>;
     /// Waits until its reconciles are gone, even if they were aborted.
     fn stop(&self) -> BoxFuture<'_, ()>;
 }
@@ -62,8 +62,8 @@ impl<K: Key> Observer for Observed<K> {
         self.0.queue().map_or(0, |queue| queue.skip_delays(retries_only))
     }
 
-    fn started(&self) -> BoxFuture<'_, ()> {
-        Box::pin(async { _ = self.0.started().await })
+    fn started(&self) -> BoxFuture<'_, bool> {
+        Box::pin(async { self.0.started().await.is_ok() })
     }
 
     fn stop(&self) -> BoxFuture<'_, ()> {

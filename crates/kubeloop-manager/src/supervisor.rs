@@ -4,12 +4,13 @@ use std::{collections::BTreeMap, future::pending, sync::Arc, time::Duration};
 
 use kubeloop_controller::history::History;
 use parking_lot::Mutex;
-use tokio::runtime;
+use tokio::{runtime, sync::watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
     error::Error,
     job::Job,
+    observer::Observer,
     placement::Placement,
     task::{Signals, Task},
     term::Term,
@@ -22,6 +23,8 @@ pub(crate) struct Supervisor {
     pub(crate) history: Option<History>,
     /// Cancelled when the manager is to stop, for whatever reason.
     pub(crate) stopping: CancellationToken,
+    /// Signalled after a job is added.
+    pub(crate) additions: watch::Sender<()>,
     /// Indexed by [`Placement`].
     groups: [Group; Placement::START_ORDER.len()],
     state: Mutex<State>,
@@ -57,6 +60,7 @@ impl Supervisor {
             warm_standby,
             history,
             stopping,
+            additions: watch::Sender::default(),
             groups: Default::default(),
             state: Mutex::default(),
         })
@@ -89,6 +93,7 @@ impl Supervisor {
         if let Some(runtime) = &state.runtime {
             self.launch(job, previous, runtime);
         }
+        self.additions.send_replace(());
         Ok(())
     }
 
@@ -188,6 +193,12 @@ impl Supervisor {
 
     pub(crate) fn jobs(&self) -> Vec<Arc<Job>> {
         self.state.lock().jobs.values().cloned().collect()
+    }
+
+    /// The controllers whose keys are divided.
+    pub(crate) fn sharded(&self) -> Vec<Arc<dyn Observer>> {
+        let jobs = self.jobs().into_iter().filter(|job| job.placement == Placement::Sharded);
+        jobs.filter_map(|job| job.observer.clone()).collect()
     }
 
     pub(crate) fn failure(&self) -> Option<Error> {

@@ -125,3 +125,21 @@ async fn a_controller_that_is_placed_as_sharded_and_is_not_divided_waits_for_the
         running.stop().await;
     }
 }
+
+#[tokio::test]
+async fn a_replica_joins_only_when_a_controller_that_can_work_is_added() {
+    let (env, work) = (group("key").await, Work::default());
+    let [empty, waiting] = [(); 2]
+        .map(|()| sharded(&env, env.client.clone()).if_missing(IfMissing::Wait).build().unwrap());
+    let controller = waiting.controller_for(KindOf::<Widget>::dynamic(WidgetKind::fresh().gvk()));
+    waiting.add(controller.reconcile(async |_, _| Ok(Action::done()))).unwrap();
+    let (first, second) = (Running::new(&empty), Running::new(&waiting));
+    until_ready(&empty).await;
+    let other = work.start(sharded(&env, env.client.clone()));
+    until_balanced(&[&other.manager]).await;
+    for manager in [&empty, &waiting] {
+        manager.add(work.controller(manager, "late")).unwrap();
+    }
+    until_balanced(&[&other.manager, &empty, &waiting]).await;
+    tokio::join!(first.stop(), second.stop(), other.running.stop());
+}

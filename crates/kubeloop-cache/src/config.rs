@@ -145,6 +145,8 @@ impl Builder {
     }
 
     /// Makes a read of a kind that nobody watches fail, rather than start an informer.
+    ///
+    /// A sharded controller's share counts as watched, so a read of that kind starts a whole informer.
     pub fn strict(self, strict: bool) -> Self {
         Self { strict, ..self }
     }

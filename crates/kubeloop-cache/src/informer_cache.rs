@@ -1,10 +1,10 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use futures::{TryStreamExt, future::join_all, stream::FuturesUnordered};
 use kube_client::Client;
-use kubeloop_core::{GroupVersionKind, ResourceInfo};
+use kubeloop_core::{GroupVersionKind, ResourceInfo, describe_kind};
 use kubeloop_informer::{Monitor, Settings, Share, Status};
 use kubeloop_wire::Discovery;
 use parking_lot::RwLock;
@@ -28,6 +28,8 @@ struct Inner {
 struct State {
     /// The informers of a share come after the whole ones.
     slots: HashMap<GroupVersionKind, Vec<Slot>>,
+    /// The kinds for which a read has started a whole informer beside a share.
+    warned: HashSet<GroupVersionKind>,
     stopped: bool,
 }
 
@@ -100,6 +102,13 @@ impl State {
         Ok(same.find_map(|slot| slot.acquire(pin)))
     }
 
+    /// Whether this is a read of a kind that a sharded controller watches a share of.
+    fn reads_beside_share(&self, request: &Request) -> bool {
+        let mut slots = self.slots.get(request.gvk()).into_iter().flatten();
+        request.intent() == Intent::Read
+            && slots.any(|it| it.share.is_some() && it.is_like(request) && it.monitor.is_running())
+    }
+
     fn sweep(&mut self) {
         self.slots.retain(|_, slots| {
             slots.retain(|slot| !slot.monitor.has_stopped());
@@ -110,9 +119,12 @@ impl State {
 
 impl Slot {
     fn answers(&self, request: &Request) -> bool {
+        self.is_like(request) && request.takes(self.share.as_ref())
+    }
+
+    fn is_like(&self, request: &Request) -> bool {
         self.kind.object_type() == request.kind().object_type()
             && self.variant.as_ref() == request.variant().map(|it| &it.name)
-            && request.takes(self.share.as_ref())
     }
 
     fn upgrade(&self) -> Option<Acquired> {
@@ -161,6 +173,8 @@ impl Cache for InformerCache {
         if let Some(found) = self.0.state.read().peek(&request, pin)? {
             return Ok(found);
         }
+        // A share counts as watched, so that sharding breaks no read of a strict cache.
+        let pin = pin || self.0.state.read().reads_beside_share(&request);
         if !pin && request.intent() != Intent::Watch {
             return Err(request.not_cached());
         }
@@ -179,6 +193,13 @@ impl Cache for InformerCache {
         let (scope, share) = (scope.unwrap_or_default(), request.share().cloned());
         let started =
             request.kind().start(&self.0.config, resource.clone(), &scope, share.clone())?;
+        if state.reads_beside_share(&request) && state.warned.insert(request.gvk().clone()) {
+            tracing::warn!(
+                kind = describe_kind(request.gvk()),
+                "a read from the cache makes this replica store the whole kind beside its share; \
+                 read through the client instead"
+            );
+        }
         let mut slot = Slot {
             kind: request.kind().clone(),
             variant,

@@ -21,7 +21,7 @@ pub enum Intent {
     /// To follow changes. It starts if need be, and runs as long as someone holds it.
     Watch,
     /// To read from it now and probably again. It starts if need be, and runs until it is removed.
-    /// A strict cache treats this as `Peek`.
+    /// A strict cache treats this as `Peek`, unless a sharded controller watches a share of the kind.
     Read,
     /// To use it only if it is already running; otherwise [`Error::NotCached`].
     Peek,

@@ -210,3 +210,23 @@ async fn by_namespace_a_replica_stores_and_lists_only_its_namespaces_unless_a_ki
     assert_eq!(second.client().list(&elsewhere).await.unwrap().len(), 2);
     tokio::join!(first_run.stop(), second_run.stop());
 }
+
+#[tokio::test]
+async fn a_read_from_the_cache_beside_a_share_is_whole_and_warns_once_even_if_it_is_strict() {
+    for is_strict in [false, true] {
+        let (env, (log, _guard)) = (group("key").await, Log::capture());
+        let count = create(&env, "map", 3).await.len();
+        let builder = sharded(&env, env.client.clone()).cache(|it| it.strict(is_strict));
+        let Replica { manager, running, .. } = Work::default().start(builder);
+        until_balanced(&[&manager]).await;
+        let cache = manager.cache();
+        for _ in 0..2 {
+            assert_eq!(cache.list(&Selection::<ConfigMap>::new()).await.unwrap().len(), count);
+            let all = cache.informers(None);
+            all.iter().find(|it| !it.is_sharded()).unwrap().stop().await;
+        }
+        assert_eq!(cache.list(&Selection::<Secret>::new()).await.is_err(), is_strict);
+        assert_eq!(log.lines_with(&["beside its share"]), 1);
+        running.stop().await;
+    }
+}

@@ -1,4 +1,11 @@
-use std::{fmt, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use foldhash::{HashMap, HashSet};
@@ -41,6 +48,8 @@ struct Slot {
     monitor: Monitor,
     resource: ResourceInfo,
     pin: Option<AbortOnDropHandle<()>>,
+    /// Whether it was ever acquired to be watched.
+    is_watched: AtomicBool,
 }
 
 impl InformerCache {
@@ -62,6 +71,15 @@ impl InformerCache {
     /// The discovery cache that it uses.
     pub fn discovery(&self) -> &Discovery {
         &self.0.config.discovery
+    }
+
+    /// The informers that only reads have used.
+    // Hidden: a read waits for freshness by itself, so a sharded manager's claim need not.
+    #[doc(hidden)]
+    pub fn only_read(&self) -> Vec<Monitor> {
+        let state = self.0.state.read();
+        let slots = state.slots.values().flatten().filter(|slot| !slot.is_watched.load(SeqCst));
+        slots.map(|slot| slot.monitor.clone()).collect()
     }
 
     /// Stops every informer, whoever holds it, and waits until they have stopped.
@@ -90,6 +108,7 @@ impl State {
         }
         let slots = self.slots.get(request.gvk()).into_iter().flatten();
         let same = slots.filter(|slot| slot.answers(request));
+        let same = same.inspect(|slot| slot.note(request));
         Ok(same.filter(|slot| !pin || slot.is_pinned()).find_map(Slot::upgrade))
     }
 
@@ -98,8 +117,8 @@ impl State {
             return Err(Error::Stopped);
         }
         let slots = self.slots.get_mut(request.gvk()).into_iter().flatten();
-        let mut same = slots.filter(|slot| slot.answers(request));
-        Ok(same.find_map(|slot| slot.acquire(pin)))
+        let same = slots.filter(|slot| slot.answers(request));
+        Ok(same.inspect(|slot| slot.note(request)).find_map(|slot| slot.acquire(pin)))
     }
 
     /// Whether this is a read of a kind that a sharded controller watches a share of.
@@ -125,6 +144,12 @@ impl Slot {
     fn is_like(&self, request: &Request) -> bool {
         self.kind.object_type() == request.kind().object_type()
             && self.variant.as_ref() == request.variant().map(|it| &it.name)
+    }
+
+    fn note(&self, request: &Request) {
+        if request.intent() == Intent::Watch {
+            self.is_watched.store(true, SeqCst);
+        }
     }
 
     fn upgrade(&self) -> Option<Acquired> {
@@ -207,6 +232,7 @@ impl Cache for InformerCache {
             monitor: started.monitor(),
             resource,
             pin: None,
+            is_watched: (request.intent() == Intent::Watch).into(),
         };
         slot.acquire(pin);
         let slots = state.slots.entry(request.gvk().clone()).or_default();

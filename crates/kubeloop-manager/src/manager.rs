@@ -69,6 +69,9 @@ pub(crate) struct Core {
     pub(crate) startup: Mutex<Result<Startup, Error>>,
 }
 
+/// What the label of an engine controller's own cache begins with.
+const PRIVATE: &str = "private/";
+
 type ReportWebhooks = dyn Fn() -> WebhooksReport + Send + Sync;
 
 /// The defaults for controllers that the manager builds.
@@ -302,6 +305,12 @@ impl Settings {
 }
 
 impl Core {
+    /// The informers that sharded work can reach, which the engine's private ones are not.
+    pub(crate) fn public_informers(&self) -> Vec<Monitor> {
+        let all = self.informers().into_iter();
+        all.filter(|(label, _)| !label.starts_with(PRIVATE)).map(|(_, it)| it).collect()
+    }
+
     /// Every running informer once, with a label for the cache that has it.
     pub(crate) fn informers(&self) -> Vec<(String, Monitor)> {
         let mut found = Vec::<(String, Monitor)>::new();
@@ -311,7 +320,7 @@ impl Core {
         add("shared", self.informers.informers(None));
         for (name, instance) in self.engine.lock().controllers.iter() {
             if let Some(private) = &instance.private {
-                add(&format!("private/{name}"), private.own.informers(None));
+                add(&format!("{PRIVATE}{name}"), private.own.informers(None));
             }
         }
         let views = Vec::from_iter(self.views.lock().iter().filter_map(Weak::upgrade));

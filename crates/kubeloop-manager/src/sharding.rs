@@ -3,12 +3,9 @@
 mod gate;
 mod stores;
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::SeqCst},
-    },
-    time::Duration,
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::SeqCst},
 };
 
 use futures::future::try_join_all;
@@ -21,7 +18,7 @@ pub(crate) use self::{
     gate::Division,
     stores::{Role, Stores},
 };
-use crate::requests::StopDeadline;
+use crate::{manager::Core, requests::StopDeadline};
 
 pub(crate) struct Sharding {
     pub(crate) shard: Shard,
@@ -43,21 +40,19 @@ impl Sharding {
         Arc::new(Self { shard, layout, held, starts, requests, informers, reads_stores })
     }
 
-    /// Starts the slots once no reader of `informers` can get anything older than their claim.
-    pub(crate) async fn start(
-        &self,
-        claim: Claim,
-        informers: impl FnOnce() -> Vec<Monitor>,
-        limit: Duration,
-    ) -> Result<(), SyncError> {
+    /// Starts the slots once sharded work can read nothing older than their claim.
+    pub(crate) async fn start(&self, claim: Claim, core: &Core) -> Result<(), SyncError> {
         // First, so that an informer which starts too late to be found lists the new slots by itself.
         self.publish();
-        let mut all = informers();
+        let mut all = core.public_informers();
         let known = self.informers.lock().clone();
         all.extend(Vec::from_iter(known.into_iter().filter(|informer| !all.contains(informer))));
-        let must_list = self.reads_stores.load(SeqCst);
-        all.iter().for_each(|informer| informer.claimed(claim.slots(), must_list));
-        all.retain(|informer| must_list || informer.is_sharded());
+        let (reads_stores, only_read) =
+            (self.reads_stores.load(SeqCst), core.informers.only_read());
+        let must_list = |it: &Monitor| it.is_sharded() || (reads_stores && !only_read.contains(it));
+        all.iter().for_each(|informer| informer.claimed(claim.slots(), must_list(informer)));
+        all.retain(must_list);
+        let limit = core.settings.sync_timeout;
         try_join_all(Vec::from_iter(all.iter().map(|it| it.wait_fresh(|_| true, limit)))).await?;
         let slots = claim.start();
         tracing::info!(%slots, "started slots");

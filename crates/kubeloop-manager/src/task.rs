@@ -59,9 +59,13 @@ impl Task {
     /// A controller of your own whose keys the replicas divide, by the hash of their `text`, if the
     /// manager has [sharding](crate::Builder::sharding). Otherwise it runs on the leader.
     ///
-    /// Its stores stay whole. When slots arrive, the manager's informers all list again, and the
+    /// Its stores stay whole. When slots arrive, the manager's informers list again, and the
     /// controller's sources are told of a [gap](kubeloop_workqueue::Feed::gaps), so that they add their
     /// keys again. `text` must not block, and must be the same in all replicas and releases.
+    ///
+    /// The manager cannot tell which stores it reads, so any informer that cannot list then ends the
+    /// replica with [`Error::Handover`]. The engine's private informers are left out, and so are those
+    /// of the manager's own cache that only gets and lists have used.
     ///
     /// A rolling update that adds or removes this call runs a key on two replicas at once. Use the
     /// `Recreate` strategy, or first roll out with sharding off and leader election on.

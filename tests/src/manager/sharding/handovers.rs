@@ -2,8 +2,13 @@
 
 use std::{collections::BTreeSet, future::pending};
 
-use k8s_openapi::api::core::v1::Secret;
-use kubeloop::{cache::Config, informer::Settings, manager::Error, shard::Slot};
+use k8s_openapi::api::core::v1::{Secret, ServiceAccount};
+use kubeloop::{
+    cache::Config,
+    informer::Settings,
+    manager::{Caching, Error},
+    shard::Slot,
+};
 use kubeloop_envtest::proxy::{Failure, Fault, Select};
 use tokio::time::Instant;
 
@@ -234,5 +239,33 @@ async fn other_keys_go_by_their_text_and_unsharded_controllers_stay_on_the_leade
     leading.stop().await;
     eventually_eq("its keys", all.clone(), async || ran_on("whole", 1)).await;
     eventually_eq("its keys", all, async || ran_on("text", 1)).await;
+    running.stop().await;
+}
+
+#[tokio::test]
+async fn a_claim_does_not_wait_for_the_engines_private_informers_or_those_that_only_reads_use() {
+    let (env, proxy) = (group("key").await, shared_plane().proxy().unwrap());
+    let count = create(&env, "map", 30).await.len();
+    let manager = sharded(&env, proxy.client()).build().unwrap();
+    let ran = Arc::new(Mutex::new(BTreeSet::new()));
+    let (cache, log) = (manager.cache(), ran.clone());
+    let store = cache.informer(&KindOf::<ConfigMap>::new()).await.unwrap().store();
+    let own = Controller::for_store("text", store, move |key, _, _| {
+        log.lock().insert(key.name().to_owned());
+        async { Ok(Action::done()) }
+    });
+    cache.list(&Selection::<Secret>::new()).await.unwrap();
+    let accounts = |view: &Manager| {
+        view.controller::<ServiceAccount>().reconcile(async |_, _| Ok(Action::done()))
+    };
+    manager.engine().start("accounts", Caching::Private, accounts).unwrap();
+    let running = Running::new(&manager);
+    within("the engine", manager.engine().handle("accounts").unwrap().started()).await.unwrap();
+
+    let unrelated = Select::all().resource("secrets").or(Select::all().resource("serviceaccounts"));
+    let _broken = proxy.inject(&unrelated, Fault::fail(Failure::new(500)));
+    // The first claim follows this.
+    manager.add(Task::sharded(own, |key| key.name().into())).unwrap();
+    eventually_eq("its keys", count, async || ran.lock().len()).await;
     running.stop().await;
 }

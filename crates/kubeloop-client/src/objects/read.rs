@@ -5,7 +5,7 @@ use std::{any::TypeId, sync::Arc, time::Duration};
 use futures::{StreamExt, TryStreamExt, stream};
 use kubeloop_cache::{Intent, Request, Selection};
 use kubeloop_core::{FieldFilter, Object, ObjectKey, ResourceInfo};
-use kubeloop_informer::{Informer, WatchHandle};
+use kubeloop_informer::{Informer, Status, WatchHandle};
 use kubeloop_wire::{RawObject, path};
 
 use super::{
@@ -52,7 +52,10 @@ impl<T: Object> Objects<T> {
     ) -> Result<Option<Arc<T>>, Error> {
         let (given, key) = (key, self.locate(resource, key)?);
         let cached = match informer {
-            Some(informer) => self.cached_get(informer, &key).await,
+            Some(informer) => match self.cached_get(informer, &key).await {
+                Err(Reason::Shard) => Box::pin(self.get_from_others(informer, &key)).await,
+                cached => cached,
+            },
             None => Err(self.why_uncached()),
         };
         if let Ok(Some(found)) = cached {
@@ -65,6 +68,51 @@ impl<T: Object> Objects<T> {
         // Boxed, like every slow step, so that a cached read moves a small future.
         let found = Box::pin(self.live_get(&key, &uri, informer.is_some())).await;
         found.map_err(|error| self.explain(error, informer, key.namespace()))
+    }
+
+    /// For a key that `share` cannot answer for. Each controller may have another share of the kind.
+    async fn get_from_others(
+        &self,
+        share: &Informer<T>,
+        key: &ObjectKey,
+    ) -> Result<Option<Arc<T>>, Reason> {
+        for other in self.others(share) {
+            let sees =
+                |it: &WatchHandle| it.covers(key) && it.is_within_slots(key) && it.selects_all();
+            if (other.store().entry(key).is_some() || other.watches().iter().any(sees))
+                && let Ok(found) = self.cached_get(&other, key).await
+            {
+                return Ok(found);
+            }
+        }
+        Err(Reason::Shard)
+    }
+
+    /// Like [`cached_list`](Self::cached_list), and tries the kind's other shares.
+    async fn list_from_any(
+        &self,
+        informer: &Informer<T>,
+        resource: &ResourceInfo,
+        selection: &Selection<T>,
+    ) -> Result<(Listed<T>, Uncertain), Reason> {
+        let listed = self.cached_list(informer, resource, selection).await;
+        if matches!(listed, Err(Reason::Shard)) {
+            for other in self.others(informer) {
+                if let Ok(found) = Box::pin(self.cached_list(&other, resource, selection)).await {
+                    return Ok(found);
+                }
+            }
+        }
+        listed
+    }
+
+    /// The other informers of this kind and type that have synced.
+    fn others(&self, informer: &Informer<T>) -> Vec<Informer<T>> {
+        // A forbidden namespace of several keeps the store from syncing, but not the other watches.
+        let has_synced =
+            |it: &Informer<T>| it.watches().iter().any(|it| it.with_status(Status::is_synced));
+        let others = self.informers().into_iter().filter(|other| !other.is_of(informer));
+        others.filter_map(|it| it.upgrade::<T>()).filter(has_synced).collect()
     }
 
     /// One object from the server, not decoded.
@@ -149,7 +197,7 @@ impl<T: Object> Objects<T> {
         let (reason, purpose) = match informer {
             None => (self.why_uncached(), Purpose::Uncached),
             Some(_) if !has_fields => (Reason::Fields, Purpose::Uncached),
-            Some(informer) => match self.cached_list(informer, resource, selection).await {
+            Some(informer) => match self.list_from_any(informer, resource, selection).await {
                 Ok((found, uncertain)) if uncertain.is_empty() => return Ok(found),
                 Ok((found, uncertain)) => {
                     return Box::pin(self.complete(resource, selection, found, uncertain)).await;

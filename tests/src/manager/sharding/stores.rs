@@ -230,3 +230,43 @@ async fn a_read_from_the_cache_beside_a_share_is_whole_and_warns_once_even_if_it
         running.stop().await;
     }
 }
+
+#[tokio::test]
+async fn a_get_is_answered_by_whichever_share_of_the_kind_has_the_object() {
+    let (env, widgets) = (group("key").await, WidgetKind::shared().await);
+    let names = Vec::from_iter((0..40).map(|n| format!("widget-{n}")));
+    join_all(names.iter().map(|name| widgets.put(&env, name, 1))).await;
+    let maps = create(&env, "map", 40).await;
+    let start = || {
+        let manager = sharded(&env, env.client.clone()).build().unwrap();
+        let owner = manager.controller::<Widget>().owns::<ConfigMap>();
+        manager.add(owner.reconcile(async |_, _| Ok(Action::done()))).unwrap();
+        manager.add(Work::default().controller(&manager, "any")).unwrap();
+        (Running::new(&manager), manager)
+    };
+    let api = env.api::<ConfigMap>();
+    for name in &names {
+        let mut child = config_map(&format!("{name}-map"), "0");
+        let owner = env.api::<Widget>().get(name).await.unwrap();
+        child.metadata.owner_references = owner.controller_owner_ref(&()).map(|it| vec![it]);
+        api.create(&Default::default(), &child).await.unwrap();
+    }
+    let ((first_run, first), (second_run, second)) = (start(), start());
+    until_balanced(&[&first, &second]).await;
+
+    let is_own = |name: &&String| holds(&first, &env, name);
+    let children = names.iter().filter(is_own).map(|name| format!("{name}-map"));
+    let wanted = Vec::from_iter(children.chain(maps.iter().filter(is_own).cloned()));
+    let asked = || first.inspect().server_reads.iter().map(|it| it.count).sum::<u64>();
+    // The shares may still be listing.
+    eventually_eq("the reads from the server", 0, async || {
+        let before = asked();
+        for name in &wanted {
+            let key = ObjectKey::namespaced(&env.namespace, name);
+            assert!(first.client().get::<ConfigMap>(&key).await.unwrap().is_some());
+        }
+        asked() - before
+    })
+    .await;
+    tokio::join!(first_run.stop(), second_run.stop());
+}

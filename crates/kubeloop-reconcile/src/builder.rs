@@ -11,7 +11,7 @@ use crate::{
     NamespaceGate,
     children::Marks,
     group_kind::GroupKind,
-    hub::Hub,
+    hub::{Hub, Memory},
     is_conflict,
     reconciler::{Shared, Tracked},
     variants::Variants,
@@ -239,6 +239,7 @@ impl<P: Object> Builder<P> {
         });
         let reconciler = Tracked { shared, reconcile: reconcile(primary.held(), &gate), primary };
         let controller = gate.guard(Controller::new(&name, reconciler).conflicts(is_conflict));
+        let controller = controller.attach(Memory(hub.clone()));
         sources.into_iter().fold(controller, Controller::source).source(hub)
     }
 }

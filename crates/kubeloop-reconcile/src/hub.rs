@@ -1,16 +1,20 @@
 //! What a controller's watches and its reconciles share.
 
-use std::sync::{OnceLock, Weak};
+use std::{
+    fmt,
+    sync::{Arc, OnceLock, Weak},
+};
 
 use foldhash::HashMap;
 use kubeloop_core::ObjectKey;
+use kubeloop_store::Pace;
 use kubeloop_workqueue::{AddOptions, BoxError, Cause, Feed, Source, async_trait};
 use metrics::{counter, describe_counter};
 use parking_lot::Mutex;
 
 use crate::{
     children::{Deletions, Marks, Memos},
-    tracker::{Outcome, Tracker, shrink},
+    tracker::{Outcome, PRIMARY, Tracker, shrink},
     watch::AnyWatch,
 };
 
@@ -28,6 +32,31 @@ pub(crate) struct Hub {
     pub(crate) watches: OnceLock<Vec<Weak<dyn AnyWatch>>>,
     /// Set while the controller runs.
     feed: Mutex<Option<Feed<ObjectKey>>>,
+}
+
+/// What a controller remembers of its keys. It is attached to the controller.
+// Hidden: no event tells of a slot's departure if the primary kind is stored whole.
+#[doc(hidden)]
+#[derive(Clone)]
+pub struct Memory(pub(crate) Arc<Hub>);
+
+impl Memory {
+    /// Forgets the keys that `which` picks. Only another reconcile finds their dependencies again.
+    pub async fn forget(&self, which: impl Fn(&ObjectKey) -> bool) {
+        let (keys, mut pace) = (self.0.tracker.lock().targets(PRIMARY), Pace::default());
+        for key in keys {
+            pace.light_step().await;
+            if which(&key) {
+                self.0.forget(&key);
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Memory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Memory").field(&self.0.controller).finish()
+    }
 }
 
 impl Hub {

@@ -7,6 +7,7 @@ use std::{
 
 use kubeloop_controller::{Controller, Handle, Permit};
 use kubeloop_core::ObjectKey;
+use kubeloop_reconcile::Memory;
 use kubeloop_shard::{Layout, Slot, Slots};
 use kubeloop_workqueue::{AddOptions, BoxError, Feed, Key, LOW_PRIORITY, Source, async_trait};
 use parking_lot::Mutex;
@@ -45,7 +46,10 @@ impl<K: Key> Division<K> {
             None => sharding.reads_stores.store(true, SeqCst),
         }
         let (sharding, handle) = (sharding.clone(), controller.handle());
-        let gate = Arc::new(Gate { division: self, sharding, handle, parked: Mutex::default() });
+        let memory =
+            controller.attached::<Memory>().next().filter(|_| self.stores.is_some()).cloned();
+        let gate =
+            Arc::new(Gate { division: self, sharding, handle, memory, parked: Mutex::default() });
         controller.source(Arrivals(gate.clone())).permits(move |key| gate.permit(key))
     }
 }
@@ -54,6 +58,8 @@ struct Gate<K> {
     division: Division<K>,
     sharding: Arc<Sharding>,
     handle: Handle<K>,
+    /// Present if its reads are tracked and its keys go by the layout.
+    memory: Option<Memory>,
     /// The keys of slots that are held and not running. A key is judged and put here under this
     /// lock, and taken out under it after a start, so none is lost.
     parked: Mutex<HashSet<K>>,
@@ -62,6 +68,17 @@ struct Gate<K> {
 impl<K: Key> Gate<K> {
     fn slot(&self, key: &K) -> Slot {
         (self.division.slot_of)(self.sharding.layout, key)
+    }
+
+    fn hears_of_slots(&self) -> bool {
+        self.division.stores.as_ref().is_some_and(|it| it.announce_new_slots())
+    }
+
+    /// If a slot is back already, the gap that follows its start has these keys run again.
+    async fn forget(&self, left: Slots) {
+        if let Some(memory) = self.memory.as_ref().filter(|_| !self.hears_of_slots()) {
+            memory.forget(|key| left.contains(self.sharding.layout.slot(key))).await;
+        }
     }
 
     fn permit(&self, key: &K) -> Option<Permit> {
@@ -127,7 +144,7 @@ impl<K: Key> Source<K> for Arrivals<K> {
                         feed.add_with(key, AddOptions::new().priority(LOW_PRIORITY));
                         tokio::task::coop::consume_budget().await;
                     }
-                    if !gate.division.stores.as_ref().is_some_and(|it| it.announce_new_slots()) {
+                    if !gate.hears_of_slots() {
                         feed.report_gap(None);
                     }
                 }
@@ -137,6 +154,7 @@ impl<K: Key> Source<K> for Arrivals<K> {
                     let left = before - known;
                     if !left.is_empty() {
                         gate.handle.reconsider(|key| left.contains(gate.slot(key)));
+                        gate.forget(left).await;
                     }
                     let mut parked = gate.parked.lock();
                     let now = gate.sharding.shard.held();

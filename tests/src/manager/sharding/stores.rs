@@ -270,3 +270,37 @@ async fn a_get_is_answered_by_whichever_share_of_the_kind_has_the_object() {
     .await;
     tokio::join!(first_run.stop(), second_run.stop());
 }
+
+#[tokio::test]
+async fn with_a_whole_primary_what_a_key_has_read_is_let_go_with_its_slot_and_found_again() {
+    let env = group("key").await;
+    let names = create(&env, "map", 20).await;
+    for name in &names {
+        env.api().create(&Default::default(), &secret(name)).await.unwrap();
+    }
+    let manager = sharded(&env, env.client.clone()).build().unwrap();
+    let read = Arc::new(Mutex::new(BTreeMap::new()));
+    let controller = manager.controller::<ConfigMap>().reads_on_demand::<Secret>();
+    let (controller, log) =
+        (controller.watch(KindOf::<ConfigMap>::new()).whole().read(), read.clone());
+    let controller = controller.reconcile_with(move |map, client| {
+        let log = log.clone();
+        async move {
+            let secret = client.get::<Secret>(&ObjectKey::of(&map)).await?.unwrap();
+            log.lock().insert(map.name_any(), Arc::downgrade(&secret));
+            Ok(Action::done())
+        }
+    });
+    manager.add(controller).unwrap();
+    let running = Running::new(&manager);
+    let kept = async || read.lock().values().filter(|it| it.strong_count() > 0).count();
+    eventually_eq("the Secrets in memory", names.len(), kept).await;
+
+    let other = Work::default().start(sharded(&env, env.client.clone()));
+    until_balanced(&[&manager, &other.manager]).await;
+    let own = names.iter().filter(|name| holds(&manager, &env, name)).count();
+    eventually_eq("the Secrets in memory", own, kept).await;
+    other.running.stop().await;
+    eventually_eq("the Secrets in memory", names.len(), kept).await;
+    running.stop().await;
+}

@@ -13,6 +13,8 @@ pub struct Activity {
     pub controllers: Vec<ControllerActivity>,
     pub informers: Vec<Monitor>,
     pub writes_in_flight: usize,
+    /// Whether sharded controllers lack some slot, or have yet to queue its keys.
+    pub awaits_slots: bool,
 }
 
 // Hidden: as for `Activity`.
@@ -30,6 +32,10 @@ impl Manager {
     // Hidden: as for `Activity`.
     #[doc(hidden)]
     pub fn activity(&self) -> Activity {
+        // First, so that a key which is no longer parked is found in its queue.
+        let awaits_slots = self.core.sharding.as_ref().is_some_and(|sharding| {
+            !self.core.supervisor.sharded().is_empty() && !sharding.runs_everything()
+        });
         let jobs = self.core.supervisor.jobs().into_iter();
         let controllers = jobs.filter_map(|job| {
             let it = job.observer.as_ref()?;
@@ -40,6 +46,7 @@ impl Manager {
             controllers: controllers.collect(),
             informers: self.core.informers().into_iter().map(|(_, informer)| informer).collect(),
             writes_in_flight: self.core.stop_deadline.writes.in_flight(),
+            awaits_slots,
         }
     }
 

@@ -4,8 +4,8 @@ mod gate;
 mod stores;
 
 use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering::SeqCst},
+    Arc, Weak,
+    atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
 };
 
 use futures::future::try_join_all;
@@ -25,8 +25,12 @@ pub(crate) struct Sharding {
     pub(crate) layout: Layout,
     /// What the shard holds, for informers and controllers.
     held: watch::Sender<Slots>,
-    /// Signalled after each start of slots.
-    starts: watch::Sender<()>,
+    /// The number of the latest start of slots, signalled after it.
+    starts: watch::Sender<u64>,
+    /// The same number, raised before the start.
+    latest_start: AtomicU64,
+    /// For each running controller, the latest start whose keys it has queued.
+    queued: Mutex<Vec<Weak<AtomicU64>>>,
     requests: Arc<StopDeadline>,
     /// Those that sharded controllers have acquired, which a cache of the user's need not list.
     informers: Mutex<Vec<Monitor>>,
@@ -36,8 +40,18 @@ pub(crate) struct Sharding {
 
 impl Sharding {
     pub(crate) fn new(shard: Shard, layout: Layout, requests: Arc<StopDeadline>) -> Arc<Self> {
-        let (held, starts, informers, reads_stores) = Default::default();
-        Arc::new(Self { shard, layout, held, starts, requests, informers, reads_stores })
+        let (held, starts, latest_start, queued, informers, reads_stores) = Default::default();
+        Arc::new(Self {
+            shard,
+            layout,
+            held,
+            starts,
+            latest_start,
+            queued,
+            requests,
+            informers,
+            reads_stores,
+        })
     }
 
     /// Starts the slots once sharded work can read nothing older than their claim.
@@ -54,10 +68,26 @@ impl Sharding {
         all.retain(must_list);
         let limit = core.settings.sync_timeout;
         try_join_all(Vec::from_iter(all.iter().map(|it| it.wait_fresh(|_| true, limit)))).await?;
+        let number = self.latest_start.fetch_add(1, SeqCst) + 1;
         let slots = claim.start();
         tracing::info!(%slots, "started slots");
-        self.starts.send_replace(());
+        self.starts.send_replace(number);
         Ok(())
+    }
+
+    /// Whether every slot runs here, and no key is still parked or otherwise waiting to be queued.
+    pub(crate) fn runs_everything(&self) -> bool {
+        let has_queued = |it: Arc<AtomicU64>| it.load(SeqCst) == self.latest_start.load(SeqCst);
+        Slots::ALL.iter().all(|slot| self.shard.permit(slot).is_some())
+            && self.queued.lock().iter().filter_map(Weak::upgrade).all(has_queued)
+    }
+
+    /// Where a controller notes the latest start whose keys it has queued.
+    fn progress(&self, start: u64) -> Arc<AtomicU64> {
+        let (progress, mut all) = (Arc::new(AtomicU64::new(start)), self.queued.lock());
+        all.retain(|it| it.strong_count() > 0);
+        all.push(Arc::downgrade(&progress));
+        progress
     }
 
     /// Until the member ends.

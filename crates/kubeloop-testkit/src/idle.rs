@@ -38,6 +38,8 @@ impl Test {
     /// key is queued or running, and no write is in flight. Its Events are then written too. It cannot
     /// know of a task of your own that is asleep, or of a chain of derived collections. A [stopped](Self::stop) operator is idle.
     ///
+    /// With `--shard`, every slot must also have started, which takes a Lease duration after each start.
+    ///
     /// # Errors
     /// If the operator was refused with a 403, has ended, or is still busy at the timeout. The message
     /// then says with what, which exposes a reconcile that keeps triggering itself.
@@ -214,6 +216,7 @@ fn busy_with(activity: &Activity) -> Vec<String> {
     let behind = activity.informers.iter().filter(|informer| informer.is_delivering());
     busy.extend(behind.map(|it| format!("events for {} are undelivered", describe_kind(it.gvk()))));
     busy.extend((activity.writes_in_flight > 0).then(|| "a write is in flight".into()));
+    busy.extend(activity.awaits_slots.then(|| "not all slots have started".into()));
     busy
 }
 

@@ -14,7 +14,7 @@ mod template;
 #[path = "../../../crates/kubeloop/examples/webapp.rs"]
 mod webapp;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube_core::{DynamicObject, ObjectMeta};
@@ -56,4 +56,24 @@ async fn apply(test: &Test, version: &str, kind: &str, spec: Value) -> Result<Va
         .data(json!({ "spec": spec }));
     object.metadata.namespace = Some(test.namespace().into());
     Ok(test.client().of(&KindOf::dynamic(gvk)).apply(&object).await?.data.clone())
+}
+
+#[tokio::test]
+async fn a_sharded_operator_is_not_idle_before_its_slots_have_started() -> Result<(), Error> {
+    let operator = operator(async |map, client| {
+        client.apply(&secret(&map, "made")).await?;
+        Ok(Action::done())
+    });
+    let operator = operator.configure(|manager| {
+        manager.elector(|it| {
+            it.lease_duration(Duration::from_secs(7))
+                .renew_deadline(Duration::from_secs(6))
+                .retry_period(Duration::from_millis(250))
+        })
+    });
+    let test = patient(operator).flags(["--shard"]).start().await?;
+    test.apply(config_map("a", "1")).await?;
+    test.idle().await?;
+    assert!(test.get::<Secret>("made").await?.is_some());
+    Ok(())
 }

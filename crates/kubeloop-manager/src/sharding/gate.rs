@@ -134,11 +134,13 @@ impl<K: Key> Source<K> for Arrivals<K> {
         let (mut held, mut starts) =
             (gate.sharding.held.subscribe(), gate.sharding.starts.subscribe());
         let mut known = *held.borrow();
+        let queued = gate.sharding.progress(*starts.borrow());
         feed.mark_synced();
         loop {
             tokio::select! {
                 changed = starts.changed() => {
                     changed?;
+                    let start = *starts.borrow_and_update();
                     let parked = std::mem::take(&mut *gate.parked.lock());
                     for key in parked {
                         feed.add_with(key, AddOptions::new().priority(LOW_PRIORITY));
@@ -147,6 +149,7 @@ impl<K: Key> Source<K> for Arrivals<K> {
                     if !gate.hears_of_slots() {
                         feed.report_gap(None);
                     }
+                    queued.store(start, SeqCst);
                 }
                 changed = held.changed() => {
                     changed?;

@@ -26,7 +26,13 @@ async fn children_move_with_their_owner_and_nothing_is_pruned_or_taken_for_delet
     env.api().create(&Default::default(), &secret("unowned")).await.unwrap();
     let (missing, touched) =
         (Arc::new(Mutex::new(Vec::new())), Arc::new(Mutex::new(BTreeSet::new())));
-    let start = || {
+    // Each run's replica and key, and whether that replica held the key's slot.
+    let runs = Arc::new(Mutex::new(BTreeSet::<(&str, String, bool)>::new()));
+    let until_all_ran_on = async |replica: &str| {
+        let count = async || runs.lock().iter().filter(|it| it.0 == replica && it.2).count();
+        eventually_eq("its runs", names.len(), count).await;
+    };
+    let start = |replica: &'static str| {
         let manager = sharded(&env, proxy.client()).build().unwrap();
         let tracked = manager.controller::<Widget>().manages::<ConfigMap>().manages::<Secret>();
         let tracked = tracked.reconcile_with(async |widget, client| {
@@ -39,7 +45,10 @@ async fn children_move_with_their_owner_and_nothing_is_pruned_or_taken_for_delet
         manager.add(tracked).unwrap();
         let (client, missing, touched) = (manager.client(), missing.clone(), touched.clone());
         let wired = manager.controller::<Widget>().name("wired").owns::<Secret>();
+        let (runs, own) = (runs.clone(), manager.clone());
         let wired = wired.reconcile_key(move |key, _| {
+            let is_held = slots(&own).contains(Layout::Key.slot(&key));
+            runs.lock().insert((replica, key.name().to_owned(), is_held));
             let (client, missing, touched) = (client.clone(), missing.clone(), touched.clone());
             async move {
                 if client.get::<Widget>(&key).await?.is_none() {
@@ -59,10 +68,11 @@ async fn children_move_with_their_owner_and_nothing_is_pruned_or_taken_for_delet
         let counts = async || ["Widget", "ConfigMap", "Secret"].map(|kind| stored(manager, kind));
         eventually_eq("its objects", [own, own, 2 * own], counts).await;
     };
-    let (leaving, first) = start();
+    let (leaving, first) = start("first");
     until_balanced(&[&first]).await;
     until_stored(&first).await;
-    let (running, second) = start();
+    until_all_ran_on("first").await;
+    let (running, second) = start("second");
     until_balanced(&[&first, &second]).await;
     until_stored(&first).await;
     until_stored(&second).await;
@@ -100,7 +110,10 @@ async fn children_move_with_their_owner_and_nothing_is_pruned_or_taken_for_delet
     leaving.stop().await;
     until_balanced(&[&second]).await;
     until_stored(&second).await;
+    until_all_ran_on("second").await;
     running.stop().await;
+    let strays = Vec::from_iter(runs.lock().iter().filter(|it| !it.2).cloned());
+    assert!(strays.is_empty(), "runs for keys that had left: {strays:?}");
     assert_eq!(*missing.lock(), [""; 0]);
     let deletions = proxy.requests(&Select::all().method(http::Method::DELETE));
     assert!(deletions.iter().all(|it| it.resource() == Some("leases")));

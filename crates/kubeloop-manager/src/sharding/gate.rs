@@ -1,6 +1,7 @@
 //! Lets a controller run only the keys of this replica's slots, and queues those of a slot that arrives.
 
 use std::{
+    any::Any,
     collections::HashSet,
     sync::{Arc, atomic::Ordering::SeqCst},
 };
@@ -46,8 +47,7 @@ impl<K: Key> Division<K> {
             None => sharding.reads_stores.store(true, SeqCst),
         }
         let (sharding, handle) = (sharding.clone(), controller.handle());
-        let memory =
-            controller.attached::<Memory>().next().filter(|_| self.stores.is_some()).cloned();
+        let memory = controller.attached::<Memory>().next().cloned();
         let gate =
             Arc::new(Gate { division: self, sharding, handle, memory, parked: Mutex::default() });
         controller.source(Arrivals(gate.clone())).permits(move |key| gate.permit(key))
@@ -58,7 +58,7 @@ struct Gate<K> {
     division: Division<K>,
     sharding: Arc<Sharding>,
     handle: Handle<K>,
-    /// Present if its reads are tracked and its keys go by the layout.
+    /// Present if its reads are tracked, in which case `K` is `ObjectKey`.
     memory: Option<Memory>,
     /// The keys of slots that are held and not running. A key is judged and put here under this
     /// lock, and taken out under it after a start, so none is lost.
@@ -77,7 +77,8 @@ impl<K: Key> Gate<K> {
     /// If a slot is back already, the gap that follows its start has these keys run again.
     async fn forget(&self, left: Slots) {
         if let Some(memory) = self.memory.as_ref().filter(|_| !self.hears_of_slots()) {
-            memory.forget(|key| left.contains(self.sharding.layout.slot(key))).await;
+            let has_left = |key: &K| left.contains(self.slot(key));
+            memory.forget(|key| (key as &dyn Any).downcast_ref().is_some_and(has_left)).await;
         }
     }
 

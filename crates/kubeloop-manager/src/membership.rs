@@ -57,8 +57,9 @@ async fn can_work(core: &Core) {
 async fn start_claims(sharding: &Sharding, core: &Core) {
     // Otherwise an unsharded replica could win the Lease, and not know to recall the slots.
     core.leadership.as_ref().expect("sharding has an election").shows_sharding().await;
+    let (informers, limit) = (|| core.public_informers(), core.settings.sync_timeout);
     while let Some(claim) = sharding.shard.next_claim().await {
-        if let Err(error) = sharding.start(claim, core).await {
+        if let Err(error) = sharding.start(claim, informers, &core.informers, limit).await {
             let cause = &error as &dyn std::error::Error;
             tracing::error!(error = cause, "could not list afresh; releasing all slots");
             return core.supervisor.fail(Error::Handover(error.into()));

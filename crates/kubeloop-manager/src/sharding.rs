@@ -3,12 +3,16 @@
 mod gate;
 mod stores;
 
-use std::sync::{
-    Arc, Weak,
-    atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
+use std::{
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
+    },
+    time::Duration,
 };
 
 use futures::future::try_join_all;
+use kubeloop_cache::InformerCache;
 use kubeloop_informer::{Monitor, SyncError};
 use kubeloop_shard::{Claim, Layout, Shard, Slots};
 use parking_lot::Mutex;
@@ -18,7 +22,7 @@ pub(crate) use self::{
     gate::Division,
     stores::{Role, Stores},
 };
-use crate::{manager::Core, requests::StopDeadline};
+use crate::requests::StopDeadline;
 
 pub(crate) struct Sharding {
     pub(crate) shard: Shard,
@@ -55,18 +59,22 @@ impl Sharding {
     }
 
     /// Starts the slots once sharded work can read nothing older than their claim.
-    pub(crate) async fn start(&self, claim: Claim, core: &Core) -> Result<(), SyncError> {
+    pub(crate) async fn start(
+        &self,
+        claim: Claim,
+        informers: impl FnOnce() -> Vec<Monitor>,
+        cache: &InformerCache,
+        limit: Duration,
+    ) -> Result<(), SyncError> {
         // First, so that an informer which starts too late to be found lists the new slots by itself.
         self.publish();
-        let mut all = core.public_informers();
+        let mut all = informers();
         let known = self.informers.lock().clone();
         all.extend(Vec::from_iter(known.into_iter().filter(|informer| !all.contains(informer))));
-        let (reads_stores, only_read) =
-            (self.reads_stores.load(SeqCst), core.informers.only_read());
+        let (reads_stores, only_read) = (self.reads_stores.load(SeqCst), cache.only_read());
         let must_list = |it: &Monitor| it.is_sharded() || (reads_stores && !only_read.contains(it));
         all.iter().for_each(|informer| informer.claimed(claim.slots(), must_list(informer)));
         all.retain(must_list);
-        let limit = core.settings.sync_timeout;
         try_join_all(Vec::from_iter(all.iter().map(|it| it.wait_fresh(|_| true, limit)))).await?;
         let number = self.latest_start.fetch_add(1, SeqCst) + 1;
         let slots = claim.start();

@@ -1,10 +1,17 @@
-use std::{fmt, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    time::Duration,
+};
 
 use async_trait::async_trait;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use futures::{TryStreamExt, future::join_all, stream::FuturesUnordered};
 use kube_client::Client;
-use kubeloop_core::{GroupVersionKind, ResourceInfo};
+use kubeloop_core::{GroupVersionKind, ResourceInfo, describe_kind};
 use kubeloop_informer::{Monitor, Settings, Share, Status};
 use kubeloop_wire::Discovery;
 use parking_lot::RwLock;
@@ -28,6 +35,8 @@ struct Inner {
 struct State {
     /// The informers of a share come after the whole ones.
     slots: HashMap<GroupVersionKind, Vec<Slot>>,
+    /// The kinds for which a read has started a whole informer beside a share.
+    warned: HashSet<GroupVersionKind>,
     stopped: bool,
 }
 
@@ -39,6 +48,8 @@ struct Slot {
     monitor: Monitor,
     resource: ResourceInfo,
     pin: Option<AbortOnDropHandle<()>>,
+    /// Whether it was ever acquired to be watched.
+    is_watched: AtomicBool,
 }
 
 impl InformerCache {
@@ -60,6 +71,15 @@ impl InformerCache {
     /// The discovery cache that it uses.
     pub fn discovery(&self) -> &Discovery {
         &self.0.config.discovery
+    }
+
+    /// The informers that only reads have used.
+    // Hidden: a read waits for freshness by itself, so a sharded manager's claim need not.
+    #[doc(hidden)]
+    pub fn only_read(&self) -> Vec<Monitor> {
+        let state = self.0.state.read();
+        let slots = state.slots.values().flatten().filter(|slot| !slot.is_watched.load(SeqCst));
+        slots.map(|slot| slot.monitor.clone()).collect()
     }
 
     /// Stops every informer, whoever holds it, and waits until they have stopped.
@@ -88,6 +108,7 @@ impl State {
         }
         let slots = self.slots.get(request.gvk()).into_iter().flatten();
         let same = slots.filter(|slot| slot.answers(request));
+        let same = same.inspect(|slot| slot.note(request));
         Ok(same.filter(|slot| !pin || slot.is_pinned()).find_map(Slot::upgrade))
     }
 
@@ -96,8 +117,15 @@ impl State {
             return Err(Error::Stopped);
         }
         let slots = self.slots.get_mut(request.gvk()).into_iter().flatten();
-        let mut same = slots.filter(|slot| slot.answers(request));
-        Ok(same.find_map(|slot| slot.acquire(pin)))
+        let same = slots.filter(|slot| slot.answers(request));
+        Ok(same.inspect(|slot| slot.note(request)).find_map(|slot| slot.acquire(pin)))
+    }
+
+    /// Whether this is a read of a kind that a sharded controller watches a share of.
+    fn reads_beside_share(&self, request: &Request) -> bool {
+        let mut slots = self.slots.get(request.gvk()).into_iter().flatten();
+        request.intent() == Intent::Read
+            && slots.any(|it| it.share.is_some() && it.is_like(request) && it.monitor.is_running())
     }
 
     fn sweep(&mut self) {
@@ -110,9 +138,18 @@ impl State {
 
 impl Slot {
     fn answers(&self, request: &Request) -> bool {
+        self.is_like(request) && request.takes(self.share.as_ref())
+    }
+
+    fn is_like(&self, request: &Request) -> bool {
         self.kind.object_type() == request.kind().object_type()
             && self.variant.as_ref() == request.variant().map(|it| &it.name)
-            && request.takes(self.share.as_ref())
+    }
+
+    fn note(&self, request: &Request) {
+        if request.intent() == Intent::Watch {
+            self.is_watched.store(true, SeqCst);
+        }
     }
 
     fn upgrade(&self) -> Option<Acquired> {
@@ -161,6 +198,8 @@ impl Cache for InformerCache {
         if let Some(found) = self.0.state.read().peek(&request, pin)? {
             return Ok(found);
         }
+        // A share counts as watched, so that sharding breaks no read of a strict cache.
+        let pin = pin || self.0.state.read().reads_beside_share(&request);
         if !pin && request.intent() != Intent::Watch {
             return Err(request.not_cached());
         }
@@ -179,6 +218,13 @@ impl Cache for InformerCache {
         let (scope, share) = (scope.unwrap_or_default(), request.share().cloned());
         let started =
             request.kind().start(&self.0.config, resource.clone(), &scope, share.clone())?;
+        if state.reads_beside_share(&request) && state.warned.insert(request.gvk().clone()) {
+            tracing::warn!(
+                kind = describe_kind(request.gvk()),
+                "a read from the cache makes this replica store the whole kind beside its share; \
+                 read through the client instead"
+            );
+        }
         let mut slot = Slot {
             kind: request.kind().clone(),
             variant,
@@ -186,6 +232,7 @@ impl Cache for InformerCache {
             monitor: started.monitor(),
             resource,
             pin: None,
+            is_watched: (request.intent() == Intent::Watch).into(),
         };
         slot.acquire(pin);
         let slots = state.slots.entry(request.gvk().clone()).or_default();

@@ -59,9 +59,16 @@ impl Task {
     /// A controller of your own whose keys the replicas divide, by the hash of their `text`, if the
     /// manager has [sharding](crate::Builder::sharding). Otherwise it runs on the leader.
     ///
-    /// Its stores stay whole. When slots arrive, the manager's informers all list again, and the
+    /// Its stores stay whole. When slots arrive, the manager's informers list again, and the
     /// controller's sources are told of a [gap](kubeloop_workqueue::Feed::gaps), so that they add their
     /// keys again. `text` must not block, and must be the same in all replicas and releases.
+    ///
+    /// The manager cannot tell which stores it reads, so any informer that cannot list then ends the
+    /// replica with [`Error::Handover`]. The engine's private informers are left out, and so are those
+    /// of the manager's own cache that only gets and lists have used.
+    ///
+    /// A rolling update that adds or removes this call runs a key on two replicas at once. Use the
+    /// `Recreate` strategy, or first roll out with sharding off and leader election on.
     pub fn sharded<K: Key>(
         controller: Controller<K>,
         text: impl Fn(&K) -> String + Send + Sync + 'static,
@@ -97,19 +104,19 @@ impl Task {
         self
     }
 
-    /// Divides its keys, if it is placed so and says how. Without `sharding` it then runs on the leader.
-    pub(crate) fn divided(mut self, sharding: Option<&Arc<Sharding>>) -> Self {
-        match (self.body, sharding) {
-            (Body::Controller(it), Some(sharding)) if self.placement == Placement::Sharded => {
-                Self { body: Body::Controller(it.divided(sharding)), ..self }
+    /// Divides a controller that is placed so. One that cannot be divided runs on the leader, since
+    /// every replica would otherwise run every key.
+    pub(crate) fn divided(self, sharding: Option<&Arc<Sharding>>) -> Self {
+        match self.body {
+            Body::Controller(it) if self.placement == Placement::Sharded => {
+                match sharding.filter(|_| it.is_divisible()) {
+                    Some(sharding) => Self { body: Body::Controller(it.divided(sharding)), ..self },
+                    None => {
+                        Self { body: Body::Controller(it), placement: Placement::Leader, ..self }
+                    }
+                }
             }
-            (Body::Controller(it), None)
-                if self.placement == Placement::Sharded && it.is_divisible() =>
-            {
-                self.placement = Placement::Leader;
-                Self { body: Body::Controller(it), ..self }
-            }
-            (body, _) => Self { body, ..self },
+            body => Self { body, ..self },
         }
     }
 

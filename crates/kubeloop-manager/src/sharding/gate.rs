@@ -1,12 +1,14 @@
 //! Lets a controller run only the keys of this replica's slots, and queues those of a slot that arrives.
 
 use std::{
+    any::Any,
     collections::HashSet,
     sync::{Arc, atomic::Ordering::SeqCst},
 };
 
 use kubeloop_controller::{Controller, Handle, Permit};
 use kubeloop_core::ObjectKey;
+use kubeloop_reconcile::Memory;
 use kubeloop_shard::{Layout, Slot, Slots};
 use kubeloop_workqueue::{AddOptions, BoxError, Feed, Key, LOW_PRIORITY, Source, async_trait};
 use parking_lot::Mutex;
@@ -45,7 +47,9 @@ impl<K: Key> Division<K> {
             None => sharding.reads_stores.store(true, SeqCst),
         }
         let (sharding, handle) = (sharding.clone(), controller.handle());
-        let gate = Arc::new(Gate { division: self, sharding, handle, parked: Mutex::default() });
+        let memory = controller.attached::<Memory>().next().cloned();
+        let gate =
+            Arc::new(Gate { division: self, sharding, handle, memory, parked: Mutex::default() });
         controller.source(Arrivals(gate.clone())).permits(move |key| gate.permit(key))
     }
 }
@@ -54,6 +58,8 @@ struct Gate<K> {
     division: Division<K>,
     sharding: Arc<Sharding>,
     handle: Handle<K>,
+    /// Present if its reads are tracked, in which case `K` is `ObjectKey`.
+    memory: Option<Memory>,
     /// The keys of slots that are held and not running. A key is judged and put here under this
     /// lock, and taken out under it after a start, so none is lost.
     parked: Mutex<HashSet<K>>,
@@ -62,6 +68,18 @@ struct Gate<K> {
 impl<K: Key> Gate<K> {
     fn slot(&self, key: &K) -> Slot {
         (self.division.slot_of)(self.sharding.layout, key)
+    }
+
+    fn hears_of_slots(&self) -> bool {
+        self.division.stores.as_ref().is_some_and(|it| it.announce_new_slots())
+    }
+
+    /// If a slot is back already, the gap that follows its start has these keys run again.
+    async fn forget(&self, left: Slots) {
+        if let Some(memory) = self.memory.as_ref().filter(|_| !self.hears_of_slots()) {
+            let has_left = |key: &K| left.contains(self.slot(key));
+            memory.forget(|key| (key as &dyn Any).downcast_ref().is_some_and(has_left)).await;
+        }
     }
 
     fn permit(&self, key: &K) -> Option<Permit> {
@@ -117,19 +135,22 @@ impl<K: Key> Source<K> for Arrivals<K> {
         let (mut held, mut starts) =
             (gate.sharding.held.subscribe(), gate.sharding.starts.subscribe());
         let mut known = *held.borrow();
+        let queued = gate.sharding.progress(*starts.borrow());
         feed.mark_synced();
         loop {
             tokio::select! {
                 changed = starts.changed() => {
                     changed?;
+                    let start = *starts.borrow_and_update();
                     let parked = std::mem::take(&mut *gate.parked.lock());
                     for key in parked {
                         feed.add_with(key, AddOptions::new().priority(LOW_PRIORITY));
                         tokio::task::coop::consume_budget().await;
                     }
-                    if !gate.division.stores.as_ref().is_some_and(|it| it.announce_new_slots()) {
+                    if !gate.hears_of_slots() {
                         feed.report_gap(None);
                     }
+                    queued.store(start, SeqCst);
                 }
                 changed = held.changed() => {
                     changed?;
@@ -137,6 +158,7 @@ impl<K: Key> Source<K> for Arrivals<K> {
                     let left = before - known;
                     if !left.is_empty() {
                         gate.handle.reconsider(|key| left.contains(gate.slot(key)));
+                        gate.forget(left).await;
                     }
                     let mut parked = gate.parked.lock();
                     let now = gate.sharding.shard.held();

@@ -26,7 +26,13 @@ async fn children_move_with_their_owner_and_nothing_is_pruned_or_taken_for_delet
     env.api().create(&Default::default(), &secret("unowned")).await.unwrap();
     let (missing, touched) =
         (Arc::new(Mutex::new(Vec::new())), Arc::new(Mutex::new(BTreeSet::new())));
-    let start = || {
+    // Each run's replica and key, and whether that replica held the key's slot.
+    let runs = Arc::new(Mutex::new(BTreeSet::<(&str, String, bool)>::new()));
+    let until_all_ran_on = async |replica: &str| {
+        let count = async || runs.lock().iter().filter(|it| it.0 == replica && it.2).count();
+        eventually_eq("its runs", names.len(), count).await;
+    };
+    let start = |replica: &'static str| {
         let manager = sharded(&env, proxy.client()).build().unwrap();
         let tracked = manager.controller::<Widget>().manages::<ConfigMap>().manages::<Secret>();
         let tracked = tracked.reconcile_with(async |widget, client| {
@@ -39,7 +45,10 @@ async fn children_move_with_their_owner_and_nothing_is_pruned_or_taken_for_delet
         manager.add(tracked).unwrap();
         let (client, missing, touched) = (manager.client(), missing.clone(), touched.clone());
         let wired = manager.controller::<Widget>().name("wired").owns::<Secret>();
+        let (runs, own) = (runs.clone(), manager.clone());
         let wired = wired.reconcile_key(move |key, _| {
+            let is_held = slots(&own).contains(Layout::Key.slot(&key));
+            runs.lock().insert((replica, key.name().to_owned(), is_held));
             let (client, missing, touched) = (client.clone(), missing.clone(), touched.clone());
             async move {
                 if client.get::<Widget>(&key).await?.is_none() {
@@ -59,10 +68,11 @@ async fn children_move_with_their_owner_and_nothing_is_pruned_or_taken_for_delet
         let counts = async || ["Widget", "ConfigMap", "Secret"].map(|kind| stored(manager, kind));
         eventually_eq("its objects", [own, own, 2 * own], counts).await;
     };
-    let (leaving, first) = start();
+    let (leaving, first) = start("first");
     until_balanced(&[&first]).await;
     until_stored(&first).await;
-    let (running, second) = start();
+    until_all_ran_on("first").await;
+    let (running, second) = start("second");
     until_balanced(&[&first, &second]).await;
     until_stored(&first).await;
     until_stored(&second).await;
@@ -100,7 +110,10 @@ async fn children_move_with_their_owner_and_nothing_is_pruned_or_taken_for_delet
     leaving.stop().await;
     until_balanced(&[&second]).await;
     until_stored(&second).await;
+    until_all_ran_on("second").await;
     running.stop().await;
+    let strays = Vec::from_iter(runs.lock().iter().filter(|it| !it.2).cloned());
+    assert!(strays.is_empty(), "runs for keys that had left: {strays:?}");
     assert_eq!(*missing.lock(), [""; 0]);
     let deletions = proxy.requests(&Select::all().method(http::Method::DELETE));
     assert!(deletions.iter().all(|it| it.resource() == Some("leases")));
@@ -209,4 +222,98 @@ async fn by_namespace_a_replica_stores_and_lists_only_its_namespaces_unless_a_ki
     let elsewhere = Selection::<Secret>::new().namespace(&tenants[&0].namespace);
     assert_eq!(second.client().list(&elsewhere).await.unwrap().len(), 2);
     tokio::join!(first_run.stop(), second_run.stop());
+}
+
+#[tokio::test]
+async fn a_read_from_the_cache_beside_a_share_is_whole_and_warns_once_even_if_it_is_strict() {
+    for is_strict in [false, true] {
+        let (env, (log, _guard)) = (group("key").await, Log::capture());
+        let count = create(&env, "map", 3).await.len();
+        let builder = sharded(&env, env.client.clone()).cache(|it| it.strict(is_strict));
+        let Replica { manager, running, .. } = Work::default().start(builder);
+        until_balanced(&[&manager]).await;
+        let cache = manager.cache();
+        for _ in 0..2 {
+            assert_eq!(cache.list(&Selection::<ConfigMap>::new()).await.unwrap().len(), count);
+            let all = cache.informers(None);
+            all.iter().find(|it| !it.is_sharded()).unwrap().stop().await;
+        }
+        assert_eq!(cache.list(&Selection::<Secret>::new()).await.is_err(), is_strict);
+        assert_eq!(log.lines_with(&["beside its share"]), 1);
+        running.stop().await;
+    }
+}
+
+#[tokio::test]
+async fn a_get_is_answered_by_whichever_share_of_the_kind_has_the_object() {
+    let (env, widgets) = (group("key").await, WidgetKind::shared().await);
+    let names = Vec::from_iter((0..40).map(|n| format!("widget-{n}")));
+    join_all(names.iter().map(|name| widgets.put(&env, name, 1))).await;
+    let maps = create(&env, "map", 40).await;
+    let start = || {
+        let manager = sharded(&env, env.client.clone()).build().unwrap();
+        let owner = manager.controller::<Widget>().owns::<ConfigMap>();
+        manager.add(owner.reconcile(async |_, _| Ok(Action::done()))).unwrap();
+        manager.add(Work::default().controller(&manager, "any")).unwrap();
+        (Running::new(&manager), manager)
+    };
+    let api = env.api::<ConfigMap>();
+    for name in &names {
+        let mut child = config_map(&format!("{name}-map"), "0");
+        let owner = env.api::<Widget>().get(name).await.unwrap();
+        child.metadata.owner_references = owner.controller_owner_ref(&()).map(|it| vec![it]);
+        api.create(&Default::default(), &child).await.unwrap();
+    }
+    let ((first_run, first), (second_run, second)) = (start(), start());
+    until_balanced(&[&first, &second]).await;
+
+    let is_own = |name: &&String| holds(&first, &env, name);
+    let children = names.iter().filter(is_own).map(|name| format!("{name}-map"));
+    let wanted = Vec::from_iter(children.chain(maps.iter().filter(is_own).cloned()));
+    let asked = || first.inspect().server_reads.iter().map(|it| it.count).sum::<u64>();
+    // The shares may still be listing.
+    eventually_eq("the reads from the server", 0, async || {
+        let before = asked();
+        for name in &wanted {
+            let key = ObjectKey::namespaced(&env.namespace, name);
+            assert!(first.client().get::<ConfigMap>(&key).await.unwrap().is_some());
+        }
+        asked() - before
+    })
+    .await;
+    tokio::join!(first_run.stop(), second_run.stop());
+}
+
+#[tokio::test]
+async fn with_a_whole_primary_what_a_key_has_read_is_let_go_with_its_slot_and_found_again() {
+    let env = group("key").await;
+    let names = create(&env, "map", 20).await;
+    for name in &names {
+        env.api().create(&Default::default(), &secret(name)).await.unwrap();
+    }
+    let manager = sharded(&env, env.client.clone()).build().unwrap();
+    let read = Arc::new(Mutex::new(BTreeMap::new()));
+    let controller = manager.controller::<ConfigMap>().reads_on_demand::<Secret>();
+    let (controller, log) =
+        (controller.watch(KindOf::<ConfigMap>::new()).whole().read(), read.clone());
+    let controller = controller.reconcile_with(move |map, client| {
+        let log = log.clone();
+        async move {
+            let secret = client.get::<Secret>(&ObjectKey::of(&map)).await?.unwrap();
+            log.lock().insert(map.name_any(), Arc::downgrade(&secret));
+            Ok(Action::done())
+        }
+    });
+    manager.add(controller).unwrap();
+    let running = Running::new(&manager);
+    let kept = async || read.lock().values().filter(|it| it.strong_count() > 0).count();
+    eventually_eq("the Secrets in memory", names.len(), kept).await;
+
+    let other = Work::default().start(sharded(&env, env.client.clone()));
+    until_balanced(&[&manager, &other.manager]).await;
+    let own = names.iter().filter(|name| holds(&manager, &env, name)).count();
+    eventually_eq("the Secrets in memory", own, kept).await;
+    other.running.stop().await;
+    eventually_eq("the Secrets in memory", names.len(), kept).await;
+    running.stop().await;
 }

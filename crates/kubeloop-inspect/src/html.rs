@@ -30,7 +30,6 @@ pub(crate) fn document(manager: &Manager, view: &View, nonce: &str) -> (StatusCo
         }
     };
     let status = if content.is_some() { StatusCode::OK } else { StatusCode::NOT_FOUND };
-    let is_standby = manager.leadership().is_some_and(|it| !it.is_leading());
     let markup = html! {
         (DOCTYPE)
         html lang="en" {
@@ -50,9 +49,7 @@ pub(crate) fn document(manager: &Manager, view: &View, nonce: &str) -> (StatusCo
                     button #live type="button" title="Pause or resume" hidden {}
                 } }
                 main {
-                    @if is_standby && !matches!(view, View::Overview) {
-                        p.notice { (badge(Tone::Warn, "standby")) " This replica does not lead. " a href="?" { "See which does." } }
-                    }
+                    @if !matches!(view, View::Overview) { (elsewhere(manager)) }
                     @match content {
                         Some(content) => (content),
                         None => {
@@ -67,4 +64,18 @@ pub(crate) fn document(manager: &Manager, view: &View, nonce: &str) -> (StatusCo
         }
     };
     (status, markup)
+}
+
+/// Says so if keys may be running on other replicas.
+fn elsewhere(manager: &Manager) -> Markup {
+    html! {
+        @if let Some(slots) = manager.slots() {
+            p.notice {
+                (badge(Tone::Plain, "shard")) " This replica holds " (slots.len()) " of 256 slots. "
+                "Other replicas run the other keys, and the leader runs controllers that are not sharded."
+            }
+        } @else if manager.leadership().is_some_and(|it| !it.is_leading()) {
+            p.notice { (badge(Tone::Warn, "standby")) " This replica does not lead. " a href="?" { "See which does." } }
+        }
+    }
 }

@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, time::Duration};
 
 use kubeloop_controller::{Action, Controller, Error};
-use kubeloop_manager::Manager;
+use kubeloop_manager::{Builder, Manager};
 use kubeloop_store::Store;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -14,15 +14,19 @@ use crate::{
     DebugPage,
     flow::{Edge, Flow, HEIGHT, Node, Sort},
     html::words::{Tone, number},
-    view::{controller_link, key_link},
+    view::{View, controller_link, key_link},
 };
 
 const MARKUP: &str = "<i x='&\"></script></svg>#?";
 
-fn manager(name: &str) -> Manager {
+fn builder(name: &str) -> Builder {
     // Nothing here sends a request.
     let config = kube::Config::new("http://127.0.0.1:1".parse().unwrap());
-    Manager::builder(name, config.try_into().unwrap()).history_bytes(1 << 20).build().unwrap()
+    Manager::builder(name, config.try_into().unwrap()).history_bytes(1 << 20)
+}
+
+fn manager(name: &str) -> Manager {
+    builder(name).build().unwrap()
 }
 
 fn serve(manager: &Manager) -> SocketAddr {
@@ -195,4 +199,16 @@ fn digits_are_grouped_in_threes() {
         [0, 999, 1000, 100_000, 1_234_567].map(number),
         ["0", "999", "1,000", "100,000", "1,234,567"]
     );
+}
+
+#[tokio::test]
+async fn a_replica_that_does_not_lead_is_a_standby_unless_it_is_sharded() {
+    for is_sharded in [false, true] {
+        let elected = builder("test").leader_election("test").elector(|it| it.namespace("shop"));
+        let manager = elected.sharding(is_sharded).build().unwrap();
+        let view = View::Key { controller: "a".into(), key: "b".into() };
+        let page = crate::html::document(&manager, &view, "").1.into_string();
+        assert_eq!(page.contains("does not lead"), !is_sharded);
+        assert_eq!(page.contains("holds 0 of 256 slots"), is_sharded);
+    }
 }

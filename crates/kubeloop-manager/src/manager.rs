@@ -272,6 +272,11 @@ impl Manager {
         self.core.leadership.clone()
     }
 
+    /// The slots that this replica holds, if it is [sharded](Builder::sharding).
+    pub fn slots(&self) -> Option<kubeloop_shard::Slots> {
+        self.core.sharding.as_ref().map(|it| it.shard.held())
+    }
+
     /// Makes the manager stop, as a signal does. It does not wait: [`run`](Self::run) returns when all is done.
     pub fn shut_down(&self) {
         self.core.supervisor.stopping.cancel();

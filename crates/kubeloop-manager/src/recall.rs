@@ -29,4 +29,5 @@ pub(crate) async fn recall(group: Builder, terms: u32, lease_duration: Duration)
             sleep(lease_duration).await;
         },
     }
+    tracing::info!("no sharded replica is working any more");
 }

@@ -78,7 +78,9 @@ impl Sharding {
         try_join_all(Vec::from_iter(all.iter().map(|it| it.wait_fresh(|_| true, limit)))).await?;
         let number = self.latest_start.fetch_add(1, SeqCst) + 1;
         let slots = claim.start();
-        tracing::info!(%slots, "started slots");
+        if !slots.is_empty() {
+            tracing::info!(%slots, "started slots");
+        }
         self.starts.send_replace(number);
         Ok(())
     }

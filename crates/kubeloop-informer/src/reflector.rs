@@ -323,8 +323,13 @@ impl<'a, T: Object> Reflector<'a, T> {
             self.context.discovery.invalidate(&self.context.gvk);
         }
         let broke = error.is(Request::is_transport) || error.is(Request::is_timeout);
-        self.broken_resumes = self.broken_resumes.saturating_add(broke.into());
-        let can_resume = is_busy(&error) || (broke && self.broken_resumes <= MAX_BROKEN_RESUMES);
+        // A shared watch counts its own breaks and sets the pace, and the next attempt waits for it.
+        let is_resuming = (broke || is_busy(&error))
+            && self.position == Position::Current
+            && self.tap.as_ref().is_some_and(|tap| tap.is_resuming());
+        self.broken_resumes = self.broken_resumes.saturating_add((broke && !is_resuming).into());
+        let can_resume =
+            is_resuming || is_busy(&error) || (broke && self.broken_resumes <= MAX_BROKEN_RESUMES);
         if error.is_not_served()
             || error.is(Request::is_too_large_resource_version)
             || matches!(error, Error::Regressed)
@@ -334,7 +339,7 @@ impl<'a, T: Object> Reflector<'a, T> {
             self.position = Position::Behind;
         }
 
-        let mut delay = self.backoff.next_delay();
+        let mut delay = if is_resuming { Duration::ZERO } else { self.backoff.next_delay() };
         if error.is_not_served() {
             delay = delay.min(DISCOVERY_INTERVAL);
         }

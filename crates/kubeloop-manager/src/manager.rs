@@ -272,7 +272,7 @@ impl Manager {
         self.core.leadership.clone()
     }
 
-    /// The slots that this replica holds, if it is [sharded](Builder::sharding).
+    /// The slots that this replica holds, if it is [sharded](crate::Builder::sharding).
     pub fn slots(&self) -> Option<kubeloop_shard::Slots> {
         self.core.sharding.as_ref().map(|it| it.shard.held())
     }

@@ -172,6 +172,7 @@ impl Connector<'_> {
     /// Hands `error` to the reflectors, which log it, and says how long to wait.
     fn recover(&mut self, error: Error) -> Duration {
         if self.protobuf && error.is(Request::needs_json) {
+            tracing::info!("the server sends fields that are newer than this build; using JSON");
             self.protobuf = false;
             return Duration::ZERO;
         }

@@ -129,9 +129,28 @@ async fn a_reconnect_lists_nothing_and_an_outage_shows_in_each_namespace() {
     assert_eq!(after(MINUTE, &mut changes).await, "");
     assert_eq!(states(), [State::Failing; 2]);
     server.state().standing.clear();
-    assert_eq!(after(2 * MINUTE, &mut changes).await, "-x=3");
+    for _ in 0..120 {
+        if server.state().open_watches() == 0 {
+            sleep(SECOND).await;
+        }
+    }
+    assert_eq!(after(SECOND, &mut changes).await, "-x=3");
     assert_eq!((states(), lists(&informer)), ([State::Watching; 2], vec![1, 1]));
     assert_eq!(server.state().watched(), ["*"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_that_keeps_breaking_makes_no_quiet_namespace_list() {
+    let server = Server::default();
+    let (informer, mut changes) = synced(following(&server, &["a", "quiet"]).1).await;
+    for size in 1..=12 {
+        sleep(4 * SECOND).await;
+        server.put("a/x", size);
+        assert!(after(SECOND, &mut changes).await.ends_with(&format!("x={size}")));
+        server.state().cut(Cut::Broken);
+    }
+    sleep(MINUTE).await;
+    assert_eq!(lists(&informer), [1, 1]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -216,6 +216,11 @@ impl Tap<'_> {
             }
             let has_all = inbox.reaches_back_to(applied);
             raise(&mut state.listed, applied);
+            if is_open && !has_all {
+                tracing::info!(
+                    "the namespace has fallen behind; catching up on a watch of its own"
+                );
+            }
             is_open.then_some(Ok(has_all))
         })
         .await
@@ -237,6 +242,13 @@ impl Tap<'_> {
     /// Whether the watch could not resume, so that only a list can take it up again.
     pub(in crate::reflector) fn needs_list(&self) -> bool {
         self.routes.state.lock().route(self).inbox.as_ref().is_some_and(|it| it.end().is_some())
+    }
+
+    /// Whether the watch is closed and will go on where it was, which [`open`](Self::open) waits for.
+    pub(in crate::reflector) fn is_resuming(&self) -> bool {
+        let mut state = self.routes.state.lock();
+        matches!(state.phase, Phase::Closed)
+            && state.route(self).inbox.as_ref().is_some_and(|it| it.end().is_none())
     }
 
     /// Whether a reflector that has a watch of its own is to give that up.

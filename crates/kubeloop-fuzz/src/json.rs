@@ -151,6 +151,7 @@ impl Checker {
                 assert_eq!(value, expected.value);
                 if expected.is_well_typed {
                     assert_eq!((summary, object.owner_uid()), (wanted, expected.owner.as_deref()));
+                    assert_eq!(object.controller_name(), expected.controller_name.as_deref());
                 }
             }
             (step, expected) => panic!("got {step:?} in place of {expected:?}"),
@@ -164,7 +165,7 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
         json!({"apiVersion": "meta.k8s.io/v1", "kind": "PartialObjectMetadata", "metadata": {
             "name": "é", "namespace": "ns", "uid": "u", "resourceVersion": "7",
             "labels": {"a": "1", "b": null},
-            "ownerReferences": [{"uid": "first"}, {"uid": "boss", "controller": true}],
+            "ownerReferences": [{"uid": "first"}, {"uid": "boss", "name": "b", "controller": true}],
             "managedFields": [{"fieldsV1": {"k:{\"a\":1}": {}}}],
         }}),
         json!({"apiVersion": "v2", "kind": "Other", "metadata": {"name": "b", "labels": 1}, "n": 1}),

@@ -97,6 +97,7 @@ pub(crate) fn check(input: &[u8]) {
         assert!(has(KEEP_MANAGED_FIELDS) || value["metadata"].get("managedFields").is_none());
         let json = RawObject::from_json(&gvk, value.to_string().as_bytes()).unwrap();
         assert_eq!((object.summary(), object.owner_uid()), (json.summary(), json.owner_uid()));
+        assert_eq!(object.controller_name(), json.controller_name());
     }
 }
 

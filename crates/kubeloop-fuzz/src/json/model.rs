@@ -21,6 +21,7 @@ pub(super) struct ExpectedObject {
     pub(super) value: Value,
     pub(super) summary: Summary,
     pub(super) owner: Option<String>,
+    pub(super) controller_name: Option<String>,
     /// Whether the labels and owners have the right types. If not, decoding may fail.
     pub(super) is_well_typed: bool,
 }
@@ -67,6 +68,7 @@ impl Model {
                 let flag = &owner["controller"];
                 owner.is_object()
                     && text(&owner["uid"]).is_some()
+                    && text(&owner["name"]).is_some()
                     && (flag.is_null() || flag.is_boolean())
             })
         });
@@ -76,6 +78,10 @@ impl Model {
         let key = ObjectKey::new(Some(namespace), name);
         Expected::Object(Box::new(ExpectedObject {
             event: event.into(),
+            controller_name: owner
+                .filter(|owner| owner["controller"] == true)
+                .and_then(|owner| owner["name"].as_str().filter(|name| !name.is_empty()))
+                .map(str::to_owned),
             value: self.trimmed(object.clone()),
             summary: Summary::new(key, uid, version.into(), labels.into_iter().flatten().collect()),
             owner: owner.and_then(|owner| text(&owner["uid"])).map(Into::into),

@@ -22,7 +22,10 @@ pub(crate) fn run(program: &str, args: &Args) -> Result<()> {
 pub(crate) fn command(program: &str) -> Result<Command> {
     install::ensure()?;
     // The same packages and features as in `ci`, so that the two share their dependencies' builds.
-    build(&format!("{} --bin {program} --example webapp", crate::ci::RUNNABLE), program)
+    build(
+        &format!("{} --bin {program} --example webapp --example admission", crate::ci::RUNNABLE),
+        program,
+    )
 }
 
 /// Builds `targets`, of which `program` is one.

@@ -15,6 +15,8 @@ mod fuzz;
 mod go;
 mod install;
 mod layers;
+#[cfg(test)]
+mod manual;
 mod package;
 mod pins;
 mod programs;
@@ -40,7 +42,7 @@ enum Command {
     Ci(ci::Args),
     /// Builds and tests an operator outside the checkout, from the packages and from git
     Consumer,
-    /// Shows the webapp operator at work on a real control plane
+    /// Shows two operators at work on a real control plane
     #[command(disable_help_flag = true)]
     Demo(programs::Args),
     /// Checks the dependencies' advisories, licences and sources

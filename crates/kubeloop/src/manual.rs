@@ -9,36 +9,36 @@ macro_rules! pages {
 }
 
 pages! {
-    collections: "docs/collections.md",
+    collections: "docs/guides/collections.md",
     #[cfg(feature = "files")]
-    collection_inputs: "docs/collection-inputs.md",
-    pod_updater: "docs/pod-updater.md",
-    leader_election: "docs/leader-election.md",
-    caching: "docs/caching.md",
-    client: "docs/client.md",
-    informers: "docs/informers.md",
+    collection_inputs: "docs/reference/collection-inputs.md",
+    pod_updater: "docs/reference/pod-updater.md",
+    leader_election: "docs/reference/leader-election.md",
+    caching: "docs/guides/caching.md",
+    client: "docs/reference/client.md",
+    informers: "docs/reference/informers.md",
     #[cfg(feature = "inspect")]
-    debugging: "docs/debugging.md",
-    engine: "docs/engine.md",
-    manager: "docs/manager.md",
+    debugging: "docs/guides/debugging.md",
+    engine: "docs/guides/engine.md",
+    manager: "docs/reference/manager.md",
     #[cfg(feature = "webhook")]
-    metrics: "docs/metrics.md",
-    namespaces: "docs/namespaces.md",
-    performance: "docs/performance.md",
-    protobuf: "docs/protobuf.md",
-    queues: "docs/queues.md",
-    sharding: "docs/sharding.md",
-    sources: "docs/sources.md",
+    metrics: "docs/reference/metrics.md",
+    namespaces: "docs/guides/namespaces.md",
+    performance: "docs/reference/performance.md",
+    protobuf: "docs/reference/protobuf.md",
+    queues: "docs/reference/queues.md",
+    sharding: "docs/guides/sharding.md",
+    sources: "docs/reference/sources.md",
     #[cfg(feature = "operator")]
-    testing: "docs/testing.md",
-    coming_from: "docs/coming-from.md",
+    testing: "docs/guides/testing.md",
+    coming_from: "docs/guides/coming-from.md",
     #[cfg(feature = "operator")]
-    operators: "docs/operators.md",
-    reconciles: "docs/reconciles.md",
+    operators: "docs/tutorial.md",
+    reconciles: "docs/guides/reconciles.md",
     #[cfg(all(feature = "operator", feature = "webhook"))]
-    webhooks: "docs/webhooks.md",
+    webhooks: "docs/guides/webhooks.md",
     #[cfg(feature = "operator")]
-    shipping: "docs/shipping.md",
+    shipping: "docs/guides/shipping.md",
     #[cfg(feature = "operator")]
     readme: "README.md",
 }

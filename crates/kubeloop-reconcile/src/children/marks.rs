@@ -1,4 +1,4 @@
-//! How a child shows whose it is. This is a stored format: see `docs/compatibility.md`.
+//! How a child shows whose it is. This is a stored format: see `docs/reference/compatibility.md`.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube_core::ObjectMeta;

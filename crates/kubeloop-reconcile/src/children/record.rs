@@ -1,5 +1,5 @@
 //! Where an owner may have children, as its annotation says. This is a stored format: see
-//! `docs/compatibility.md`.
+//! `docs/reference/compatibility.md`.
 
 use std::collections::{BTreeMap, BTreeSet};
 

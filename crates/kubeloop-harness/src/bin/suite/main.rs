@@ -1,6 +1,6 @@
 //! Measures informers, queues and controllers beside kube-runtime's and client-go's.
 //!
-//! `docs/performance.md` describes the method. Run it with `cargo xtask bench`.
+//! `docs/reference/performance.md` describes the method. Run it with `cargo xtask bench`.
 
 mod cases;
 mod data;

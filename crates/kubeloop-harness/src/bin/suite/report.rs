@@ -1,4 +1,4 @@
-//! Turns the figures of every round into JSON, and into the tables of `docs/performance.md`.
+//! Turns the figures of every round into JSON, and into the tables of `docs/reference/performance.md`.
 
 mod figure;
 mod targets;

@@ -38,6 +38,9 @@ fn every_front_page_has_a_whole_program_and_its_dependencies() {
             continue;
         }
         let source = fs::read_to_string(folder.join("src/lib.rs")).unwrap();
+        // An example that needs a feature opens its block with an attribute.
+        let source =
+            source.replace(r#"#![cfg_attr(feature = "operator", doc = "```no_run")]"#, "//! ```");
         let lines = source.lines().filter_map(|line| line.strip_prefix("//!"));
         let page = lines.map(str::trim).collect::<Vec<_>>().join("\n");
 

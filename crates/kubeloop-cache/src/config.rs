@@ -86,6 +86,11 @@ impl Config {
     }
 
     fn validate(&self) -> Result<(), InvalidSetting> {
+        if let Some(Namespaces { named, others: None, set: None }) = &self.namespaces
+            && named.is_empty()
+        {
+            return Err(InvalidSetting::NoNamespaces);
+        }
         let mut names = self.namespaces.iter().flat_map(|namespaces| namespaces.named.keys());
         match names.find(|name| !is_namespace_name(name)) {
             Some(name) => Err(InvalidSetting::Namespace(name.clone())),
@@ -117,13 +122,13 @@ impl Builder {
     }
 
     /// Makes these the default namespaces, and keeps the rest of the [`defaults`](Self::defaults).
-    /// With none, nothing changes.
-    pub fn namespaces<'a>(mut self, names: impl IntoIterator<Item = &'a str>) -> Self {
-        let scope = |name| self.defaults.for_namespace(Some(name)).cloned().unwrap_or_default();
-        let named = BTreeMap::from_iter(names.into_iter().map(|name| (name.into(), scope(name))));
-        if !named.is_empty() {
-            self.defaults.namespaces = Some(Namespaces { named, others: None, set: None });
-        }
+    /// With none, [`build`](Self::build) fails.
+    pub fn namespaces(mut self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        let scoped = |name: &str| {
+            (name.into(), self.defaults.for_namespace(Some(name)).cloned().unwrap_or_default())
+        };
+        let named = names.into_iter().map(|name| scoped(name.as_ref())).collect();
+        self.defaults.namespaces = Some(Namespaces { named, others: None, set: None });
         self
     }
 

@@ -63,7 +63,7 @@ pub enum Error {
         /// The deadline for one page.
         limit: Duration,
     },
-    /// The server's pages [lead nowhere](kubeloop_wire::Pager), even when it is asked for no pages.
+    /// The server's pages lead nowhere, even when it is asked for no pages.
     #[error("could not list {kind}: the pages of the list do not end")]
     #[non_exhaustive]
     EndlessList {

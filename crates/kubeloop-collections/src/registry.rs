@@ -16,7 +16,7 @@ pub use self::outline::Outline;
 use crate::{Key, Value, task::Running};
 
 /// How long a dump waits for a collection whose function is running.
-const PATIENCE: Duration = Duration::from_secs(1);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Describes a set of collections, for debugging. Clones share one set.
 ///
@@ -129,7 +129,7 @@ impl Registry {
             let Some(store) = (listing.store)() else { continue };
             let mut live = Live::new(store);
             if let Some(node) = listing.derived.as_ref().and_then(|(_, node)| node.upgrade()) {
-                match node.try_lock_for(PATIENCE) {
+                match node.try_lock_for(LOCK_TIMEOUT) {
                     Some(mut node) => {
                         let Sources { inputs, fetched } = node.sources();
                         live.inputs = inputs.iter().map(|store| store.id()).collect();

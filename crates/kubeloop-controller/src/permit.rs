@@ -26,9 +26,7 @@ impl Permit {
         Self { revoked: Some(revoked), ..Self::default() }
     }
 
-    /// Keeps `guard` until the reconcile has returned.
-    // Hidden: so that whoever revokes a permit can wait for its runs.
-    #[doc(hidden)]
+    /// Keeps `guard` until the reconcile has returned, so that whoever revokes the permit can wait for that.
     #[must_use]
     pub fn holding(self, guard: impl Send + Sync + 'static) -> Self {
         Self { guard: Some(Arc::new(guard)), ..self }

@@ -12,7 +12,7 @@ pub struct Declaration {
     name: Option<String>,
     verbs: BTreeSet<String>,
     namespaces: BTreeSet<String>,
-    task: Option<String>,
+    requester: Option<String>,
 }
 
 impl Declaration {
@@ -32,10 +32,12 @@ impl Declaration {
     }
 
     /// For a kind whose plural and scope are not known. A role needs them from another declaration.
+    // Hidden: for tests of kinds that cannot be resolved.
+    #[doc(hidden)]
     pub fn new(gvk: GroupVersionKind, verbs: &[&str]) -> Self {
-        let (resource, subresource, name, namespaces, task) = Default::default();
+        let (resource, subresource, name, namespaces, requester) = Default::default();
         let verbs = verbs.iter().map(|&verb| verb.into()).collect();
-        Self { gvk, resource, subresource, name, verbs, namespaces, task }
+        Self { gvk, resource, subresource, name, verbs, namespaces, requester }
     }
 
     /// Confines it to this namespace. Repeat it for more.
@@ -56,8 +58,8 @@ impl Declaration {
     }
 
     /// Says who needs it.
-    pub fn by(self, task: &str) -> Self {
-        Self { task: Some(task.into()), ..self }
+    pub fn needed_by(self, requester: &str) -> Self {
+        Self { requester: Some(requester.into()), ..self }
     }
 
     /// The kind.
@@ -91,7 +93,7 @@ impl Declaration {
     }
 
     /// The controller, task or feature that needs it.
-    pub fn task(&self) -> Option<&str> {
-        self.task.as_deref()
+    pub fn requester(&self) -> Option<&str> {
+        self.requester.as_deref()
     }
 }

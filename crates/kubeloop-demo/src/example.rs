@@ -25,8 +25,8 @@ impl Example {
         // The retries of the planned failures would scroll everything else away.
         let level = "error,kubeloop_controller=off";
         command.env("RUST_LOG", std::env::var_os("RUST_LOG").unwrap_or_else(|| level.into()));
-        command.args(flags).arg(format!("--debug-addr={}", port.address()));
-        let client = Client::try_from(Config::new(format!("http://{}", port.address()).parse()?))?;
+        command.args(flags).arg(format!("--debug-addr={}", port.addr()));
+        let client = Client::try_from(Config::new(format!("http://{}", port.addr()).parse()?))?;
         Ok(Self { process: Process::spawn(&mut command)?, page: DebugPage { port, client } })
     }
 
@@ -68,8 +68,8 @@ pub(crate) struct DebugPage {
 }
 
 impl DebugPage {
-    pub(crate) fn address(&self) -> SocketAddr {
-        self.port.address()
+    pub(crate) fn addr(&self) -> SocketAddr {
+        self.port.addr()
     }
 
     pub(crate) async fn state(&self, query: &str) -> Result<Value> {

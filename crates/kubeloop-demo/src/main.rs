@@ -41,7 +41,7 @@ async fn main() -> Result<()> {
 
     if args.keep {
         println!("\nEverything stays up until Ctrl-C. See what the operator is doing, and why:\n");
-        println!("  http://{}/", operator.page().address());
+        println!("  http://{}/", operator.page().addr());
         println!("\nThe Secret of cart and checkout changes every few seconds.");
         println!("\nOr, in another terminal:\n");
         println!("  export KUBECONFIG={}", cluster.plane.kubeconfig().display());

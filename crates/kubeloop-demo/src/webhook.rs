@@ -19,7 +19,7 @@ use crate::{
 pub(crate) async fn show(cluster: &Cluster) -> Result<Example> {
     println!("\n5. Install the admission operator, and create a Backend with an empty host");
     let port = Port::reserve()?;
-    let addr = port.address();
+    let addr = port.addr();
     let flags = format!("--webhook-addr={addr} --webhook-url=https://{addr} --webhook-drain=0");
     let flags = Vec::from_iter(flags.split(' '));
     let manifests = [&flags[..], &["manifests", "--namespace=default", "--image=unused"]].concat();

@@ -299,8 +299,8 @@ pub(crate) fn controller_manager(shared: &Shared, extra: &[String]) -> Result<Sp
 fn serving_args(shared: &Shared, port: &Port) -> Result<Vec<String>> {
     let identity = shared.authority.server()?;
     Ok(vec![
-        format!("--bind-address={}", port.address().ip()),
-        format!("--secure-port={}", port.address().port()),
+        format!("--bind-address={}", port.addr().ip()),
+        format!("--secure-port={}", port.addr().port()),
         path_arg("--tls-cert-file", &shared.folder.write("server.crt", &identity.certificate)?)?,
         path_arg("--tls-private-key-file", &shared.folder.write("server.key", &identity.key)?)?,
     ])

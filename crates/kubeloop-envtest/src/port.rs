@@ -32,7 +32,7 @@ impl Port {
     }
 
     /// The address, which nothing listens on yet.
-    pub fn address(&self) -> SocketAddr {
+    pub fn addr(&self) -> SocketAddr {
         self.address
     }
 

@@ -79,7 +79,7 @@ impl Proxy {
         let port = Port::reserve()?;
         let endpoint = Endpoint::new(folder, &port.url("http"), None, serde_json::json!({}))?;
         let state = Arc::<State>::default();
-        let worker = Worker::start(port.address(), upstream, state.clone())?;
+        let worker = Worker::start(port.addr(), upstream, state.clone())?;
         Ok(Self { worker, state, endpoint, port })
     }
 
@@ -142,7 +142,7 @@ impl Proxy {
 
     /// Listens again, on the same port.
     pub async fn accept_connections(&self) -> Result<()> {
-        self.worker.listen(true).await.step(format_args!("listen on {}", self.port.address()))
+        self.worker.listen(true).await.step(format_args!("listen on {}", self.port.addr()))
     }
 
     /// The selected requests among the last 10,000, oldest first.
@@ -174,6 +174,6 @@ impl Proxy {
 
 impl fmt::Debug for Proxy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Proxy").field("address", &self.port.address()).finish_non_exhaustive()
+        f.debug_struct("Proxy").field("address", &self.port.addr()).finish_non_exhaustive()
     }
 }

@@ -38,3 +38,15 @@ fn each_callback_gets_its_own_events_and_a_missing_one_is_skipped() {
     handler.handle(Event::missed_delete(2.into()));
     assert_eq!(Vec::from_iter(seen.try_iter()), ["1 to 2", "2 gone, true"]);
 }
+
+#[test]
+fn a_value_that_leaves_the_scope_is_not_taken_for_deleted() {
+    let (deletes, seen) = mpsc::channel();
+    let leaves = deletes.clone();
+    let mut handler = Callbacks::<u8>::new()
+        .on_delete(move |old, _| deletes.send(format!("{old} gone")).unwrap())
+        .on_out_of_scope(move |old| leaves.send(format!("{old} left")).unwrap());
+    handler.handle(Event::out_of_scope(1.into()));
+    handler.handle(Event::delete(2.into()));
+    assert_eq!(Vec::from_iter(seen.try_iter()), ["1 left", "2 gone"]);
+}

@@ -18,7 +18,7 @@ pub enum Error {
     /// The kind has neither resourceVersions nor the verb `watch`, so the informer can only list again.
     #[error("this resource cannot be watched, only listed")]
     NotWatchable,
-    /// The pages of a list [lead nowhere](kubeloop_wire::Pager), as when a continue token comes twice.
+    /// The pages of a list lead nowhere, as when a continue token comes twice.
     #[error("the pages of the list do not end")]
     RepeatedPage,
     /// The server is behind what it has already sent, as after a restore from a backup.
@@ -100,4 +100,7 @@ pub enum InvalidSetting {
         /// The informer's type.
         found: &'static str,
     },
+    /// An empty list of namespaces, which could mean none or all.
+    #[error("the list of namespaces is empty; to watch all of them, give no list")]
+    NoNamespaces,
 }

@@ -229,7 +229,7 @@ impl Monitor {
     ) -> Result<(), SyncError> {
         let all = self.watches();
         let stale = || all.iter().filter(|watch| watch.is_stale() && needed(watch));
-        let is_excused = |status: &Status| {
+        let is_exempt = |status: &Status| {
             let is_one_of_several = all.len() > 1 || self.shared.set().is_some();
             !status.is_synced() || status.is_void() || (status.is_forbidden() && is_one_of_several)
         };
@@ -237,7 +237,7 @@ impl Monitor {
             let claim = watch.plan.freshness.hurry();
             tokio::select! {
                 _ = watch.plan.freshness.until(|claims| claims.met >= claim) => {}
-                _ = watch.wait_for_transition(&is_excused) => {}
+                _ = watch.wait_for_transition(&is_exempt) => {}
             }
         }));
         tokio::time::timeout(limit, join_all(waits)).await.map(drop).map_err(|_| {

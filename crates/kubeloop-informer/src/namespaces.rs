@@ -65,11 +65,17 @@ impl NamespaceSet {
     ///
     /// # Errors
     /// If one is no namespace name.
-    pub fn new<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<Self, InvalidSetting> {
-        let set = Self::unsynced(Feed::default());
-        names.into_iter().try_for_each(|name| set.insert(name))?;
-        set.0.state.send_modify(|state| state.is_synced = true);
+    pub fn new(names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, InvalidSetting> {
+        let set = Self::empty();
+        names.into_iter().try_for_each(|name| set.insert(name.as_ref()))?;
         Ok(set)
+    }
+
+    /// Like [`new`](Self::new), with no namespace yet.
+    pub fn empty() -> Self {
+        let set = Self::unsynced(Feed::default());
+        set.0.state.send_modify(|state| state.is_synced = true);
+        set
     }
 
     fn unsynced(feed: Feed) -> Self {

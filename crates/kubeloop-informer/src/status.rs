@@ -57,6 +57,8 @@ impl Status {
 
     /// Whether the kind has gone, and no list has been stored since. It may be back already, so the
     /// store says nothing about what exists, unless the state is [`Absent`](State::Absent).
+    // Hidden: for the cache and the client, which must not believe such a watch.
+    #[doc(hidden)]
     pub fn is_void(&self) -> bool {
         self.void
     }

@@ -35,10 +35,10 @@
 
 mod flow;
 mod html;
+mod problems;
 mod server;
 #[cfg(test)]
 mod tests;
-mod trouble;
 mod view;
 
 pub use server::DebugPage;

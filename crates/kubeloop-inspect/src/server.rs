@@ -4,9 +4,10 @@ use std::{
     io,
     net::{IpAddr, SocketAddr},
     sync::Arc,
+    time::Duration,
 };
 
-use kubeloop_manager::{Manager, Placement, Task};
+use kubeloop_manager::{Manager, Task};
 use kubeloop_serve::{
     Listener, Request, Response, Routes,
     http::{HeaderValue, StatusCode, header, uri::Authority},
@@ -70,7 +71,7 @@ impl DebugPage {
             }
             Ok(self.listener.serve(routes, stop.cancelled()).await?)
         });
-        task.placement(Placement::Server)
+        task.server(Duration::ZERO)
     }
 }
 

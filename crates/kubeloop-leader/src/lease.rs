@@ -9,7 +9,8 @@ use serde_json::{Map, Value, json};
 
 use crate::LeaseError;
 
-/// An annotation with the `leaseTransitions` of the last term of a sharded replica.
+/// An annotation with the `leaseTransitions` of the last term of a sharded replica. This is a stored
+/// format: see `docs/reference/compatibility.md`.
 const SHARDED_TERM: &str = "kubeloop/sharded-term";
 
 /// Keeps every field that the election does not use, so that a write erases nothing.
@@ -203,5 +204,34 @@ impl LeaseApi {
 impl fmt::Display for LeaseApi {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Format 1. Every later release must read it.
+    const RECORDED: &str = r#"{
+        "metadata": {"name": "webapp", "annotations": {"kubeloop/sharded-term": "3"}},
+        "spec": {"holderIdentity": "a_sharded", "leaseTransitions": 3}
+    }"#;
+
+    fn since(recorded: &str) -> Option<u32> {
+        serde_json::from_str::<Lease>(recorded).unwrap().terms_since_sharded()
+    }
+
+    #[test]
+    fn the_recorded_note_of_a_sharded_term_is_read_and_is_what_is_written() {
+        assert_eq!(since(RECORDED), Some(0));
+        assert_eq!(since(&RECORDED.replace(": 3}", ": 5}")), Some(2));
+        assert_eq!(since(&RECORDED.replace(r#""3""#, r#""soon""#)), Some(0));
+        assert_eq!(since(&RECORDED.replace("kubeloop/", "other/")), None);
+
+        let recorded: Lease = serde_json::from_str(RECORDED).unwrap();
+        let mut written = recorded.clone();
+        written.metadata.remove("annotations");
+        written.note_sharded_term();
+        assert_eq!(written.metadata, recorded.metadata);
     }
 }

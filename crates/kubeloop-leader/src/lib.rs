@@ -14,6 +14,7 @@
 //!
 //! ```toml
 //! [dependencies]
+//! k8s-openapi = { version = "0.29", features = ["latest"] } # `kube` needs a version.
 //! kube = "5"
 //! kubeloop-leader = "0.1"
 //! tokio = { version = "1", features = ["macros", "rt", "time"] }

@@ -133,7 +133,8 @@ impl Builder {
     }
 
     /// Gives the set of [`namespace_selector`](Self::namespace_selector) a
-    /// [cluster-wide watch](NamespaceSet::cluster_wide_watch). Without a selector it does nothing.
+    /// [cluster-wide watch](NamespaceSet::cluster_wide_watch). Without a selector, as in a run
+    /// without `--namespace-selector`, it has no effect, and `build` logs that.
     pub fn cluster_wide_watch(self, enabled: bool) -> Self {
         Self { cluster_wide_watch: enabled, ..self }
     }
@@ -274,6 +275,12 @@ impl Builder {
             requirement: "have a finite rate and a burst, both above zero",
         })?;
         self.request_limit.set(self.max_requests, bucket.map(RequestRate::new));
+        if self.cluster_wide_watch && self.namespace_selector.is_none() {
+            tracing::warn!(
+                "`cluster_wide_watch` has no effect without a namespace selector; for a \
+                 `NamespaceSet` of your own, call its `cluster_wide_watch`"
+            );
+        }
         let selected = self.namespace_selector.map(|it| {
             NamespaceSet::selected(self.kube.clone(), it)
                 .cluster_wide_watch(self.cluster_wide_watch)
@@ -284,7 +291,7 @@ impl Builder {
         let selector = selected.as_ref().map(|_| {
             let gvk = GroupVersionKind::gvk("", "v1", "Namespace");
             let namespaces = ResourceInfo::cluster(gvk, "namespaces");
-            Declaration::of_resource(namespaces, &["list", "watch"]).by("namespace selector")
+            Declaration::of_resource(namespaces, &["list", "watch"]).needed_by("namespace selector")
         });
         let client = self.client.cache(informers.clone()).discovery(informers.discovery().clone());
         let client = client.build().map_err(|error| Error::Client(error.into()))?;
@@ -320,7 +327,7 @@ impl Builder {
             let gvk = GroupVersionKind::gvk("coordination.k8s.io", "v1", "Lease");
             let leases = ResourceInfo::namespaced(gvk, "leases");
             let lease = Declaration::of_resource(leases, &["get", "create", "update"]);
-            lease.namespace(elector.namespace()).on_object(&name).by("leader election")
+            lease.namespace(elector.namespace()).on_object(&name).needed_by("leader election")
         });
 
         let stopping = self.stop_deadline.stopping.clone();

@@ -39,7 +39,7 @@ pub enum Call {
     /// `set_controller`, with an object of this kind as the owner.
     SetController,
     /// The recorder, for Events about objects of this kind.
-    Record,
+    RecordEvent,
 }
 
 impl Call {
@@ -62,7 +62,7 @@ impl Call {
             Self::Scale => vec![on(&["get", "patch"]).on_subresource("scale")],
             Self::Evict => vec![on(&["get"]), on(&["create"]).on_subresource("eviction")],
             Self::SetController => vec![on(&["update"]).on_subresource("finalizers")],
-            Self::Record => events(&on(&[])),
+            Self::RecordEvent => events(&on(&[])),
         }
     }
 }

@@ -3,7 +3,9 @@
 mod keys;
 mod runs;
 
-use std::{cmp::Reverse, collections::BTreeMap, error::Error, sync::Arc};
+use std::{
+    cmp::Reverse, collections::BTreeMap, error::Error as StdError, future::ready, sync::Arc,
+};
 
 use kubeloop_collections::Registry;
 use kubeloop_controller::history::message;
@@ -11,12 +13,15 @@ use kubeloop_core::{describe_kind, with_causes};
 use kubeloop_informer::Monitor;
 
 use crate::{
+    error::Error,
     inspection::{
         CollectionReport, HistoryReport, Inspection, LeadershipReport, ServerReads, ShardReport,
         WatchReport, WebhookReport, WebhooksReport,
     },
     manager::Manager,
     namespaces,
+    probes::Probe,
+    task::Task,
 };
 
 const UNDECODABLE_NAMED: usize = 5;
@@ -49,7 +54,7 @@ impl Manager {
                     layout: it.layout,
                     slots: held.len(),
                     ranges: held.to_string(),
-                    problem: it.shard.problem().map(|problem| describe(&problem)),
+                    blocked: it.shard.blocked().map(|cause| describe(&cause)),
                     error: it.shard.last_error().map(|error| describe(&error)),
                 }
             }),
@@ -71,14 +76,22 @@ impl Manager {
         self.core.collections.clone()
     }
 
-    /// `tallies` gives each path with how many requests it accepted, denied and failed.
+    /// Adds the task and a readiness check of its name, or neither. `tallies` gives each path with how many requests it accepted, denied and failed.
     // Hidden: for `kubeloop-operator`, since a manager knows no webhooks.
     #[doc(hidden)]
-    pub fn inspect_webhooks(
+    pub fn add_webhook_server(
         &self,
-        readiness: impl Fn() -> Result<(), &'static str> + Send + Sync + 'static,
+        task: Task,
+        readiness: impl Fn() -> Result<(), Box<dyn StdError + Send + Sync>> + Send + Sync + 'static,
         tallies: impl Fn() -> Vec<(String, [u64; 3])> + Send + Sync + 'static,
-    ) {
+    ) -> Result<(), Error> {
+        let (name, readiness, probes) = (task.name.clone(), Arc::new(readiness), &self.core.probes);
+        let check = readiness.clone();
+        probes
+            .add(Probe::Ready, &name, move || ready(check().map_err(|it| it.to_string().into())))?;
+        self.add(task).inspect_err(|_| probes.remove(Probe::Ready, &name))?;
+        probes.note_serving();
+
         let report = |(path, [accepted, denied, failed]): (_, [_; 3])| WebhookReport {
             path,
             accepted,
@@ -86,9 +99,10 @@ impl Manager {
             failed,
         };
         *self.core.webhooks.lock() = Some(Arc::new(move || WebhooksReport {
-            problem: readiness().err(),
+            problem: readiness().err().map(|it| it.to_string()),
             paths: tallies().into_iter().map(report).collect(),
         }));
+        Ok(())
     }
 
     fn server_reads(&self) -> Vec<ServerReads> {
@@ -98,7 +112,7 @@ impl Manager {
         }
         let mut reads =
             Vec::from_iter(counts.into_iter().map(|((kind, verb, reason, advice), count)| {
-                ServerReads { kind, verb, reason, advice, count }
+                ServerReads { kind, verb, reason, advice: advice.map(Into::into), count }
             }));
         reads.sort_by_key(|it| Reverse(it.count));
         reads
@@ -124,7 +138,7 @@ fn watches_of((cache, informer): &(String, Monitor)) -> Vec<WatchReport> {
             error: status.failure().map(|error| describe(error)),
             failures: status.failures(),
             lists: status.lists(),
-            version: status.applied_version().map(ToString::to_string),
+            resource_version: status.applied_version().map(ToString::to_string),
             quiet_for: status.last_contact().map(|it| it.elapsed()),
             undecodable: status.undecodable().len(),
             undecodable_errors: undecodable.map(|error| describe(error)).collect(),
@@ -149,6 +163,6 @@ fn collections_in(registry: &Registry) -> Vec<CollectionReport> {
     reports.collect()
 }
 
-fn describe(error: &dyn Error) -> String {
+fn describe(error: &dyn StdError) -> String {
     message(with_causes(error))
 }

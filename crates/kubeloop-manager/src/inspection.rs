@@ -86,6 +86,8 @@ pub struct ControllerReport {
     pub keys: Vec<KeyReport>,
     /// The runs that ended in each 5 s of the last 5 min, the oldest first. Empty without a
     /// history, and before the first run has ended.
+    // Hidden: for the debug page's chart.
+    #[doc(hidden)]
     pub recent_runs: Vec<RunCount>,
 }
 
@@ -106,6 +108,8 @@ pub struct SourceReport {
 }
 
 /// The runs that ended in one period.
+// Hidden: for the debug page's chart.
+#[doc(hidden)]
 #[derive(Clone, Copy, Debug, Serialize)]
 #[non_exhaustive]
 pub struct RunCount {

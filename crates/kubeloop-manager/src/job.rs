@@ -23,7 +23,7 @@ pub(crate) struct Job {
     pub(crate) name: String,
     pub(crate) placement: Placement,
     pub(crate) declarations: Vec<Declaration>,
-    pub(crate) linger: Duration,
+    pub(crate) drain: Duration,
     /// Present for a controller.
     pub(crate) observer: Option<Arc<dyn Observer>>,
     pub(crate) counts_towards_readiness: bool,
@@ -51,7 +51,7 @@ impl Job {
             name: task.name.clone(),
             placement: task.placement,
             declarations: task.declarations.clone(),
-            linger: task.linger,
+            drain: task.drain,
             observer: task.observer(),
             counts_towards_readiness: true,
             is_replaceable: false,

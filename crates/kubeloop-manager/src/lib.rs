@@ -88,6 +88,5 @@ pub use crate::{
     engine_state::WatchId,
     error::Error,
     manager::Manager,
-    placement::Placement,
     task::Task,
 };

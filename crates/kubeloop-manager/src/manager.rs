@@ -255,6 +255,8 @@ impl Manager {
     /// # Errors
     ///
     /// If another recorder is installed.
+    // Hidden: for protected metrics.
+    #[doc(hidden)]
     pub fn metrics_page(
         &self,
     ) -> Result<impl Fn() -> Response + Clone + Send + Sync + use<>, Error> {
@@ -273,6 +275,8 @@ impl Manager {
     }
 
     /// The slots that this replica holds, if it is [sharded](crate::Builder::sharding).
+    // Hidden: for the debug page, which draws them.
+    #[doc(hidden)]
     pub fn slots(&self) -> Option<kubeloop_shard::Slots> {
         self.core.sharding.as_ref().map(|it| it.shard.held())
     }

@@ -2,9 +2,8 @@
 ///
 /// Work starts in the order of these variants. It stops in the same order, except that servers
 /// stop last, since the other work's last writes may need them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Placement {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Placement {
     /// On every replica, for as long as any other work runs. The cache outlives it, and the Lease's
     /// release does not wait for it.
     Server,
@@ -16,7 +15,6 @@ pub enum Placement {
     /// sharding. A function is not divided, and runs on every replica.
     Sharded,
     /// Only while this replica leads.
-    #[default]
     Leader,
 }
 

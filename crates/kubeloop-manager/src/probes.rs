@@ -80,6 +80,10 @@ impl Probes {
         self.is_serving.store(true, Relaxed);
     }
 
+    pub(crate) fn remove(&self, probe: Probe, name: &str) {
+        self.checks[probe as usize].lock().remove(name);
+    }
+
     pub(crate) fn add<F, Fut>(&self, probe: Probe, name: &str, check: F) -> Result<(), Error>
     where
         F: Fn() -> Fut + Send + Sync + 'static,

@@ -62,7 +62,7 @@ impl Manager {
         self.run_until(std::future::pending()).await
     }
 
-    /// Runs until `stop` completes, and then stops in order: the work, by its [`Placement`], then
+    /// Runs until `stop` completes, and then stops in order: the tasks on every replica, the sharded work, the leader's, then
     /// the probes and metrics, and the cache. The Lease is released once all but the servers have
     /// stopped. It installs no signal handler.
     ///
@@ -234,14 +234,14 @@ async fn abort(supervisor: &Supervisor, placements: &[Placement]) {
     }
 }
 
-/// Lets the tasks that are placed as servers linger, and then stops them, however the rest ended.
+/// Lets the tasks that are placed as servers drain, and then stops them, however the rest ended.
 async fn stop_servers(supervisor: &Supervisor, began: Instant) -> Result<(), Error> {
     let left = |limit: Duration| limit.saturating_sub(began.elapsed());
     let mut longest = Duration::ZERO;
     for job in supervisor.jobs() {
-        if job.placement == Placement::Server && !job.linger.is_zero() {
-            longest = longest.max(job.linger);
-            _ = timeout(left(job.linger), job.finished.opened()).await;
+        if job.placement == Placement::Server && !job.drain.is_zero() {
+            longest = longest.max(job.drain);
+            _ = timeout(left(job.drain), job.finished.opened()).await;
         }
     }
     let limit = left(longest.saturating_add(supervisor.grace_period));

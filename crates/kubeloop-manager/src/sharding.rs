@@ -14,7 +14,7 @@ use std::{
 use futures::future::try_join_all;
 use kubeloop_cache::InformerCache;
 use kubeloop_informer::{Monitor, SyncError};
-use kubeloop_shard::{Claim, Layout, Shard, Slots};
+use kubeloop_shard::{Layout, Shard, SlotClaim, Slots};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -61,7 +61,7 @@ impl Sharding {
     /// Starts the slots once sharded work can read nothing older than their claim.
     pub(crate) async fn start(
         &self,
-        claim: Claim,
+        claim: SlotClaim,
         informers: impl FnOnce() -> Vec<Monitor>,
         cache: &InformerCache,
         limit: Duration,

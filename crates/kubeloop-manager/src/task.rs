@@ -20,14 +20,14 @@ type Function =
 
 /// Something for a [`Manager`](crate::Manager) to run: a function, or any [`Controller`] through `From`.
 ///
-/// By default it runs only while this replica leads, unless it is [sharded](Placement::Sharded). If it
+/// By default it runs only while this replica leads, unless it is a [sharded](crate::Builder::sharding) controller. If it
 /// fails or panics the manager stops, and if it returns `Ok` the rest carries on.
 #[must_use = "a task does nothing until it is added to a manager"]
 pub struct Task {
     pub(crate) name: String,
     pub(crate) placement: Placement,
     pub(crate) declarations: Vec<Declaration>,
-    pub(crate) linger: Duration,
+    pub(crate) drain: Duration,
     body: Body,
 }
 
@@ -77,8 +77,8 @@ impl Task {
     }
 
     fn with_body(name: String, body: Body) -> Self {
-        let (placement, linger) = (Placement::Leader, Duration::ZERO);
-        Self { name, placement, declarations: Vec::new(), linger, body }
+        let (placement, drain) = (Placement::Leader, Duration::ZERO);
+        Self { name, placement, declarations: Vec::new(), drain, body }
     }
 
     /// Runs it whether or not this replica leads.
@@ -86,21 +86,22 @@ impl Task {
         self.placement(Placement::EveryReplica)
     }
 
-    /// Sets where it runs, and so when it starts and stops.
-    pub fn placement(self, placement: Placement) -> Self {
+    pub(crate) fn placement(self, placement: Placement) -> Self {
         Self { placement, ..self }
     }
 
-    /// Places it as a [`Server`](Placement::Server), and keeps the servers running for at least `delay`
-    /// after the manager's stop has begun, since a Service goes on routing to a Pod for a while.
-    /// The delay is added to their grace period, and the Lease's release does not wait for it.
-    pub fn linger(self, delay: Duration) -> Self {
-        Self { linger: delay, ..self.placement(Placement::Server) }
+    /// Runs it on every replica, from before the other work starts until that has stopped, since its
+    /// last writes may need this server. The cache outlives it.
+    ///
+    /// A Service goes on routing to a Pod for a while, so the servers also run for at least `drain`
+    /// after the manager's stop has begun. That is added to their grace period, and the Lease's
+    /// release does not wait for it.
+    pub fn server(self, drain: Duration) -> Self {
+        Self { drain, ..self.placement(Placement::Server) }
     }
 
-    /// Says what it does with a kind, for [`Manager::declarations`](crate::Manager::declarations).
-    pub fn declare(mut self, declaration: Declaration) -> Self {
-        self.declarations.push(declaration.by(&self.name));
+    pub(crate) fn declare(mut self, declaration: Declaration) -> Self {
+        self.declarations.push(declaration.needed_by(&self.name));
         self
     }
 

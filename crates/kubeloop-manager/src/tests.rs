@@ -26,7 +26,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use crate::{Builder, Error, Manager, Placement, Task};
+use crate::{Builder, Error, Manager, Task, placement::Placement};
 
 fn secs(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
@@ -64,25 +64,25 @@ impl Log {
         Span(self.clone(), format!("{name} ends"))
     }
 
-    /// A task that takes `linger` to obey a stop.
-    fn task(&self, name: &'static str, linger: Duration) -> Task {
+    /// A task that takes `drain` to obey a stop.
+    fn task(&self, name: &'static str, drain: Duration) -> Task {
         let log = self.clone();
         Task::new(name, async move |stop| {
             let _span = log.span(name);
             stop.cancelled().await;
-            sleep(linger).await;
+            sleep(drain).await;
             Ok(())
         })
     }
 
-    /// A controller with one key, whose reconcile takes `linger` to obey a stop.
-    fn controller(&self, name: &str, linger: Duration) -> Controller<ObjectKey> {
+    /// A controller with one key, whose reconcile takes `drain` to obey a stop.
+    fn controller(&self, name: &str, drain: Duration) -> Controller<ObjectKey> {
         let (log, label) = (self.clone(), name.to_owned());
         let controller = Controller::from_fn(name, move |_, cx| {
             let span = log.span(&label);
             async move {
                 cx.cancelled().await;
-                sleep(linger).await;
+                sleep(drain).await;
                 drop(span);
                 Ok(Action::done())
             }

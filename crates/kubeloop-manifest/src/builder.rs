@@ -33,12 +33,13 @@ pub struct Builder {
     /// The Secret at each path.
     pub(crate) mounts: BTreeMap<String, String>,
     pub(crate) elects_leader: bool,
-    pub(crate) time_to_stop: Duration,
+    pub(crate) grace_period: Duration,
     webhook_service: Option<String>,
     declarations: Vec<Declaration>,
     crds: Vec<Crd>,
     /// Whether they are aggregated, if they are wanted.
-    user_roles: Option<bool>,
+    has_user_roles: bool,
+    aggregates_user_roles: bool,
     has_metrics_reader: bool,
 }
 
@@ -54,11 +55,12 @@ impl Installation {
             ports,
             mounts,
             elects_leader: false,
-            time_to_stop: Duration::from_secs(30),
+            grace_period: Duration::from_secs(30),
             webhook_service: None,
             declarations,
             crds,
-            user_roles: None,
+            has_user_roles: false,
+            aggregates_user_roles: false,
             has_metrics_reader: false,
         }
     }
@@ -94,8 +96,8 @@ impl Builder {
     }
 
     /// How long its work may take to stop; 30 s by default. The Pod gets 10 s more.
-    pub fn time_to_stop(self, time_to_stop: Duration) -> Self {
-        Self { time_to_stop, ..self }
+    pub fn grace_period(self, grace_period: Duration) -> Self {
+        Self { grace_period, ..self }
     }
 
     /// The port of `/healthz` and `/readyz`, which become the Pod's probes.
@@ -122,10 +124,15 @@ impl Builder {
         self
     }
 
-    /// Adds an unbound viewer and editor role for each of its CRDs. With `aggregate`, they become part
-    /// of the cluster's own `view`, `edit` and `admin`, and so reach everyone who has those.
-    pub fn user_roles(self, aggregate: bool) -> Self {
-        Self { user_roles: Some(aggregate), ..self }
+    /// Whether to add an unbound viewer and editor role for each of its CRDs.
+    pub fn user_roles(self, has_user_roles: bool) -> Self {
+        Self { has_user_roles, ..self }
+    }
+
+    /// Whether to add those roles as part of the cluster's own `view`, `edit` and `admin`, so that
+    /// they reach everyone who has one of these.
+    pub fn aggregated_user_roles(self, aggregates_user_roles: bool) -> Self {
+        Self { aggregates_user_roles, ..self }
     }
 
     /// Whether to add an unbound role that may `get` the path `/metrics`, for whoever scrapes it.
@@ -154,7 +161,8 @@ impl Builder {
         let roles =
             rules.into_iter().filter_map(|(namespace, rules)| Some(self.role(namespace?, rules)));
         let (roles, role_bindings) = roles.unzip();
-        if let Some(aggregate) = self.user_roles {
+        let aggregate = self.aggregates_user_roles;
+        if self.has_user_roles || aggregate {
             cluster_roles
                 .extend(self.crds.iter().flat_map(|crd| self.user_roles_for(crd, aggregate)));
         }

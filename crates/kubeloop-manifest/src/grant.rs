@@ -31,6 +31,8 @@ pub struct Grant {
 ///
 /// # Errors
 /// If no declaration has the plural and scope of a kind.
+// Hidden: for the check of permissions at an operator's start.
+#[doc(hidden)]
 pub fn grants(declarations: &[Declaration]) -> Result<Vec<Grant>, Error> {
     let mut all = BTreeMap::<Grant, BTreeSet<String>>::new();
     for declaration in declarations {
@@ -60,7 +62,7 @@ pub fn grants(declarations: &[Declaration]) -> Result<Vec<Grant>, Error> {
                 verb: verb.into(),
                 needed_by: BTreeSet::new(),
             };
-            all.entry(grant).or_default().extend(declaration.task().map(Into::into));
+            all.entry(grant).or_default().extend(declaration.requester().map(Into::into));
         }
     }
     for grant in Vec::from_iter(all.keys().cloned()) {

@@ -27,8 +27,8 @@ fn widgets(description: &str) -> Crd {
 fn roles_hold_the_least_that_allows_what_was_declared() {
     let widget = GroupVersionKind::gvk("example.com", "v2", "Widget");
     let declarations = [
-        Declaration::of::<Pod>(&["get", "list"]).namespace("a").namespace("b").by("one"),
-        Declaration::of::<Pod>(&["get"]).by("two"),
+        Declaration::of::<Pod>(&["get", "list"]).namespace("a").namespace("b").needed_by("one"),
+        Declaration::of::<Pod>(&["get"]).needed_by("two"),
         Declaration::of::<Pod>(&["patch"]).on_subresource("status").namespace("a"),
         Declaration::of::<Node>(&["watch"]).namespace("a"),
         Declaration::of::<Secret>(&["create", "get"]).namespace("tools").on_object("tls"),
@@ -72,7 +72,7 @@ fn an_unknown_plural_is_an_error_until_it_is_declared() {
 #[test]
 fn the_deployment_follows_from_the_settings_and_arguments_stay_text() {
     let args = ["--a=$(HOME)", "no", "1e3", "x: y\n- z #"];
-    let elected = builder().elects_leader(true).time_to_stop(Duration::from_secs(45)).args(args);
+    let elected = builder().elects_leader(true).grace_period(Duration::from_secs(45)).args(args);
     let installation = elected.probe_port(8081).webhook_port(9443, Some("hooks")).build().unwrap();
     let read: Vec<Value> = serde_saphyr::from_str_multiple(&installation.to_yaml()).unwrap();
     assert_eq!(read, installation.objects());
@@ -141,7 +141,13 @@ fn large_crds_and_written_roles_are_warned_of_and_aggregation_is_asked_for() {
     assert!(installation.crds_to_yaml().contains("description:"), "the field of that name stays");
 
     for aggregate in [false, true] {
-        let roles = builder.clone().user_roles(aggregate).build().unwrap().rbac_to_yaml();
+        let roles = builder
+            .clone()
+            .user_roles(true)
+            .aggregated_user_roles(aggregate)
+            .build()
+            .unwrap()
+            .rbac_to_yaml();
         assert!(roles.contains(":editor") && roles.contains("aggregate-to-view") == aggregate);
     }
 }

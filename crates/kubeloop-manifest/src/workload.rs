@@ -77,7 +77,7 @@ impl Builder {
             }),
             ..Volume::default()
         });
-        let seconds = self.time_to_stop.as_secs().saturating_add(SECONDS_TO_EXIT);
+        let seconds = self.grace_period.as_secs().saturating_add(SECONDS_TO_EXIT);
         PodSpec {
             service_account_name: Some(self.name.clone()),
             security_context: Some(security),

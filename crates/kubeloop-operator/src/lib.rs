@@ -27,7 +27,7 @@
 //! #[tokio::main(flavor = "current_thread")]
 //! async fn main() -> ExitCode {
 //!     let auditor = Operator::new("auditor", |manager| {
-//!         let pods = manager.controller::<Pod>().reconcile(async |pod, _| {
+//!         let pods = manager.controller::<Pod>().reconcile_with(async |pod, _client| {
 //!             println!("{:?} changed", pod.metadata.name);
 //!             Ok(Action::done())
 //!         });

@@ -34,13 +34,14 @@ pub struct Operator {
     adjustments: Vec<Arc<dyn Fn(Builder) -> Builder + Send + Sync>>,
     edits: Vec<Arc<Edit>>,
     #[cfg(feature = "webhook")]
-    webhooks: Option<Arc<webhooks::Register>>,
+    webhooks: Vec<Arc<webhooks::Register>>,
 }
 
 type SetUp = dyn Fn(&Setup) -> Result<(), AnyError> + Send + Sync;
 type Edit = dyn Fn(&mut Installation) + Send + Sync;
 
 /// What an [`Operator`]'s set-up gets: the [`Manager`], through `Deref`, and the values of its own flags.
+#[derive(Clone)]
 pub struct Setup {
     manager: Manager,
     flags: Flags,
@@ -65,7 +66,7 @@ impl Operator {
             adjustments: Vec::new(),
             edits: Vec::new(),
             #[cfg(feature = "webhook")]
-            webhooks: None,
+            webhooks: Vec::new(),
         }
     }
 

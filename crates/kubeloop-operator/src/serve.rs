@@ -1,7 +1,7 @@
-use std::{future::ready, sync::Arc};
+use std::{sync::Arc, time::Duration};
 
 use kubeloop_exporter::MetricsRegistry;
-use kubeloop_manager::{Error, Manager, Placement, Task};
+use kubeloop_manager::{Error, Manager, Task};
 use kubeloop_serve::{Listener, Request, Routes};
 use kubeloop_webhook::{Certificates, HISTOGRAM_BUCKETS, WebhookServer};
 
@@ -18,7 +18,7 @@ pub trait ServeExt: sealed::Sealed {
     /// [drains](WebhookServer::drain), and stays until all other work has returned.
     ///
     /// # Errors
-    /// If the manager has webhooks already, or is stopping.
+    /// If the manager has a task or a check of that name, or is stopping. Nothing is added then.
     fn serve_webhooks(&self, server: WebhookServer) -> Result<(), Error>;
 
     /// Serves `/metrics` over HTTPS, to whoever has a bearer token that may `get` that path.
@@ -42,15 +42,12 @@ impl ServeExt for Manager {
                 tracing::warn!(%error, "a histogram does not have controller-runtime's buckets");
             }
         }
-        let (readiness, drain, stopping) =
-            (server.readiness(), server.drain_time(), self.stopping());
-        let (report, tallies) = (server.readiness(), server.tallies());
+        let (drain, stopping) = (server.drain_time(), self.stopping());
+        let (readiness, tallies) = (server.readiness(), server.tallies());
         let task = Task::new(WEBHOOKS, async move |close| {
             Ok(server.run_in_stages(stopping, close.cancelled()).await?)
         });
-        self.add(task.linger(drain))?;
-        self.inspect_webhooks(report, tallies);
-        self.serving_check(WEBHOOKS, move || ready(readiness().map_err(Into::into)))
+        self.add_webhook_server(task.server(drain), readiness, tallies)
     }
 
     fn serve_protected_metrics(
@@ -72,7 +69,7 @@ impl ServeExt for Manager {
                 never = certificates.keep_current() => match never {},
             }
         });
-        self.add(task.placement(Placement::Server))
+        self.add(task.server(Duration::ZERO))
     }
 }
 

@@ -169,11 +169,11 @@ impl Children {
 
     /// Keeps a child as it is, if it exists: [`prune`](Self::prune) will not delete it.
     pub fn keep<T: TypedObject>(&self, key: &ObjectKey) {
-        self.keep_of(&KindOf::<T>::new(), key);
+        self.keep_for(&KindOf::<T>::new(), key);
     }
 
     /// Like [`keep`](Self::keep), for a kind chosen at run time.
-    pub fn keep_of<T>(&self, kind: &KindOf<T>, key: &ObjectKey) {
+    pub fn keep_for<T>(&self, kind: &KindOf<T>, key: &ObjectKey) {
         let scope = match &self.0 {
             Ok(scope) => scope,
             Err(Misuse { problem, run }) => {
@@ -196,14 +196,14 @@ impl Children {
     /// # Errors
     /// If the list fails.
     pub async fn list<T: TypedObject>(&self) -> Result<Vec<Arc<T>>, ChildError> {
-        self.list_of(&KindOf::<T>::new()).await
+        self.list_for(&KindOf::<T>::new()).await
     }
 
     /// Like [`list`](Self::list), for a kind chosen at run time.
     ///
     /// # Errors
     /// If the list fails.
-    pub async fn list_of<T: Object>(&self, kind: &KindOf<T>) -> Result<Vec<Arc<T>>, ChildError> {
+    pub async fn list_for<T: Object>(&self, kind: &KindOf<T>) -> Result<Vec<Arc<T>>, ChildError> {
         let list = async { self.scope()?.list(kind).await };
         let step = || format!("could not list the children of kind {}", GroupKind::of(kind.gvk()));
         list.await.map_err(|cause| ChildError::new(step(), cause))

@@ -42,11 +42,15 @@ pub enum Readiness {
 impl Readiness {
     /// The readiness of an object as the server has it.
     pub fn of<T: TypedObject + Serialize>(object: &impl AsObject<T>) -> Self {
-        Self::of_kind(KindOf::<T>::new().gvk(), object.as_object())
+        Self::of_kind(&KindOf::<T>::new(), object)
     }
 
     /// Like [`of`](Self::of), for a kind chosen at run time.
-    pub fn of_kind(gvk: &GroupVersionKind, object: &impl Serialize) -> Self {
+    pub fn of_kind<T: Serialize>(kind: &KindOf<T>, object: &impl AsObject<T>) -> Self {
+        Self::of_gvk(kind.gvk(), object.as_object())
+    }
+
+    pub(crate) fn of_gvk(gvk: &GroupVersionKind, object: &impl Serialize) -> Self {
         match serde_json::to_value(object) {
             Ok(object) => judge(gvk, &object).err().unwrap_or(Ready),
             Err(_) => Unknown("it has no JSON form".into()),

@@ -72,7 +72,7 @@ impl Warnings {
             }
             Unwatched::Selector => "widen the cache's selector, or remove its transform".into(),
             Unwatched::Shard => format!(
-                "it may be in another replica's share, so add `.watch(KindOf::<{name}>::new()).whole().read()` to the controller"
+                "it may be in another replica's share, so add `.watch(KindOf::<{name}>::new()).unsharded().read()` to the controller"
             ),
         };
         tracing::warn!(

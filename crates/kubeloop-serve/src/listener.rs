@@ -20,7 +20,7 @@ use crate::{activity::Activity, connection::Site, routes::Routes};
 /// Unless they are kept alive.
 pub(crate) const MAX_CONNECTIONS: usize = 128;
 /// How long a connection that is kept alive may wait for its client before another takes its place.
-const PATIENCE: Duration = Duration::from_secs(1);
+const MIN_IDLE: Duration = Duration::from_secs(1);
 /// At a stop, how long an open connection has to send its request's headers.
 const LAST_CALL: Duration = Duration::from_secs(1);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
@@ -145,7 +145,7 @@ impl Open {
             return true;
         }
         let waits = self.by_age.iter().zip(0..).filter_map(|((_, activity), place)| {
-            Some((activity.waiting_since().filter(|it| it.elapsed() > PATIENCE)?, place))
+            Some((activity.waiting_since().filter(|it| it.elapsed() > MIN_IDLE)?, place))
         });
         let place = if keep_alive.is_some() { waits.min().map(|it| it.1) } else { Some(0) };
         place.and_then(|place| self.by_age.remove(place)).inspect(|it| it.0.abort()).is_some()

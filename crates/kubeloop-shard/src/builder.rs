@@ -91,6 +91,8 @@ impl Builder {
     /// Sharded replicas must stand for that Lease, as [`Member::election_identity`]: only an election
     /// can take it from an unsharded leader that has died, and no slots start while it is missing.
     /// See also [`Member::recall`].
+    // Hidden: for the manager, which alone has the other half: the note on the leader's Lease.
+    #[doc(hidden)]
     pub fn leader_lease(self, name: impl Into<String>) -> Self {
         Self { leader_lease: Some(name.into()), ..self }
     }

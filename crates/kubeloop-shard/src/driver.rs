@@ -9,7 +9,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Error, Problem, Shard, Slots,
+    Blocked, Error, Shard, Slots,
     machine::{Answer, Machine, Request, Settings},
     shard::Activity,
     table::duration,
@@ -25,7 +25,7 @@ pub(crate) struct Driver {
     lease_duration: Duration,
     /// What the shard was last told.
     granted: Slots,
-    problem: Option<Problem>,
+    problem: Option<Blocked>,
 }
 
 impl Driver {
@@ -44,11 +44,11 @@ impl Driver {
     }
 
     /// Runs until the machine has finished. After `stop`, once the work has drained, it tries to tell
-    /// the table for at most `patience`.
+    /// the table for at most `stop_deadline`.
     pub(crate) async fn run<Fut: Future<Output = Answer>>(
         mut self,
         stop: &CancellationToken,
-        patience: Duration,
+        stop_deadline: Duration,
         send: impl Fn(Request) -> Fut,
     ) -> Result<(), Error> {
         let mut in_flight = pin!(None);
@@ -63,7 +63,7 @@ impl Driver {
                 break;
             }
             if outcome.is_some() && self.machine.draining().is_empty() {
-                let give_up = *give_up.get_or_insert(now + patience);
+                let give_up = *give_up.get_or_insert(now + stop_deadline);
                 if now >= give_up {
                     tracing::warn!("could not release the slots in time; they will expire");
                     break;

@@ -25,7 +25,7 @@ pub enum Error {
 /// Why a member keeps no slots for now. It stays a member, and resumes when the cause has gone.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 #[non_exhaustive]
-pub enum Problem {
+pub enum Blocked {
     /// There is no table yet, or it was deleted.
     #[error("the slot table is missing; a new one is being made")]
     MissingTable,
@@ -57,10 +57,10 @@ pub enum Problem {
         /// The table's layout, cut to 63 characters.
         layout: String,
     },
-    /// A replica that runs every key holds the [leader's Lease](crate::Builder::leader_lease).
+    /// A replica that runs every key holds the Lease of the manager's election.
     #[error("an unsharded replica holds the leader's Lease; waiting until it no longer does")]
     UnshardedLeader,
-    /// The [leader's Lease](crate::Builder::leader_lease) is missing, or names nobody and was not
+    /// The Lease of the manager's election is missing, or names nobody and was not
     /// released. An unsharded leader may still be at work.
     #[error(
         "the leader's Lease is missing or blank; waiting until a replica takes it, so sharded replicas must stand in that election"

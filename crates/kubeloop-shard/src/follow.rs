@@ -13,7 +13,7 @@ use tokio::{
 };
 
 use crate::{
-    LeaseError, Problem, Shard,
+    Blocked, LeaseError, Shard,
     api::{Api, GROUP_LABEL, MEMBER_FORMAT, MEMBER_LABEL, TABLE_ANNOTATION, leases},
     machine::Settings,
     shard::Activity,
@@ -117,7 +117,7 @@ impl Follower<'_> {
         let version = summary.resource_version().to_string();
         if name == self.api.table_name() {
             let text = metadata.annotations.get(TABLE_ANNOTATION);
-            let content = text.map_or(Err(Problem::MissingTable), |text| Table::parse(text, &uid));
+            let content = text.map_or(Err(Blocked::MissingTable), |text| Table::parse(text, &uid));
             let json = object.bytes().to_vec();
             view.table = Some(Arc::new(TableLease { uid, version, content, json }));
             return Ok(());

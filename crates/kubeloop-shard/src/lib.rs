@@ -1,12 +1,12 @@
 //! Says which replica may run which key. Knows nothing of controllers: work is whatever holds a
-//! [`Permit`].
+//! [`SlotPermit`].
 //!
 //! Keys hash to 256 [`Slot`]s. Each replica is a [`Member`] that renews a Lease of its own, and a
 //! table on one more Lease says who has each slot.
 //!
 //! - No two replicas have valid permits for one slot at the same time.
 //! - A slot is released only after its permits have been revoked and dropped.
-//! - A slot that arrives gives no permits until you have [started](Claim::start) it.
+//! - A slot that arrives gives no permits until you have [started](SlotClaim::start) it.
 //! - The clocks of two machines are never compared. They only have to run at similar rates.
 //! - A damaged or deleted table stops the work, and is rebuilt.
 //!
@@ -16,6 +16,7 @@
 //!
 //! ```toml
 //! [dependencies]
+//! k8s-openapi = { version = "0.29", features = ["latest"] } # `kube` needs a version.
 //! kube = "5"
 //! kubeloop-shard = "0.1"
 //! tokio = { version = "1", features = ["macros", "rt"] }
@@ -63,11 +64,11 @@ mod tests;
 mod view;
 
 pub use builder::Builder;
-pub use error::{Error, Problem};
+pub use error::{Blocked, Error};
 pub use kubeloop_core::{Layout, Slot, Slots};
 pub use kubeloop_leader::{InvalidSetting, LeaseError, Lost};
 pub use member::Member;
-pub use permit::{Claim, Permit};
+pub use permit::{SlotClaim, SlotPermit};
 pub use shard::Shard;
 #[doc(no_inline)]
 pub use tokio_util::sync::CancellationToken;

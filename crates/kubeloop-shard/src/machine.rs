@@ -10,7 +10,7 @@ use std::{collections::BTreeMap, iter, num::NonZeroU32, sync::Arc, time::Duratio
 use kubeloop_core::slot_hash;
 
 use crate::{
-    Problem, Slots,
+    Blocked, Slots,
     table::{Entry, Table, UNKNOWN, duration},
     view::{TableLease, View},
 };
@@ -147,18 +147,18 @@ impl Machine {
         &self.view
     }
 
-    pub(crate) fn problem(&self) -> Option<Problem> {
+    pub(crate) fn problem(&self) -> Option<Blocked> {
         if self.gate == Gate::Barred {
-            return Some(Problem::UnshardedLeader);
+            return Some(Blocked::UnshardedLeader);
         }
         match self.view.table.as_ref().map(|lease| &lease.content) {
-            None => Some(Problem::MissingTable),
+            None => Some(Blocked::MissingTable),
             Some(Err(problem)) => Some(problem.clone()),
-            Some(Ok(table)) if table.is_rebuilding() => Some(Problem::RebuiltTable),
+            Some(Ok(table)) if table.is_rebuilding() => Some(Blocked::RebuiltTable),
             Some(Ok(table)) if self.me.is_some() && table.layout != self.settings.layout => {
-                Some(Problem::OtherLayout { layout: table.layout.chars().take(63).collect() })
+                Some(Blocked::OtherLayout { layout: table.layout.chars().take(63).collect() })
             }
-            Some(Ok(_)) => (self.gate == Gate::Vacant).then_some(Problem::UnknownLeader),
+            Some(Ok(_)) => (self.gate == Gate::Vacant).then_some(Blocked::UnknownLeader),
         }
     }
 
@@ -378,7 +378,7 @@ impl Machine {
             return (!self.is_leaving).then_some((Pending::Create, Request::Create));
         };
         let change = match &base.content {
-            Err(Problem::NewerTable { .. }) => return None,
+            Err(Blocked::NewerTable { .. }) => return None,
             _ if self.is_outdated => None,
             Err(_) => Some((self.rebuild(&base), Slots::NONE)),
             Ok(table) => self.change(table),

@@ -69,11 +69,13 @@ impl Member {
     pub fn declarations(&self) -> Vec<Declaration> {
         let verbs = ["get", "list", "watch", "create", "update", "delete"];
         let leases = Declaration::of_resource(leases(), &verbs);
-        vec![leases.namespace(&self.group.api.namespace).by("sharding")]
+        vec![leases.namespace(&self.group.api.namespace).needed_by("sharding")]
     }
 
     /// The identity with which this replica must stand for the [leader's Lease](Builder::leader_lease).
     /// It tells other members that this leader does not run their keys.
+    // Hidden: for the manager, which alone has the other half: the note on the leader's Lease.
+    #[doc(hidden)]
     pub fn election_identity(&self) -> String {
         format!("{}{SHARDED}", self.elector.leadership().identity())
     }
@@ -120,6 +122,8 @@ impl Member {
     ///
     /// From then on, for as long as it leads, it may run every key. If the group has no Leases, this
     /// takes one list. It never gives up; failures are logged, and show in [`Shard::last_error`].
+    // Hidden: for the manager, which alone has the other half: the note on the leader's Lease.
+    #[doc(hidden)]
     pub async fn recall(self) {
         let group = &self.group;
         let wait = async |mut views: watch::Receiver<Arc<View>>| {

@@ -11,13 +11,13 @@ use crate::{Shard, Slot, Slots};
 /// It does not outlast the member's term: after [`Error::Lost`](crate::Error::Lost), others take the
 /// slot whether or not the permit was dropped.
 #[must_use = "the slot can move as soon as the permit is dropped"]
-pub struct Permit {
+pub struct SlotPermit {
     shard: Shard,
     slot: Slot,
     revoked: CancellationToken,
 }
 
-impl Permit {
+impl SlotPermit {
     pub(crate) fn new(shard: Shard, slot: Slot, revoked: CancellationToken) -> Self {
         Self { shard, slot, revoked }
     }
@@ -35,15 +35,18 @@ impl Permit {
     }
 }
 
-impl Drop for Permit {
+impl Drop for SlotPermit {
     fn drop(&mut self) {
         self.shard.end_permit(self.slot);
     }
 }
 
-impl fmt::Debug for Permit {
+impl fmt::Debug for SlotPermit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Permit").field("slot", &self.slot).field("valid", &self.is_valid()).finish()
+        f.debug_struct("SlotPermit")
+            .field("slot", &self.slot)
+            .field("valid", &self.is_valid())
+            .finish()
     }
 }
 
@@ -53,12 +56,12 @@ impl fmt::Debug for Permit {
 /// [`start`](Self::start) them, and then queue their keys. If it is dropped instead,
 /// [`Shard::next_claim`] offers the slots again.
 #[must_use = "the slots stay idle until they are started"]
-pub struct Claim {
+pub struct SlotClaim {
     shard: Shard,
     slots: Vec<(Slot, CancellationToken)>,
 }
 
-impl Claim {
+impl SlotClaim {
     pub(crate) fn new(shard: Shard, slots: Vec<(Slot, CancellationToken)>) -> Self {
         Self { shard, slots }
     }
@@ -75,7 +78,7 @@ impl Claim {
     }
 }
 
-impl Drop for Claim {
+impl Drop for SlotClaim {
     fn drop(&mut self) {
         if !self.slots().is_empty() {
             self.shard.end_claim(&self.slots, false);
@@ -83,8 +86,8 @@ impl Drop for Claim {
     }
 }
 
-impl fmt::Debug for Claim {
+impl fmt::Debug for SlotClaim {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Claim").field(&self.slots()).finish()
+        f.debug_tuple("SlotClaim").field(&self.slots()).finish()
     }
 }

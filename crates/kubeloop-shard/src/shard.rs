@@ -15,7 +15,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::{Claim, Layout, LeaseError, Permit, Problem, Slot, Slots, metrics::Metrics};
+use crate::{Blocked, Layout, LeaseError, Slot, SlotClaim, SlotPermit, Slots, metrics::Metrics};
 
 /// One [`Member`](crate::Member)'s part of the keys, for workers, probes and stores. Cheap to clone.
 #[derive(Clone)]
@@ -38,7 +38,7 @@ pub(crate) struct Shared {
 struct State {
     tenures: BTreeMap<Slot, Tenure>,
     has_ended: bool,
-    problem: Option<Problem>,
+    problem: Option<Blocked>,
     /// Indexed by [`Activity`].
     errors: [Option<LeaseError>; 2],
 }
@@ -63,7 +63,7 @@ struct Tenure {
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
     New,
-    /// A [`Claim`] has it.
+    /// A [`SlotClaim`] has it.
     Syncing,
     Running,
     Draining,
@@ -88,7 +88,7 @@ impl Shard {
     /// Leave to work on a key of `slot`, if that is ours, has been started and is not being released.
     ///
     /// Keep the permit until the work has ended: the slot is not released before.
-    pub fn permit(&self, slot: Slot) -> Option<Permit> {
+    pub fn permit(&self, slot: Slot) -> Option<SlotPermit> {
         let mut revoked = None;
         self.0.state.send_if_modified(|state| {
             let tenure = state.tenures.get_mut(&slot);
@@ -100,14 +100,14 @@ impl Shard {
             }
             false
         });
-        revoked.map(|revoked| Permit::new(self.clone(), slot, revoked))
+        revoked.map(|revoked| SlotPermit::new(self.clone(), slot, revoked))
     }
 
-    /// Waits for slots that have arrived and are in no other [`Claim`]. `None` once the member has
+    /// Waits for slots that have arrived and are in no other [`SlotClaim`]. `None` once the member has
     /// ended. Cancel-safe.
     ///
     /// Someone must call this for as long as the member runs, or its slots stay idle.
-    pub async fn next_claim(&self) -> Option<Claim> {
+    pub async fn next_claim(&self) -> Option<SlotClaim> {
         let mut changes = self.0.state.subscribe();
         loop {
             let (mut slots, mut has_ended) = (Vec::new(), false);
@@ -124,7 +124,7 @@ impl Shard {
             if has_ended {
                 return None;
             } else if !slots.is_empty() {
-                return Some(Claim::new(self.clone(), slots));
+                return Some(SlotClaim::new(self.clone(), slots));
             }
             // `self` holds the sender, so the channel cannot close.
             _ = changes.changed().await;
@@ -138,7 +138,7 @@ impl Shard {
     }
 
     /// Waits until [`held`](Self::held) differs from `known`, and returns it. `None` once the member
-    /// has ended. A slot that left and came back meanwhile shows only as a new [`Claim`].
+    /// has ended. A slot that left and came back meanwhile shows only as a new [`SlotClaim`].
     pub async fn held_changed(&self, known: Slots) -> Option<Slots> {
         let mut changes = self.0.state.subscribe();
         let state =
@@ -161,7 +161,7 @@ impl Shard {
 
     /// What keeps this member from holding slots, if anything. That does not make it unready: a
     /// rollout may have to go on for the problem to end.
-    pub fn problem(&self) -> Option<Problem> {
+    pub fn blocked(&self) -> Option<Blocked> {
         self.0.state.borrow().problem.clone()
     }
 
@@ -268,7 +268,7 @@ impl Shard {
         }
     }
 
-    pub(crate) fn set_problem(&self, problem: Option<Problem>) {
+    pub(crate) fn set_problem(&self, problem: Option<Blocked>) {
         self.metrics().blocked.set(u8::from(problem.is_some()));
         self.0.state.send_modify(|state| state.problem = problem);
     }
@@ -301,7 +301,7 @@ impl fmt::Debug for Shard {
         f.debug_struct("Shard")
             .field("group", &self.0.group)
             .field("held", &self.held())
-            .field("problem", &self.problem())
+            .field("blocked", &self.blocked())
             .finish_non_exhaustive()
     }
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, num::NonZeroU32, time::Duration};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::{Problem, Slots};
+use crate::{Blocked, Slots};
 
 const FORMAT: u64 = 1;
 /// Starts the name of the entry that stands for members whose Lease went with the table.
@@ -44,12 +44,12 @@ impl Table {
     }
 
     /// Reads the annotation of the Lease with this UID.
-    pub(crate) fn parse(text: &str, uid: &str) -> Result<Self, Problem> {
+    pub(crate) fn parse(text: &str, uid: &str) -> Result<Self, Blocked> {
         #[derive(Deserialize)]
         struct Versioned {
             v: u64,
         }
-        let damaged = |reason: &str| Problem::DamagedTable { reason: reason.into() };
+        let damaged = |reason: &str| Blocked::DamagedTable { reason: reason.into() };
         // serde's message would quote the text.
         let malformed = |error: serde_json::Error| {
             damaged(&format!("it is malformed at column {}", error.column()))
@@ -57,7 +57,7 @@ impl Table {
         match serde_json::from_str::<Versioned>(text).map_err(malformed)?.v {
             FORMAT => {}
             0 => return Err(damaged("there is no format 0")),
-            format => return Err(Problem::NewerTable { format }),
+            format => return Err(Blocked::NewerTable { format }),
         }
         let table: Self = serde_json::from_str(text).map_err(malformed)?;
         if table.members.values().any(|entry| entry.slots.is_empty() && !entry.leaving) {

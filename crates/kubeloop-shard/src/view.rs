@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, num::NonZeroU32, sync::Arc};
 
-use crate::{Problem, table::Table};
+use crate::{Blocked, table::Table};
 
 /// The group's Leases as they all were at one moment, however long ago.
 ///
@@ -19,7 +19,7 @@ pub(crate) struct View {
 pub(crate) struct TableLease {
     pub(crate) uid: String,
     pub(crate) version: String,
-    pub(crate) content: Result<Table, Problem>,
+    pub(crate) content: Result<Table, Blocked>,
     /// The whole Lease as JSON, so that a write erases nothing.
     pub(crate) json: Vec<u8>,
 }

@@ -88,6 +88,8 @@ impl<T: Object, K: Key> Kind<T, K> {
 
     /// Whether it announces its objects again after a [gap](Self#gaps); on by default. Turn it off to
     /// save the work if another source adds all the keys that this one could. It still reports its gaps.
+    // Hidden: for callers that handle gaps themselves; anyone else would lose reconciles.
+    #[doc(hidden)]
     pub fn replay_after_gaps(mut self, replay: bool) -> Self {
         self.pipeline.replays = replay;
         self

@@ -25,6 +25,12 @@ pub struct Builder {
     timeout: Duration,
 }
 
+impl From<Operator> for Builder {
+    fn from(operator: Operator) -> Self {
+        Test::builder(operator)
+    }
+}
+
 impl Test {
     /// Starts a test with the default settings, and waits until the operator is idle.
     ///
@@ -54,7 +60,7 @@ impl Builder {
 
     /// Uses this control plane, and installs the operator's CRDs there. A test needs one of its own if
     /// it or its operator changes cluster-scoped objects, or needs other CRDs.
-    pub fn plane(self, plane: impl Into<Arc<ControlPlane>>) -> Self {
+    pub fn control_plane(self, plane: impl Into<Arc<ControlPlane>>) -> Self {
         Self { plane: Some(plane.into()), ..self }
     }
 
@@ -94,7 +100,7 @@ impl Builder {
         let port = has_webhooks.then(Port::reserve).transpose()?;
         if let Some(port) = &port {
             let folder = plane.serving_certificate()?.folder().display().to_string();
-            flags.push(format!("--webhook-addr={}", port.address()));
+            flags.push(format!("--webhook-addr={}", port.addr()));
             flags.extend([format!("--webhook-cert-path={folder}"), "--webhook-drain=0".into()]);
             installation = describe(&flags)?;
         }

@@ -9,7 +9,6 @@ use std::{
 };
 
 use futures::{FutureExt, future::LocalBoxFuture};
-use kubeloop_operator::Operator;
 
 use self::{
     attempt::{Attempt, Ending},
@@ -60,13 +59,9 @@ pub struct Report {
 }
 
 impl Explorer {
-    /// For an operator with a test's default settings.
-    pub fn new(operator: Operator) -> Self {
-        Self::with(Test::builder(operator))
-    }
-
-    /// For tests with these settings.
-    pub fn with(builder: Builder) -> Self {
+    /// Takes an operator, or a [`Test::builder`] for other settings than a test's defaults.
+    pub fn new(operator: impl Into<Builder>) -> Self {
+        let builder = operator.into();
         let only = std::env::var("KUBELOOP_FAULT").ok().filter(|it| !it.is_empty());
         Self { builder, steps: Vec::new(), checks: Vec::new(), masks: Vec::new(), only }
     }

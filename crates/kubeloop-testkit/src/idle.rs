@@ -36,7 +36,7 @@ impl Test {
     ///
     /// That is when, twice in a row, each watch agrees with a fresh list, no event is undelivered, no
     /// key is queued or running, and no write is in flight. Its Events are then written too. It cannot
-    /// know of a task of your own that is asleep, or of a chain of derived collections. A [stopped](Self::stop) operator is idle.
+    /// know of a task of your own that is asleep, or of a chain of derived collections. A [killed](Self::kill) operator is idle.
     ///
     /// With `--shard`, every slot must also have started, which takes a Lease duration after each start.
     ///

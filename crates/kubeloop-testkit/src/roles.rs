@@ -115,7 +115,7 @@ impl Test {
             (None, "watch") => return Ok(format!("add `.reads::<{kind}>()`")),
             _ if kind == "Event" && request.group() == Some("events.k8s.io") => {
                 return Ok(
-                    "add `.calls::<T>([Call::Record])`, for the kind that the Event is about"
+                    "add `.calls::<T>([Call::RecordEvent])`, for the kind that the Event is about"
                         .into(),
                 );
             }

@@ -67,11 +67,11 @@ impl Test {
         if let Some(port) = port {
             // First, since an operator looks for a missing kind only every 10 s.
             let converted = installation.crds.iter().filter(|crd| crd.spec.conversion.is_some());
-            drop(plane.webhooks(port.address()).crds(converted.cloned()).install().await?);
+            drop(plane.webhooks(port.addr()).crds(converted.cloned()).install().await?);
         }
         test.restart().await?;
         if let Some(port) = port {
-            let setup = plane.webhooks(port.address()).namespace(namespace);
+            let setup = plane.webhooks(port.addr()).namespace(namespace);
             let setup = setup.configurations(installation.mutating_webhooks.clone());
             test.webhooks = Some(
                 setup.configurations(installation.validating_webhooks.clone()).install().await?,
@@ -102,7 +102,7 @@ impl Test {
     }
 
     /// The control plane.
-    pub fn plane(&self) -> &ControlPlane {
+    pub fn control_plane(&self) -> &ControlPlane {
         &self.scope.plane
     }
 
@@ -135,7 +135,7 @@ impl Test {
     }
 
     /// Ends the operator at once, as a crash would.
-    pub async fn stop(&self) {
+    pub async fn kill(&self) {
         self.abort(State::Stopped).await;
     }
 
@@ -148,7 +148,7 @@ impl Test {
         let Scope { operator, flags, proxy, home, port, timeout, .. } = &self.scope;
         // The aborted server lets go of its port at its next turn.
         let deadline = Instant::now() + *timeout;
-        while port.as_ref().is_some_and(|it| std::net::TcpListener::bind(it.address()).is_err())
+        while port.as_ref().is_some_and(|it| std::net::TcpListener::bind(it.addr()).is_err())
             && Instant::now() < deadline
         {
             sleep(Duration::from_millis(1)).await;

@@ -48,7 +48,7 @@ pub(crate) fn validating(
     client_config: WebhookClientConfig,
 ) -> ValidatingWebhook {
     let (settings, resources) = (&hook.settings, hook.resources());
-    let mut namespaces = settings.namespace_labels.requirements().to_vec();
+    let mut namespaces = settings.namespace_selector.requirements().to_vec();
     if !settings.includes_system_namespaces && resources.iter().any(|it| is_built_in(&it.group)) {
         let spared = [home.to_owned(), "kube-system".to_owned()].into();
         namespaces.push(Expression::NotIn("kubernetes.io/metadata.name".into(), spared));

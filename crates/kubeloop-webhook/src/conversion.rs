@@ -28,7 +28,7 @@ pub struct Conversion<H> {
 /// The part of an object's metadata that a converter may edit. All the rest is carried over.
 #[derive(Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Metadata {
+pub struct EditableMetadata {
     /// The object's labels.
     pub labels: BTreeMap<String, String>,
     /// Its annotations, which can keep the fields that a version lacks. They may have 256 KiB in all.
@@ -49,8 +49,8 @@ impl<H: TypedObject + CustomResourceExt + Serialize> Conversion<H> {
     /// even required ones. A converter then gets the zero value of each, such as `""` or 0.
     pub fn spoke<S: TypedObject + CustomResourceExt + Serialize>(
         mut self,
-        to_hub: impl Fn(S, &mut Metadata) -> Result<H, BoxError> + Send + Sync + 'static,
-        from_hub: impl Fn(H, &mut Metadata) -> Result<S, BoxError> + Send + Sync + 'static,
+        to_hub: impl Fn(S, &mut EditableMetadata) -> Result<H, BoxError> + Send + Sync + 'static,
+        from_hub: impl Fn(H, &mut EditableMetadata) -> Result<S, BoxError> + Send + Sync + 'static,
     ) -> Self {
         self.versions.all.push(version(to_hub, from_hub));
         self
@@ -117,8 +117,8 @@ fn decode<T: DeserializeOwned>(json: &RawValue) -> Result<T, Error> {
 }
 
 fn version<S: TypedObject + CustomResourceExt + Serialize, H: TypedObject>(
-    to_hub: impl Fn(S, &mut Metadata) -> Result<H, BoxError> + Send + Sync + 'static,
-    from_hub: impl Fn(H, &mut Metadata) -> Result<S, BoxError> + Send + Sync + 'static,
+    to_hub: impl Fn(S, &mut EditableMetadata) -> Result<H, BoxError> + Send + Sync + 'static,
+    from_hub: impl Fn(H, &mut EditableMetadata) -> Result<S, BoxError> + Send + Sync + 'static,
 ) -> Version {
     Version {
         api_version: S::api_version(&()).into(),
@@ -141,8 +141,8 @@ fn version<S: TypedObject + CustomResourceExt + Serialize, H: TypedObject>(
 /// Runs one converter, and gives its result the metadata that the next should see.
 fn step<A: Resource, B: Resource>(
     object: A,
-    metadata: &mut Metadata,
-    converter: impl Fn(A, &mut Metadata) -> Result<B, BoxError>,
+    metadata: &mut EditableMetadata,
+    converter: impl Fn(A, &mut EditableMetadata) -> Result<B, BoxError>,
 ) -> Result<B, Fault> {
     let mut carried = object.meta().clone();
     let mut converted = converter(object, metadata).map_err(Fault::Converter)?;
@@ -154,7 +154,7 @@ fn step<A: Resource, B: Resource>(
         let before = ours.replace(edited.clone()).unwrap_or_default();
         if theirs.as_ref().is_some_and(|theirs| *theirs != before && theirs != edited) {
             return Err(Fault::Refused(
-                "the converter must edit labels and annotations through its `Metadata` argument",
+                "the converter must edit labels and annotations through its `EditableMetadata` argument",
             ));
         }
     }
@@ -174,8 +174,8 @@ impl<H> fmt::Debug for Conversion<H> {
     }
 }
 
-impl fmt::Debug for Metadata {
+impl fmt::Debug for EditableMetadata {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Metadata").finish_non_exhaustive()
+        f.debug_struct("EditableMetadata").finish_non_exhaustive()
     }
 }

@@ -63,7 +63,7 @@ pub use kubeloop_wire::DecodeError;
 
 pub use crate::{
     certificates::{Certificates, SelfManaged},
-    conversion::{Conversion, Metadata},
+    conversion::{Conversion, EditableMetadata},
     error::Error,
     hook::Hook,
     metrics::HISTOGRAM_BUCKETS,

@@ -5,7 +5,7 @@ use kubeloop_serve::{ClientCa, Listener};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Certificates, Error, Webhooks, error::require, metrics};
+use crate::{BoxError, Certificates, Error, Webhooks, error::require, metrics};
 
 /// Serves [`Webhooks`] over HTTPS, and keeps its [`Certificates`] current meanwhile.
 ///
@@ -34,11 +34,15 @@ impl WebhookServer {
         certificates: Certificates,
     ) -> Result<Self, Error> {
         let listener = Listener::bind(addr).map_err(|source| Error::Listen { addr, source })?;
-        Ok(Self::new(listener, webhooks, certificates))
+        Ok(Self::from_listener(listener, webhooks, certificates))
     }
 
     /// Serves on a port that is already bound, as when the webhooks' URL had to be known first.
-    pub fn new(listener: Listener, webhooks: &Webhooks, certificates: Certificates) -> Self {
+    pub fn from_listener(
+        listener: Listener,
+        webhooks: &Webhooks,
+        certificates: Certificates,
+    ) -> Self {
         Self {
             listener,
             webhooks: webhooks.clone(),
@@ -81,13 +85,15 @@ impl WebhookServer {
 
     /// A check for a readiness probe. It passes while the server is listening with a usable
     /// certificate and no stop has begun, and otherwise says why not.
-    pub fn readiness(&self) -> impl Fn() -> Result<(), &'static str> + Send + Sync + use<> {
+    pub fn readiness(&self) -> impl Fn() -> Result<(), BoxError> + Send + Sync + use<> {
         let (listening, draining) = (self.listening.clone(), self.draining.clone());
         let certificates = self.certificates.clone();
         move || match () {
-            () if draining.is_cancelled() => Err("the webhook server is stopping"),
-            () if !certificates.is_usable() => Err("the webhook server has no usable certificate"),
-            () if !listening.is_cancelled() => Err("the webhook server has not started"),
+            () if draining.is_cancelled() => Err("the webhook server is stopping".into()),
+            () if !certificates.is_usable() => {
+                Err("the webhook server has no usable certificate".into())
+            }
+            () if !listening.is_cancelled() => Err("the webhook server has not started".into()),
             () => Ok(()),
         }
     }

@@ -30,7 +30,7 @@ const ZONE: &str = "example.com/zone";
 
 /// `v1` keeps the zone in an annotation, and `v3` loses it.
 fn disks() -> Conversion<v2::Disk> {
-    let from_v1 = |disk: v1::Disk, metadata: &mut Metadata| {
+    let from_v1 = |disk: v1::Disk, metadata: &mut EditableMetadata| {
         let gibibytes = match &*disk.spec.size {
             "" => 0,
             "panic" => panic!("as asked"),
@@ -38,7 +38,7 @@ fn disks() -> Conversion<v2::Disk> {
         };
         Ok(v2::Disk::new("", v2::DiskSpec { gibibytes, zone: metadata.annotations.remove(ZONE) }))
     };
-    let to_v1 = |disk: v2::Disk, metadata: &mut Metadata| {
+    let to_v1 = |disk: v2::Disk, metadata: &mut EditableMetadata| {
         metadata.annotations.extend(disk.spec.zone.map(|zone| (ZONE.into(), zone)));
         Ok(v1::Disk::new("", v1::DiskSpec { size: disk.spec.gibibytes.to_string() }))
     };

@@ -98,6 +98,8 @@ impl Discovery {
     /// # Errors
     ///
     /// As for `resolve`.
+    // Hidden: for the informer and the client, which see the signs.
+    #[doc(hidden)]
     pub async fn revalidate(
         &self,
         resource: &ResourceInfo,

@@ -108,8 +108,7 @@ pub const MAX_RESPONSE_BYTES: usize = 256 << 20;
 ///
 /// An empty element of a list takes two or three bytes on the wire and a whole struct in memory, so
 /// an object that a server accepts can take gigabytes. Decoding it fails once it has taken this
-/// much. [`Query::max_decoded_bytes`], [`send_within`] and [`RawObject::decode_within`] take another
-/// limit.
+/// much. [`Query::max_decoded_bytes`] sets another limit.
 pub const MAX_DECODED_BYTES: usize = 128 << 20;
 
 /// The deepest nesting of maps and lists that can be decoded, counting the object itself.

@@ -9,8 +9,7 @@ use crate::{
 use kubeloop_core::{ObjectKey, ResourceVersion};
 use std::fmt;
 
-/// One response to a list request: the whole list, or one page of it. A [`Pager`](crate::Pager)
-/// leads from page to page.
+/// One response to a list request: the whole list, or one page of it.
 pub struct List {
     steps: Steps<Step>,
     last_key: Option<ObjectKey>,

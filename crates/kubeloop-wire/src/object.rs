@@ -125,6 +125,8 @@ impl RawObject {
     /// # Errors
     ///
     /// See [`Decoder::decode`].
+    // Hidden: for the fuzzer.
+    #[doc(hidden)]
     pub fn decode_within<T: DeserializeOwned>(&self, limit: usize) -> Result<T, DecodeError> {
         self.decoder.decode_sized(&self.bytes, limit).map(|(value, _)| value)
     }

@@ -35,6 +35,8 @@ const MAX_EMPTY_PAGES: u32 = 1000;
 /// }
 /// # }
 /// ```
+// Hidden: so that the informer and the client page alike.
+#[doc(hidden)]
 #[derive(Debug)]
 pub struct Pager {
     first: ListOptions,
@@ -53,6 +55,8 @@ struct Progress {
 }
 
 /// What to do after a page. Each case calls for something else, so the enum is exhaustive.
+// Hidden: part of `Pager`.
+#[doc(hidden)]
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub enum Paging {

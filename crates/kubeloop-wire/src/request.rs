@@ -45,6 +45,8 @@ pub async fn send(
 /// # Errors
 ///
 /// As for `send`.
+// Hidden: for the client's own limit.
+#[doc(hidden)]
 pub async fn send_within(
     client: &Client,
     request: Request<Vec<u8>>,

@@ -38,6 +38,8 @@ impl Text {
     }
 
     /// Whether it has nothing but white space and the marks between documents, not even a comment.
+    // Hidden: for `kubeloop-files`.
+    #[doc(hidden)]
     pub fn is_blank(&self) -> bool {
         self.text.split_whitespace().all(|word| word == "---" || word == "...")
     }

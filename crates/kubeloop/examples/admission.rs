@@ -16,7 +16,9 @@ use kubeloop::{
     manager::Call,
     operator::Operator,
     prelude::*,
-    webhook::{BoxError, Conversion, FieldErrors, Hook, Metadata, Operation, Rejection, Review},
+    webhook::{
+        BoxError, Conversion, EditableMetadata, FieldErrors, Hook, Operation, Rejection, Review,
+    },
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -51,7 +53,7 @@ pub(crate) struct Status {
 }
 
 /// What does not end in a port is all host, so no address is refused and none is changed.
-fn to_v2(backend: v1::Backend, _: &mut Metadata) -> Result<v2::Backend, BoxError> {
+fn to_v2(backend: v1::Backend, _: &mut EditableMetadata) -> Result<v2::Backend, BoxError> {
     let address = backend.spec.address;
     let split = address.rsplit_once(':').and_then(|(host, text)| {
         let port = text.parse::<u16>().ok().filter(|port| port.to_string() == text)?;
@@ -62,7 +64,7 @@ fn to_v2(backend: v1::Backend, _: &mut Metadata) -> Result<v2::Backend, BoxError
 }
 
 /// A host that seems to end in a port comes back whole, since the mutator always gives it one.
-fn to_v1(backend: v2::Backend, _: &mut Metadata) -> Result<v1::Backend, BoxError> {
+fn to_v1(backend: v2::Backend, _: &mut EditableMetadata) -> Result<v1::Backend, BoxError> {
     let v2::BackendSpec { host, port } = backend.spec;
     let spec = v1::BackendSpec { address: port.map_or(host.clone(), |it| format!("{host}:{it}")) };
     Ok(v1::Backend { metadata: backend.metadata, spec, status: backend.status })

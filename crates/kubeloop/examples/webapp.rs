@@ -56,7 +56,7 @@ pub(crate) fn operator() -> Operator {
     let operator = Operator::new("webapp", |manager| {
         let webapps = manager
             .controller::<WebApp>()
-            .calls::<WebApp>([Call::Finalizer, Call::ModifyStatus, Call::Record])
+            .calls::<WebApp>([Call::Finalizer, Call::ModifyStatus, Call::RecordEvent])
             .reads::<SecretMeta>()
             .manages::<Deployment>()
             .manages::<Service>();

@@ -1,30 +1,40 @@
 //! A Kubernetes controller runtime, built on `kube-client`.
 //!
 //! This crate holds no logic. Each module is a crate of its own that can be used alone, and its page
-//! states its guarantees. To write an operator, start with [`manager`], [`client`] and [`reconcile`].
+//! states its guarantees. To write an operator, start with `operator`, [`reconcile`] and [`client`].
 //!
 //! ```toml
 //! [dependencies]
 //! k8s-openapi = "0.29"
-//! kube = "5"
-//! kubeloop = "0.1"
+//! kubeloop = { version = "0.1", features = ["operator"] }
 //! tokio = { version = "1", features = ["macros", "rt-multi-thread"] }
 //! ```
 //!
-//! ```no_run
-//! use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet};
-//! use kubeloop::prelude::*;
+//! This publishes each Deployment's replica count in a ConfigMap:
+//!
+#![cfg_attr(feature = "operator", doc = "```no_run")]
+#![cfg_attr(not(feature = "operator"), doc = "```ignore")]
+//! use std::{process::ExitCode, sync::Arc};
+//!
+//! use k8s_openapi::api::{apps::v1::Deployment, core::v1::ConfigMap};
+//! use kubeloop::{controller::Error, operator::Operator, prelude::*};
+//!
+//! async fn reconcile(deployment: Arc<Deployment>, client: Client) -> Result<Action, Error> {
+//!     let replicas = deployment.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or(1);
+//!     let mut config = ConfigMap::default();
+//!     config.metadata.name = Some(format!("{}-size", deployment.name_any()));
+//!     config.data = Some([("replicas".into(), replicas.to_string())].into());
+//!     client.children(&deployment).apply(config).await?;
+//!     Ok(Action::done())
+//! }
 //!
 //! #[tokio::main]
-//! async fn main() -> Result<(), Box<dyn std::error::Error>> {
-//!     let manager = Manager::builder("auditor", kube::Client::try_default().await?).build()?;
-//!     manager.add(manager.controller::<Deployment>().owns::<ReplicaSet>().reconcile(
-//!         async |deployment, _cx| {
-//!             println!("{}, or one of its ReplicaSets, changed", deployment.name_any());
-//!             Ok(Action::done())
-//!         },
-//!     ))?;
-//!     Ok(manager.run().await?) // Until SIGTERM or SIGINT.
+//! async fn main() -> ExitCode {
+//!     let operator = Operator::new("sizes", |manager| {
+//!         let deployments = manager.controller::<Deployment>().manages::<ConfigMap>();
+//!         Ok(manager.add(deployments.reconcile_with(reconcile))?)
+//!     });
+//!     operator.main().await // Until SIGTERM or SIGINT.
 //! }
 //! ```
 //!

@@ -139,6 +139,8 @@ async fn configurations_that_cannot_work_are_refused() {
     let env = Env::new().await;
     let error = builder(&env).defaults(Config::new().namespace("../x")).build().unwrap_err();
     assert!(matches!(error, Error::Setting(_)) && error.to_string().contains("../x"), "{error}");
+    let error = builder(&env).namespaces(Vec::<String>::new()).build().unwrap_err();
+    assert!(error.to_string().contains("the list of namespaces is empty"), "{error}");
 
     let cache = builder(&env).kind::<Namespace>(Config::new().namespace("a")).build().unwrap();
     let read = cache.get::<Namespace>(&ObjectKey::cluster("a")).await;

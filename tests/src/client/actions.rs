@@ -122,6 +122,12 @@ async fn an_eviction_takes_that_very_pod_and_the_cache_sees_it() {
     let leaving = after_release(&rig, hold, client.get::<Pod>(&key)).await.unwrap();
     assert!(leaving.metadata.deletion_timestamp.is_some());
 
+    let (other, brief) =
+        (running_pod(&rig, "q").await, kube_core::params::DeleteParams::default().grace_period(7));
+    assert_eq!(client.evict_with(&other, &brief).await.unwrap(), Evicted::Accepted);
+    let leaving = client.live().get::<Pod>(&rig.key("q")).await.unwrap().unwrap();
+    assert_eq!(leaving.metadata.deletion_grace_period_seconds, Some(7));
+
     assert!(matches!(client.evict(&rig.pod("p", json!({}))).await, Err(Error::Usage { .. })));
     let map = rig.env.put_config_map("p", "1").await;
     assert!(matches!(client.evict(&map).await, Err(Error::Usage { .. })));

@@ -69,9 +69,9 @@ async fn put_secret(env: &Env, round: u8) -> String {
 async fn woken(manager: &Manager, key: &str, version: &str) -> KeyHistory {
     eventually_some(&format!("a run for version {version}"), async || {
         let mut history = manager.inspect_key("configmap", key)?;
-        history
-            .runs
-            .retain(|run| run.woken_by.iter().any(|it| it.version.as_deref() == Some(version)));
+        history.runs.retain(|run| {
+            run.woken_by.iter().any(|it| it.resource_version.as_deref() == Some(version))
+        });
         (history.runs.last()?.outcome == RunOutcome::Done).then_some(history)
     })
     .await
@@ -91,7 +91,8 @@ async fn a_run_tells_what_woke_it_what_it_read_and_what_became_of_its_children()
     let (key, secret) = (format!("{}/a", env.namespace), format!("{}/password", env.namespace));
     let put = async |value| env.put_config_map("a", value).await.resource_version().unwrap();
     let (created, manager) = (put(PRIVATE).await, manager(&env, &gate));
-    let (wake, read) = (&["trigger", "event", "object"], &["kind", "target", "result", "version"]);
+    let (wake, read) =
+        (&["trigger", "event", "object"], &["kind", "target", "result", "resourceVersion"]);
     let child = &["kind", "key", "result"];
     let check = async {
         let history = woken(&manager, &key, &created).await;
@@ -190,8 +191,8 @@ async fn a_browser_goes_from_the_overview_to_a_failing_key_and_reads_its_cause_a
         shows("h1", "Nothing is failing").await;
         // From here on, the page must refresh itself.
         env.put_config_map("shop", "fail").await;
-        shows("#trouble .error", &error).await;
-        browser.click("#trouble a").await;
+        shows("#problems .error", &error).await;
+        browser.click("#problems a").await;
         shows("h1", &key).await;
         shows(".runs .error", &error).await;
         shows(".runs dd code", &key).await;

@@ -118,7 +118,7 @@ async fn a_leave_cancels_and_awaits_runs_before_it_empties_stores_and_is_no_dele
 async fn stores_say_that_objects_are_out_of_scope_and_reads_never_miss_falsely() {
     let (a, b) = tokio::join!(Env::new(), Env::new());
     a.put_config_map("web", "1").await;
-    let set = NamespaceSet::new([]).unwrap();
+    let set = NamespaceSet::empty();
     let cache = InformerCache::builder(a.client.clone()).namespace_set(set.clone());
     let cache = cache.build().unwrap();
     assert!(cache.list::<ConfigMap>(&Selection::new()).await.unwrap().is_empty());

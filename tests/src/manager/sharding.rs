@@ -77,7 +77,7 @@ async fn until_balanced(managers: &[&Manager]) {
 }
 
 async fn until_problem(manager: &Manager, text: &str) {
-    let problem = || manager.inspect().shard.unwrap().problem.unwrap_or_default();
+    let problem = || manager.inspect().shard.unwrap().blocked.unwrap_or_default();
     eventually(text, async || problem().contains(text)).await;
 }
 

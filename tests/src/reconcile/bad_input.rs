@@ -152,7 +152,7 @@ async fn a_child_that_no_longer_decodes() {
         |it| it.watch(managed).managed(),
         move |widget, client| {
             let child = object(json!({"metadata": {"name": "a"}, "spec": {"size": 1}}));
-            let child = kubeloop::reconcile::Child::of(&kind, child);
+            let child = kubeloop::reconcile::Child::of_kind(&kind, child);
             async move { Ok(client.children(&widget).apply(child).await.map(drop)?) }
         },
     );

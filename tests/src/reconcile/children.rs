@@ -143,8 +143,10 @@ async fn a_key_that_is_dropped_from_string_data_goes() {
         |it| it.watch(managed).managed(),
         move |widget, client| {
             let data = json!({widget.spec.size.to_string(): "x"});
-            let child =
-                Child::of(&kind, object(json!({"metadata": {"name": "a"}, "stringData": data})));
+            let child = Child::of_kind(
+                &kind,
+                object(json!({"metadata": {"name": "a"}, "stringData": data})),
+            );
             async move { Ok(client.children(&widget).apply(child).await.map(drop)?) }
         },
     );

@@ -98,7 +98,7 @@ async fn kinds_that_an_upgrade_retires_are_pruned_and_forgotten() {
         move |widget, client| {
             // An undeclared kind works too.
             let dynamic = KindOf::<kube_core::DynamicObject>::dynamic(kind.gvk().clone());
-            let child = Child::of(
+            let child = Child::of_kind(
                 &dynamic,
                 object(json!({"metadata": {"name": "a"}, "spec": {"size": 1}})),
             );

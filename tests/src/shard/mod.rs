@@ -12,7 +12,7 @@ use kubeloop_envtest::{
     proxy::{Fault, Select},
 };
 use kubeloop_leader::Elector;
-use kubeloop_shard::{Builder, CancellationToken, Error, Lost, Member, Problem, Shard, Slot};
+use kubeloop_shard::{Blocked, Builder, CancellationToken, Error, Lost, Member, Shard, Slot};
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::task::JoinHandle;
@@ -145,7 +145,7 @@ async fn a_group_recovers_from_a_newer_table_and_the_deletion_of_every_lease() {
     let newer = json!({ "metadata": { "annotations": { "kubeloop/slots": r#"{"v":2}"# } } });
     api.patch(TABLE, &PatchParams::default(), &Patch::Merge(newer)).await.unwrap();
     eventually("the work to stop", async || {
-        keys.running() == 0 && matches!(old.shard.problem(), Some(Problem::NewerTable { .. }))
+        keys.running() == 0 && matches!(old.shard.blocked(), Some(Blocked::NewerTable { .. }))
     })
     .await;
 
@@ -162,7 +162,7 @@ async fn a_group_recovers_from_a_newer_table_and_the_deletion_of_every_lease() {
 async fn an_unsharded_leader_has_every_key_to_itself() {
     let (env, keys) = (Env::new().await, Keys::default());
     let sharded = keys.start(member(&env, env.client.clone()).leader_lease("leader"));
-    let is_waiting = async || sharded.shard.problem() == Some(Problem::UnknownLeader);
+    let is_waiting = async || sharded.shard.blocked() == Some(Blocked::UnknownLeader);
     eventually("the member to wait for the election", is_waiting).await;
     let elector = Elector::builder("leader", env.client.clone()).namespace(&env.namespace);
     let candidate = elector.clone().identity("first_sharded").build().unwrap();
@@ -172,7 +172,7 @@ async fn an_unsharded_leader_has_every_key_to_itself() {
     let lead = async |_| {
         within("the recall", member(&env, env.client.clone()).build().unwrap().recall()).await;
         assert_eq!(keys.running(), 0);
-        let is_barred = async || sharded.shard.problem() == Some(Problem::UnshardedLeader);
+        let is_barred = async || sharded.shard.blocked() == Some(Blocked::UnshardedLeader);
         eventually("the member to say why", is_barred).await;
         assert!(sharded.shard.held().is_empty());
     };

@@ -4,7 +4,7 @@ use kubeloop_testkit::Explorer;
 use super::*;
 
 fn creation(operator: Operator) -> Explorer {
-    Explorer::with(patient(operator)).step(async |test| test.apply(config_map("a", "1")).await)
+    Explorer::new(patient(operator)).step(async |test| test.apply(config_map("a", "1")).await)
 }
 
 async fn assert_caught(scenario: Explorer, parts: &[&str]) {
@@ -96,7 +96,7 @@ async fn clean_runs_that_differ_are_refused() {
 #[tokio::test(flavor = "multi_thread")]
 async fn the_webapp_recovers_from_every_fault() -> Result<(), Error> {
     let edit = async |test: &Test, spec| apply(test, "v1", "WebApp", spec).await.map(drop);
-    let report = Explorer::with(patient(webapp::operator()))
+    let report = Explorer::new(patient(webapp::operator()))
         .step(async move |test| {
             test.apply(secret(&ConfigMap::default(), "tls")).await?;
             edit(

@@ -18,7 +18,7 @@ fn backends(version: &str) -> String {
 async fn it_starts_with_objects_stored_in_an_old_version_and_does_its_whole_job() {
     let plane = strict_plane().await;
     let (client, ports) = (plane.client(), [(); 2].map(|()| Port::reserve().unwrap()));
-    let [addr, probes] = ports.each_ref().map(Port::address);
+    let [addr, probes] = ports.each_ref().map(Port::addr);
     let flags = format!(
         "--webhook-url=https://{addr} --webhook-addr={addr} --probe-addr={probes} --webhook-drain=0"
     );

@@ -90,8 +90,8 @@ fn wake(it: &WakeReport) -> Markup {
         @if let Some(object) = &it.object { " " code { (object) } }
         @if let Some(event) = it.event { " " (badge(Tone::Busy, event)) }
         // A watch says the same of both.
-        @if it.event == Some("deleted") && it.version.is_some() { " " span.quiet { "or no longer selected," } }
-        (version(it.version.as_ref()))
+        @if it.event == Some("deleted") && it.resource_version.is_some() { " " span.quiet { "or no longer selected," } }
+        (version(it.resource_version.as_ref()))
     }
 }
 
@@ -101,8 +101,8 @@ fn read(it: &ReadReport) -> Markup {
             (it.kind) " " code { (it.target) }
             @match it.result {
                 None => { " " (badge(Tone::Warn, "no answer")) }
-                Some("found") => (version(it.version.as_ref())),
-                Some(result) => { " " (badge(Tone::Plain, result)) (version(it.version.as_ref())) }
+                Some("found") => (version(it.resource_version.as_ref())),
+                Some(result) => { " " (badge(Tone::Plain, result)) (version(it.resource_version.as_ref())) }
             }
         }
         @if let Some(reason) = it.server_reason { " " (badge(Tone::Plain, &format!("from the server: {reason}"))) }
@@ -118,5 +118,5 @@ fn child(it: &ChildReport) -> Markup {
         _ if result.starts_with("not ") => Tone::Bad,
         _ => Tone::Good,
     };
-    html! { (it.kind) " " code { (it.key) } " " (badge(tone, result)) (version(it.version.as_ref())) }
+    html! { (it.kind) " " code { (it.key) } " " (badge(tone, result)) (version(it.resource_version.as_ref())) }
 }

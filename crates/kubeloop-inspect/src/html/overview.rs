@@ -1,4 +1,4 @@
-//! The first view: trouble, and then everything else.
+//! The first view: problems, and then everything else.
 
 use kubeloop_leader::State;
 use kubeloop_manager::inspection::{ControllerReport, Inspection};
@@ -11,14 +11,14 @@ use super::{
 };
 use crate::{
     flow::Flow,
-    trouble::{self, Trouble},
+    problems::{self, Problem},
     view::controller_link,
 };
 
 pub(super) fn render(state: &Inspection) -> Markup {
-    let troubles = trouble::find(state);
-    let total = troubles.iter().map(|it| it.count).sum();
-    let tone = troubles.first().map_or(Tone::Good, |it| it.tone);
+    let problems = problems::find(state);
+    let total = problems.iter().map(|it| it.count).sum();
+    let tone = problems.first().map_or(Tone::Good, |it| it.tone);
     let mut controllers = Vec::from_iter(&state.controllers);
     controllers.sort_by_key(|it| it.failing + it.slow == 0);
     html! {
@@ -32,9 +32,9 @@ pub(super) fn render(state: &Inspection) -> Markup {
             }
             (standing(state))
         }
-        @if !troubles.is_empty() {
-            ul #trouble.card { @for it in troubles.iter().take(ROWS) { (trouble(it)) } }
-            (left_out(troubles.len()))
+        @if !problems.is_empty() {
+            ul #problems.card { @for it in problems.iter().take(ROWS) { (problem(it)) } }
+            (left_out(problems.len()))
         }
         h2 { "Controllers" }
         @if controllers.is_empty() { p.quiet { "There are none." } }
@@ -80,7 +80,7 @@ fn standing(state: &Inspection) -> Markup {
     }
 }
 
-fn trouble(it: &Trouble) -> Markup {
+fn problem(it: &Problem) -> Markup {
     html! {
         li {
             (badge(it.tone, it.label))

@@ -87,7 +87,7 @@ pub(super) fn watches(watches: &[WatchReport]) -> Markup {
             figure(it.objects),
             figure(it.backlog),
             figure(it.lists),
-            html! { (it.version.as_deref().unwrap_or_default()) },
+            html! { (it.resource_version.as_deref().unwrap_or_default()) },
             html! { (it.quiet_for.map_or("never".into(), ago)) },
         ]
     })
@@ -115,7 +115,7 @@ pub(super) fn server_reads(reads: &[ServerReads]) -> Markup {
         let why = html! {
             (badge(if it.advice.is_some() { Tone::Warn } else { Tone::Plain }, it.reason)) " "
             span.quiet {
-                @match (it.advice, it.reason) {
+                @match (it.advice.as_deref(), it.reason) {
                     (Some(advice), _) => (advice),
                     (None, "live") => "it was asked for, is read on demand, or checks a child or its owner before a write",
                     (None, _) => "nothing watches the kind",

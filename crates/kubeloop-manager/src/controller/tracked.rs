@@ -104,7 +104,7 @@ impl<P: Object> ControllerBuilder<P> {
         F: Fn(Arc<P>, Client) -> Fut + Send + Sync + 'static, // `move |_, _| async move {}`
         Fut: Future<Output = Result<Action, Error>> + Send,   // `Ok(yours.await?)` converts errors
     {
-        let records = self.tracked.records_failures.then_some(Call::Record);
+        let records = self.tracked.records_failures.then_some(Call::RecordEvent);
         let Self {
             manager,
             kind,

@@ -90,7 +90,7 @@ impl<P: Object, T: Object> WatchBuilder<P, T> {
     /// Stores all objects of this kind on every replica, even with [sharding](crate::Builder::sharding).
     /// Use it if reconciles read objects that their own primary does not control, or with
     /// [`Layout::Namespace`](kubeloop_shard::Layout::Namespace), objects in other namespaces.
-    pub fn whole(self) -> Self {
+    pub fn unsharded(self) -> Self {
         Self { role: Role::Whole, ..self }
     }
 

@@ -33,15 +33,23 @@ pub(super) fn report(run: &Record) -> RunReport {
 }
 
 fn wake(Wake { trigger, event, object, version }: Wake) -> WakeReport {
-    WakeReport { trigger, event, object, version }
+    WakeReport { trigger, event, object, resource_version: version }
 }
 
 fn read(step: Step) -> ReadReport {
     let Step { role, kind, name, result, version, server_reason, is_unwatched } = step;
     let verb = if role == Role::List { "list" } else { "get" };
-    ReadReport { verb, kind, target: name, result, version, server_reason, is_unwatched }
+    ReadReport {
+        verb,
+        kind,
+        target: name,
+        result,
+        resource_version: version,
+        server_reason,
+        is_unwatched,
+    }
 }
 
 fn child(Step { kind, name, result, version, .. }: Step) -> ChildReport {
-    ChildReport { kind, key: name, result, version }
+    ChildReport { kind, key: name, result, resource_version: version }
 }

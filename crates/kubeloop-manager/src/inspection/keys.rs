@@ -194,7 +194,7 @@ pub struct WakeReport {
     /// The name of the object that it happened to.
     pub object: Option<String>,
     /// That object's resourceVersion.
-    pub version: Option<String>,
+    pub resource_version: Option<String>,
 }
 
 /// One get or list.
@@ -211,7 +211,7 @@ pub struct ReadReport {
     /// For a get that has been answered, `found`, `not found` or `being deleted`.
     pub result: Option<&'static str>,
     /// The resourceVersion that it found.
-    pub version: Option<String>,
+    pub resource_version: Option<String>,
     /// Why it went to the server, as in [`ServerReads`](super::ServerReads).
     pub server_reason: Option<&'static str>,
     /// Whether no watch can see it change, so that the key is polled.
@@ -230,5 +230,5 @@ pub struct ChildReport {
     /// In words for people, such as `created`, `unchanged` or `pruned`; `None` until that is known.
     pub result: Option<&'static str>,
     /// Its resourceVersion after an apply.
-    pub version: Option<String>,
+    pub resource_version: Option<String>,
 }

@@ -63,7 +63,7 @@ pub struct WatchReport {
     /// How many complete lists it has stored.
     pub lists: u64,
     /// The resourceVersion up to which its store has every change.
-    pub version: Option<String>,
+    pub resource_version: Option<String>,
     /// How long ago the server was last heard.
     #[serde(serialize_with = "seconds")]
     pub quiet_for: Option<Duration>,
@@ -129,7 +129,7 @@ pub struct ShardReport {
     /// Which those are, as `0-63,200`.
     pub ranges: String,
     /// What keeps it from holding any, if anything does.
-    pub problem: Option<String>,
+    pub blocked: Option<String>,
     /// Why the latest request for the group's Leases failed, if it did.
     pub error: Option<String>,
 }
@@ -140,7 +140,7 @@ pub struct ShardReport {
 #[non_exhaustive]
 pub struct WebhooksReport {
     /// Why it is not ready, if it is not.
-    pub problem: Option<&'static str>,
+    pub problem: Option<String>,
     /// One for each path.
     pub paths: Vec<WebhookReport>,
 }
@@ -172,7 +172,7 @@ pub struct ServerReads {
     /// As in the `reason` label of `kubeloop_client_server_reads_total`.
     pub reason: &'static str,
     /// What to change; `None` if the program asked for just this.
-    pub advice: Option<&'static str>,
+    pub advice: Option<String>,
     /// How many.
     pub count: u64,
 }

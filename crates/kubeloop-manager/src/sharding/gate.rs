@@ -105,7 +105,7 @@ impl<K: Key> Gate<K> {
 
 /// One reconcile, which holds up its slot's release.
 struct Run {
-    permit: kubeloop_shard::Permit,
+    permit: kubeloop_shard::SlotPermit,
     slot: Slot,
     sharding: Arc<Sharding>,
     began: Instant,

@@ -21,13 +21,13 @@ async fn an_offline_manager_says_who_does_what_and_takes_no_port() {
     let controller = manager.controller::<ConfigMap>().owns::<Secret>().name("prices");
     let controller = controller.calls::<Pod>([Call::Evict]);
     manager.add(controller.reconcile(async |_, _| Ok(Action::done()))).unwrap();
-    manager.calls::<Node>([Call::Record]);
+    manager.calls::<Node>([Call::RecordEvent]);
     let pods = Declaration::of::<Pod>(&["list", "delete"]);
     manager.add(Task::new("sweeper", async |_| Ok(())).declare(pods.namespace("a"))).unwrap();
 
     let line = |it: &Declaration| {
         let scope = it.namespaces().map_or("*".into(), |all| Vec::from_iter(all).join(","));
-        let (who, verbs) = (it.task().unwrap_or("-"), Vec::from_iter(it.verbs()).join(","));
+        let (who, verbs) = (it.requester().unwrap_or("-"), Vec::from_iter(it.verbs()).join(","));
         let parts = [it.resource().map(|it| it.plural()), it.subresource(), it.object()];
         format!(
             "{who}: {verbs} {} in {scope}",

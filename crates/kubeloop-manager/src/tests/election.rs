@@ -107,7 +107,7 @@ async fn a_standby_takes_over_with_the_keys_that_it_queued() {
 async fn a_server_lingers_beyond_the_grace_period_and_the_lease_does_not_wait_for_it() {
     let (server, log) = (Server::default(), Log::new());
     let manager = replica(&server, "a").build().unwrap();
-    manager.add(log.task("server", secs(20)).linger(secs(45))).unwrap();
+    manager.add(log.task("server", secs(20)).server(secs(45))).unwrap();
     manager.add(log.task("leader", secs(2))).unwrap();
     let run = run_for(&manager, 5);
     manager.stopping().await;
@@ -121,14 +121,14 @@ async fn a_server_lingers_beyond_the_grace_period_and_the_lease_does_not_wait_fo
 async fn a_server_outlives_slow_work_and_a_lost_lease_but_not_its_grace_period() {
     let (server, log) = (Server::default(), Log::new());
     let manager = replica(&server, "a").build().unwrap();
-    manager.add(log.task("server", secs(9000)).linger(secs(10))).unwrap();
+    manager.add(log.task("server", secs(9000)).server(secs(10))).unwrap();
     manager.add(log.task("leader", secs(20))).unwrap();
     assert!(matches!(run_for(&manager, 5).await.unwrap(), Err(Error::Overran { .. })));
     assert_eq!(log.take()[2..], ["25s leader ends", "45s server ends"]);
 
     let (server, log) = (Server::default(), Log::new());
     let manager = replica(&server, "a").build().unwrap();
-    manager.add(log.task("server", secs(1)).linger(secs(10))).unwrap();
+    manager.add(log.task("server", secs(1)).server(secs(10))).unwrap();
     manager.add(log.task("leader", secs(20))).unwrap();
     let run = run_for(&manager, 1000);
     sleep(secs(1)).await;

@@ -5,7 +5,7 @@ use crate::Caching::{Private, Shared};
 async fn a_new_run_follows_the_old_one_and_is_untouched_by_its_end() {
     let (manager, log) = (builder().build().unwrap(), Log::new());
     let (engine, run) = (manager.engine(), run_for(&manager, 100));
-    let start = |linger| engine.start("c", Private, |_| log.controller("c", linger)).unwrap();
+    let start = |drain| engine.start("c", Private, |_| log.controller("c", drain)).unwrap();
     assert!(start(secs(9000)) && !start(secs(0)));
     sleep(secs(1)).await;
     let old = engine.stop("c");

@@ -62,7 +62,7 @@ impl Operator {
             .args(&setup.flags.given)
             .elects_leader(manager.leadership().is_some())
             .metrics_reader(protects_metrics)
-            .time_to_stop(manager.grace_period().saturating_add(Duration::from_secs(drain.into())));
+            .grace_period(manager.grace_period().saturating_add(Duration::from_secs(drain.into())));
         // Without its flag, an address may have come from `configure`. A Pod should have probes.
         let probes = standard.probe_addr.or(manager.probe_addr().map(Address::At));
         builder = match probes {
@@ -135,8 +135,10 @@ impl Operator {
         let history = port(flags.standard.debug_addr).map_or(0, |_| HISTORY_BYTES);
         let builder = builder.if_missing(IfMissing::Wait).history_bytes(history);
         let builder = self.adjustments.iter().fold(builder, |builder, adjust| adjust(builder));
-        let builder =
-            builder.cache(|cache| cache.namespaces(watch_namespace.iter().map(|it| &**it)));
+        let builder = match watch_namespace.as_slice() {
+            [] => builder,
+            names => builder.cache(|cache| cache.namespaces(names)),
+        };
         let selector = flags.standard.namespace_selector.clone();
         let builder = selector.into_iter().fold(builder, Builder::namespace_selector);
         let builder = flags.standard.shard.into_iter().fold(builder, Builder::sharding);

@@ -129,10 +129,8 @@ pub(super) fn manifests(
         }
     }
     let mut installation = operator.describe(flags, &options.namespace, &options.image, |it| {
-        options
-            .user_roles
-            .into_iter()
-            .fold(it, |it, how| it.user_roles(how == UserRoles::Aggregated))
+        it.user_roles(options.user_roles.is_some())
+            .aggregated_user_roles(options.user_roles == Some(UserRoles::Aggregated))
     })?;
     if options.no_descriptions {
         installation.drop_descriptions();

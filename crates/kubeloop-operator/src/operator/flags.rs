@@ -1,7 +1,7 @@
 //! The command line. The hidden flags and the aliases are kubebuilder's, which existing charts pass.
 
 use std::{
-    any::TypeId,
+    any::{TypeId, type_name},
     collections::BTreeMap,
     env,
     ffi::OsString,
@@ -145,6 +145,7 @@ pub(super) struct OwnFlag {
     name: String,
     help: String,
     type_id: TypeId,
+    type_name: &'static str,
     check: fn(&str) -> Result<String, String>,
 }
 
@@ -154,7 +155,7 @@ pub(super) struct Flags {
     pub(super) manifests: Option<Manifests>,
     /// What was given, as the Deployment is to get it.
     pub(super) given: Vec<String>,
-    own: BTreeMap<String, (TypeId, Option<String>)>,
+    own: BTreeMap<String, (OwnFlag, Option<String>)>,
 }
 
 impl Flags {
@@ -208,7 +209,7 @@ impl Flags {
         }
         let manifests = matches.subcommand().map(|(_, it)| Manifests::from_arg_matches(it));
         let own = operator.flags.iter().map(|flag| {
-            (flag.name.clone(), (flag.type_id, matches.get_one::<String>(&flag.name).cloned()))
+            (flag.name.clone(), (flag.clone(), matches.get_one::<String>(&flag.name).cloned()))
         });
         Ok(Self {
             standard,
@@ -220,9 +221,15 @@ impl Flags {
 
     #[track_caller]
     pub(super) fn own<T: FromStr + 'static>(&self, name: &str) -> Option<T> {
-        let Some((_, value)) = self.own.get(name).filter(|(id, _)| *id == TypeId::of::<T>()) else {
-            panic!("add `.flag::<{}>({name:?}, \"…\")` to the operator", std::any::type_name::<T>())
+        let asked = type_name::<T>();
+        let Some((flag, value)) = self.own.get(name) else {
+            panic!("add `.flag::<{asked}>({name:?}, \"…\")` to the operator")
         };
+        assert!(
+            flag.type_id == TypeId::of::<T>(),
+            "--{name} is declared as `{0}` and read as `{asked}`; write `flag::<{0}>({name:?})`",
+            flag.type_name
+        );
         value.as_ref()?.parse().ok()
     }
 }
@@ -231,7 +238,7 @@ fn command(operator: &Operator) -> Result<Command, Error> {
     let command = Command::new(operator.name.clone()).bin_name(&operator.name).no_binary_name(true);
     let mut command =
         Standard::augment_args(command).about(&operator.about).args_override_self(true);
-    for OwnFlag { name, help, type_id, check } in &operator.flags {
+    for OwnFlag { name, help, type_id, check, .. } in &operator.flags {
         let mut taken = command.get_arguments().flat_map(|it| {
             let aliases = it.get_all_aliases().unwrap_or_default();
             aliases.into_iter().chain(it.get_long())
@@ -307,7 +314,13 @@ impl OwnFlag {
     pub(super) fn new<T: FromStr<Err: fmt::Display> + 'static>(name: &str, help: &str) -> Self {
         let check =
             |text: &str| text.parse::<T>().map(|_| text.into()).map_err(|it| it.to_string());
-        Self { name: name.into(), help: help.into(), type_id: TypeId::of::<T>(), check }
+        Self {
+            name: name.into(),
+            help: help.into(),
+            type_id: TypeId::of::<T>(),
+            type_name: type_name::<T>(),
+            check,
+        }
     }
 }
 

@@ -156,6 +156,53 @@ fn a_saved_file_is_stale_only_if_its_lines_differ() {
     }
 }
 
+#[tokio::test]
+#[should_panic = "--batch is declared as `u8` and read as `i32`"]
+async fn a_flag_that_is_read_as_another_type_names_both() {
+    let operator = Operator::new("a", |manager| {
+        manager.flag::<i32>("batch");
+        Ok(())
+    });
+    _ = operator.flag::<u8>("batch", "").installation(&[], "a", "a");
+}
+
+#[cfg(feature = "webhook")]
+#[tokio::test]
+async fn a_second_call_adds_to_the_webhooks_of_the_first() {
+    use kubeloop_webhook::Hook;
+    let operator = operator()
+        .webhooks(|it, _| Ok(it.hook(Hook::validator(async |_: Pod, _| Ok(())))))
+        .webhooks(|it, _| Ok(it.hook(Hook::validator(async |_: ConfigMap, _| Ok(())))));
+    let installation = operator.installation(&[], "tools", "a").unwrap();
+    assert_eq!(installation.validating_webhooks[0].webhooks.as_ref().unwrap().len(), 2);
+}
+
+#[cfg(feature = "webhook")]
+#[tokio::test]
+async fn a_webhook_server_whose_name_is_taken_leaves_nothing_behind() {
+    use kubeloop_manager::Task;
+    use kubeloop_webhook::{Certificates, WebhookServer, Webhooks};
+
+    use crate::ServeExt;
+
+    let serve = |manager: &Manager| {
+        let webhooks = Webhooks::builder("a", "a").build().unwrap();
+        let (addr, certificates) = (([127, 0, 0, 1], 0).into(), Certificates::from_folder("none"));
+        manager.serve_webhooks(WebhookServer::bind(addr, &webhooks, certificates).unwrap())
+    };
+    let add_task = |manager: &Manager| manager.add(Task::new("webhooks", async |_| Ok(())));
+    let add_check = |manager: &Manager| manager.ready_check("webhooks", async || Ok(()));
+    for (first, second) in
+        [(add_task as fn(&_) -> _, add_check as fn(&_) -> _), (add_check, add_task)]
+    {
+        let manager = Manager::offline("a", "a").build().unwrap();
+        first(&manager).unwrap();
+        assert!(serve(&manager).unwrap_err().to_string().contains("webhooks"));
+        second(&manager).unwrap();
+        assert!(manager.inspect().webhooks.is_none());
+    }
+}
+
 #[cfg(feature = "webhook")]
 #[tokio::test]
 async fn webhooks_and_protected_metrics_bring_what_they_need() {

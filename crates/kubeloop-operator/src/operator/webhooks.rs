@@ -26,16 +26,17 @@ pub(super) struct Servers {
 
 impl Operator {
     /// Adds the hooks and conversions, which `--webhook-addr` serves. Like the set-up, it also runs
-    /// for `manifests`.
+    /// for `manifests`. A second call adds to the first.
     pub fn webhooks(
-        self,
+        mut self,
         register: impl Fn(Builder, &Setup) -> Result<Builder, AnyError> + Send + Sync + 'static,
     ) -> Self {
-        Self { webhooks: Some(Arc::new(register)), ..self }
+        self.webhooks.push(Arc::new(register));
+        self
     }
 
     pub(super) fn has_webhooks(&self) -> bool {
-        self.webhooks.is_some()
+        !self.webhooks.is_empty()
     }
 
     /// Binds nothing, and declares what they need.
@@ -47,13 +48,13 @@ impl Operator {
         let namespace = kube.default_namespace();
         // Without either, the operator's name need not be one that a Service can have.
         let name = if self.has_webhooks() || serves_metrics { &self.name } else { "unused" };
-        let plain = || Webhooks::builder(name, namespace).url(flags.webhook_url.as_deref());
+        let plain = Webhooks::builder(name, namespace).url(flags.webhook_url.as_deref());
         let invalid_url = |error| Error::usage(format!("invalid --webhook-url: {error}"));
         Webhooks::builder("a", "a")
             .url(flags.webhook_url.as_deref())
             .build()
             .map_err(invalid_url)?;
-        let registered = self.webhooks.as_ref().map_or(Ok(plain()), |it| it(plain(), setup));
+        let registered = self.webhooks.iter().try_fold(plain, |builder, it| it(builder, setup));
         let registered = registered.map_err(|it| step("set the webhooks up")(it.into_boxed()))?;
         let webhooks = registered.build().map_err(step("set the webhooks up"))?;
 
@@ -72,9 +73,11 @@ impl Operator {
         let needs = for_webhooks.iter().chain(&for_metrics).flat_map(Certificates::declarations);
         needs.for_each(|it| setup.declare(it.clone()));
         if serves_metrics {
-            setup.declare(Declaration::of::<TokenReview>(&["create"]).by("protected metrics"));
             setup.declare(
-                Declaration::of::<SubjectAccessReview>(&["create"]).by("protected metrics"),
+                Declaration::of::<TokenReview>(&["create"]).needed_by("protected metrics"),
+            );
+            setup.declare(
+                Declaration::of::<SubjectAccessReview>(&["create"]).needed_by("protected metrics"),
             );
         }
         Ok(Servers { webhooks, for_webhooks, for_metrics })

@@ -38,11 +38,11 @@ impl<T: Object + Serialize> Child<T> {
     where
         T: TypedObject,
     {
-        Self::of(&KindOf::new(), object)
+        Self::of_kind(&KindOf::new(), object)
     }
 
     /// A child of a kind chosen at run time.
-    pub fn of(kind: &KindOf<T>, object: T) -> Self {
+    pub fn of_kind(kind: &KindOf<T>, object: T) -> Self {
         let (adopts, is_created_once, replaces, readiness) = (false, false, false, None);
         Self { kind: kind.clone(), object, adopts, is_created_once, replaces, readiness }
     }
@@ -77,7 +77,7 @@ impl<T: Object + Serialize> Child<T> {
             Some(judge) => Arc::new(move || judge(&live)),
             None => {
                 let kind = self.kind.clone();
-                Arc::new(move || Readiness::of_kind(kind.gvk(), &*live))
+                Arc::new(move || Readiness::of_gvk(kind.gvk(), &*live))
             }
         }
     }
@@ -181,7 +181,7 @@ mod tests {
     use super::*;
 
     fn body<T: Object + Serialize>(kind: &KindOf<T>, object: Value) -> Result<Value, Cause> {
-        Child::of(kind, serde_json::from_value(object).unwrap()).body(&ObjectKey::cluster("a"))
+        Child::of_kind(kind, serde_json::from_value(object).unwrap()).body(&ObjectKey::cluster("a"))
     }
 
     #[test]

@@ -5,7 +5,7 @@ use super::*;
 /// Each case is a change to `ready`, as a JSON pointer and a value, and what it comes to.
 #[track_caller]
 fn check(group: &str, kind: &str, ready: Value, cases: &[(&str, Value, &str)]) {
-    let judge = |it: &Value| Readiness::of_kind(&GroupVersionKind::gvk(group, "v1", kind), it);
+    let judge = |it: &Value| Readiness::of_gvk(&GroupVersionKind::gvk(group, "v1", kind), it);
     assert_eq!(judge(&ready), Ready);
     for (pointer, value, expected) in cases {
         let mut object = ready.clone();

@@ -18,16 +18,16 @@ async fn a_damaged_or_deleted_table_is_rebuilt() {
         sleep(ms(5)).await;
         for replica in [&a, &b] {
             assert!(
-                replica.shard.problem().unwrap().to_string().contains(reason),
+                replica.shard.blocked().unwrap().to_string().contains(reason),
                 "{:?}",
                 replica.shard
             );
             assert!(Slots::ALL.iter().all(|slot| replica.shard.permit(slot).is_none()));
         }
         sleep(secs(14)).await;
-        assert_eq!((a.shard.problem(), a.shard.held()), (Some(Problem::RebuiltTable), Slots::NONE));
+        assert_eq!((a.shard.blocked(), a.shard.held()), (Some(Blocked::RebuiltTable), Slots::NONE));
         assert!(group.balanced(&[&a, &b]).await < secs(2));
-        assert_eq!(a.shard.problem(), None);
+        assert_eq!(a.shard.blocked(), None);
     }
 }
 
@@ -47,7 +47,7 @@ async fn a_table_that_lost_its_label_gets_it_back_and_keeps_other_marks() {
     let (group, [a, b]) = Group::settled().await;
     group.server.edit(TABLE, |it| it["metadata"]["labels"] = json!({ "team": "shop" }));
     sleep(ms(5)).await;
-    assert_eq!(a.shard.problem(), Some(Problem::MissingTable));
+    assert_eq!(a.shard.blocked(), Some(Blocked::MissingTable));
     group.balanced(&[&a, &b]).await;
     assert_eq!(group.server.get(TABLE)["metadata"]["labels"]["team"], "shop");
 }
@@ -67,7 +67,7 @@ async fn a_newer_table_is_never_written() {
     let (group, [a, b, c]) = Group::settled().await;
     group.set_table(r#"{"v":2}"#);
     sleep(secs(60)).await;
-    assert_eq!(a.shard.problem(), Some(Problem::NewerTable { format: 2 }));
+    assert_eq!(a.shard.blocked(), Some(Blocked::NewerTable { format: 2 }));
     c.leave().await;
     assert!(group.ledger.0.lock().workers.is_empty());
     assert_eq!(group.table(), json!({ "v": 2 }));
@@ -107,10 +107,10 @@ async fn another_layout_waits_until_the_old_one_is_gone() {
     a.leave().await;
     sleep(secs(60)).await;
     group.balanced(&[&b]).await;
-    assert_eq!(c.shard.problem(), Some(Problem::OtherLayout { layout: "key".into() }));
+    assert_eq!(c.shard.blocked(), Some(Blocked::OtherLayout { layout: "key".into() }));
     b.leave().await;
     assert!(group.balanced(&[&c, &d]).await < secs(1));
-    assert_eq!((c.shard.problem(), &group.table()["layout"]), (None, &json!("namespace")));
+    assert_eq!((c.shard.blocked(), &group.table()["layout"]), (None, &json!("namespace")));
 }
 
 #[tokio::test(start_paused = true)]

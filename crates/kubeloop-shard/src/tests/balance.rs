@@ -115,10 +115,10 @@ async fn a_rolling_change_to_unsharded_replicas_and_back_never_overlaps() {
 
     let [a, b] = [(); 2].map(|()| group.join_with(Layout::Key, |it| it.leader_lease("leader")));
     sleep(secs(60)).await;
-    assert_eq!((a.shard.problem(), group.ledger.take().0), (Some(Problem::UnshardedLeader), 0));
+    assert_eq!((a.shard.blocked(), group.ledger.take().0), (Some(Blocked::UnshardedLeader), 0));
     lead("a_sharded");
     assert!(group.balanced(&[&a, &b]).await < secs(3));
-    assert_eq!(a.shard.problem(), None);
+    assert_eq!(a.shard.blocked(), None);
 
     lead("unsharded");
     timeout(secs(2), tokio::spawn(unsharded())).await.unwrap().unwrap();
@@ -151,14 +151,14 @@ async fn a_leaders_lease_that_is_deleted_or_blanked_starts_no_slots() {
     for is_deleted in [true, false] {
         lead("unsharded");
         sleep(secs(60)).await;
-        assert_eq!(a.shard.problem(), Some(Problem::UnshardedLeader));
+        assert_eq!(a.shard.blocked(), Some(Blocked::UnshardedLeader));
         if is_deleted {
             group.server.delete("leader")
         } else {
             lead("")
         }
         sleep(secs(60)).await;
-        assert_eq!((a.shard.problem(), group.ledger.take().0), (Some(Problem::UnknownLeader), 0));
+        assert_eq!((a.shard.blocked(), group.ledger.take().0), (Some(Blocked::UnknownLeader), 0));
     }
     lead("a_sharded");
     assert!(group.balanced(&[&a]).await < secs(3));

@@ -49,10 +49,10 @@ fn anything_else_is_damaged_or_newer_and_is_not_quoted() {
     ];
     for (from, to) in edits {
         let problem = Table::parse(&FORMAT_1.replace(from, to), UID).unwrap_err();
-        assert!(matches!(problem, Problem::DamagedTable { .. }), "{to}: {problem}");
+        assert!(matches!(problem, Blocked::DamagedTable { .. }), "{to}: {problem}");
         assert!(!problem.to_string().contains("secret"));
     }
-    assert_eq!(Table::parse(r#"{"v":2,"members":7}"#, UID), Err(Problem::NewerTable { format: 2 }));
+    assert_eq!(Table::parse(r#"{"v":2,"members":7}"#, UID), Err(Blocked::NewerTable { format: 2 }));
 }
 
 #[tokio::test(start_paused = true)]

@@ -66,7 +66,7 @@ impl Cluster {
         let version = self.writes.fetch_add(1, Relaxed).to_string();
         sleep(ms(10)).await;
         let (base, content) = match request {
-            Request::Create => (None, Err(Problem::MissingTable)),
+            Request::Create => (None, Err(Blocked::MissingTable)),
             Request::Write { base, table } => (Some(base.version.clone()), Ok(table)),
             other => panic!("{other:?} among healthy members"),
         };

@@ -257,7 +257,7 @@ impl Model {
         }
         recoveries.extend(world.is_leader_deleted.then_some(Step::Recover(0, Kind::DeleteLeader)));
         if let Some(table) = world.stored.table {
-            if matches!(self.tables[table].content, Err(Problem::NewerTable { .. })) {
+            if matches!(self.tables[table].content, Err(Blocked::NewerTable { .. })) {
                 recoveries.push(Step::Recover(0, Kind::NewerTable));
             }
             for &kind in self.scenario.kinds.iter().filter(|_| world.faults > 0) {
@@ -467,7 +467,7 @@ impl Model {
         Arc::new(View { table, members })
     }
 
-    fn table(&mut self, version: u8, content: Result<Table, Problem>) -> u32 {
+    fn table(&mut self, version: u8, content: Result<Table, Blocked>) -> u32 {
         let (uid, json) = Default::default();
         self.tables.id(Arc::new(TableLease { uid, version: version.to_string(), content, json }))
     }
@@ -509,7 +509,7 @@ impl Model {
             request if !self.is_current(w.stored, request) => return Answer::Refused,
             Request::Create => {
                 w.version += 1;
-                w.stored.table = Some(self.table(w.version, Err(Problem::MissingTable)));
+                w.stored.table = Some(self.table(w.version, Err(Blocked::MissingTable)));
             }
             Request::Evict { uid, .. } => w.stored.leases[uid.parse::<usize>().unwrap()] = 0,
             Request::Write { table, .. } => {

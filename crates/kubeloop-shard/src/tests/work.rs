@@ -2,7 +2,7 @@
 
 use super::*;
 
-async fn alone() -> (Group, Replica, Claim) {
+async fn alone() -> (Group, Replica, SlotClaim) {
     let group = Group::default();
     let replica = group.join_idle(|builder| builder);
     let claim = replica.shard.next_claim().await.unwrap();

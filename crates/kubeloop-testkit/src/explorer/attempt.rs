@@ -176,7 +176,7 @@ async fn inflict(test: &Test, mishap: Mishap, write: usize) -> Result<(), Error>
     if mishap == Mishap::Crash {
         return test.restart().await;
     }
-    test.stop().await;
+    test.kill().await;
     Ok(())
 }
 

@@ -51,7 +51,10 @@ impl Named {
         let verbs = ["get", "list", "watch", "patch", "create"];
         let verbs = if self.namespace.is_some() { &verbs[..] } else { &verbs[..4] };
         let all = Declaration::of_resource(self.resource.clone(), verbs).on_object(&self.name);
-        self.namespace.iter().fold(all, |it, namespace| it.namespace(namespace)).by("certificates")
+        self.namespace
+            .iter()
+            .fold(all, |it, namespace| it.namespace(namespace))
+            .needed_by("certificates")
     }
 
     /// An item for each change. It is only a reason to look: decisions rest on fresh reads.

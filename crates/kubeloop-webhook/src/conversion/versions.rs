@@ -13,7 +13,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
-use super::{Metadata, partial};
+use super::{EditableMetadata, partial};
 use crate::{
     BoxError, DecodeError, Error,
     error::{clip, require, with_causes},
@@ -28,8 +28,10 @@ pub(crate) struct Versions {
     pub(super) storage: String,
 }
 
-type ToHub = dyn Fn(&[u8], usize, &mut Metadata) -> Result<Box<dyn Any>, Fault> + Send + Sync;
-type FromHub = dyn Fn(Box<dyn Any>, &mut Metadata) -> Result<Box<RawValue>, Fault> + Send + Sync;
+type ToHub =
+    dyn Fn(&[u8], usize, &mut EditableMetadata) -> Result<Box<dyn Any>, Fault> + Send + Sync;
+type FromHub =
+    dyn Fn(Box<dyn Any>, &mut EditableMetadata) -> Result<Box<RawValue>, Fault> + Send + Sync;
 
 #[derive(Clone)]
 pub(super) struct Version {
@@ -129,7 +131,7 @@ pub(super) fn convert(
     }
     let Head { api_version, kind, metadata: HeadMetadata { name, namespace, labels, annotations } } =
         head;
-    let metadata = Metadata {
+    let metadata = EditableMetadata {
         labels: labels.unwrap_or_default(),
         annotations: annotations.unwrap_or_default(),
     };
@@ -154,7 +156,7 @@ fn through_hub(
     from: &Version,
     to: &Version,
     object: &RawValue,
-    mut metadata: Metadata,
+    mut metadata: EditableMetadata,
     limit: usize,
 ) -> Result<Box<RawValue>, Fault> {
     let not_an_object = || Fault::Refused("it is not a JSON object");

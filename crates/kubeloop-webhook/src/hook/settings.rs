@@ -15,7 +15,7 @@ pub(crate) struct Settings {
     pub(crate) subresources: Vec<String>,
     pub(crate) rules: Vec<Resource>,
     pub(crate) labels: LabelFilter,
-    pub(crate) namespace_labels: LabelFilter,
+    pub(crate) namespace_selector: LabelFilter,
     pub(crate) conditions: Vec<(String, String)>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) ignores_failures: bool,
@@ -79,8 +79,8 @@ impl Hook {
     }
 
     /// Calls it only in namespaces that have these labels. Repeating it narrows further.
-    pub fn namespace_labels(mut self, labels: LabelFilter) -> Self {
-        self.settings.namespace_labels = self.settings.namespace_labels.and(labels);
+    pub fn namespace_selector(mut self, labels: LabelFilter) -> Self {
+        self.settings.namespace_selector = self.settings.namespace_selector.and(labels);
         self
     }
 
@@ -169,7 +169,7 @@ impl Hook {
             "is no mutator, so it cannot `reinvoke`",
         )?;
         must(
-            settings.labels.comparisons().chain(settings.namespace_labels.comparisons()).count()
+            settings.labels.comparisons().chain(settings.namespace_selector.comparisons()).count()
                 == 0,
             "selects labels with `<` or `>`, which a webhook configuration cannot",
         )?;

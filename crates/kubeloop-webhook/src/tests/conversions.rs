@@ -89,7 +89,7 @@ fn a_converter_cannot_edit_labels_in_vain_or_refuse_zero_values() {
             |new, _| Ok(v1::Disk::new("", v1::DiskSpec { size: new.spec.gibibytes.to_string() })),
         )
     };
-    for (relabel, named) in [(true, "`Metadata` argument"), (false, "zero values")] {
+    for (relabel, named) in [(true, "`EditableMetadata` argument"), (false, "zero values")] {
         let error = conversion(relabel).check_round_trip(&disk("v1", json!({ "size": "1" })));
         assert!(error.as_ref().unwrap_err().to_string().contains(named), "{error:?}");
     }

@@ -20,7 +20,7 @@ const SECRET: &str = "hunter2";
 struct Rig {
     addr: SocketAddr,
     identity: CertifiedKey<KeyPair>,
-    readiness: Box<dyn Fn() -> Result<(), &'static str>>,
+    readiness: Box<dyn Fn() -> Result<(), crate::BoxError>>,
     stop: CancellationToken,
     run: JoinHandle<Result<(), Error>>,
     /// Notified when a handler begins to hang, and when it is dropped.
@@ -270,10 +270,10 @@ async fn silent_connections_keep_nobody_out_and_a_caller_that_hangs_up_cancels_i
 #[tokio::test]
 async fn a_stop_fails_readiness_and_serves_on_for_the_drain_time() {
     let rig = Rig::start(|it, _| it.drain(Duration::from_secs(100)));
-    assert!((rig.readiness)().unwrap_err().contains("not started"));
+    assert!((rig.readiness)().unwrap_err().to_string().contains("not started"));
     let mut caller = rig.connect(None).await;
     assert!(!caller.post(PATH, &review(None)).await.head.contains("close"));
-    assert_eq!((rig.readiness)(), Ok(()));
+    (rig.readiness)().unwrap();
 
     rig.stop.cancel();
     for mut caller in [rig.connect(None).await, caller] {
@@ -281,7 +281,7 @@ async fn a_stop_fails_readiness_and_serves_on_for_the_drain_time() {
         assert!(reply.code == 200 && reply.head.contains("connection: close"));
         assert!(caller.reply().await.is_err());
     }
-    assert!((rig.readiness)().unwrap_err().contains("stopping"));
+    assert!((rig.readiness)().unwrap_err().to_string().contains("stopping"));
     tokio::time::pause();
     tokio::time::sleep(Duration::from_secs(60)).await;
     assert!(!rig.run.is_finished());

@@ -1,10 +1,6 @@
 //! Leases that someone has damaged, and replicas that disagree.
 
-use kubeloop::{
-    controller::Phase,
-    inspect::DebugPage,
-    manager::{Error, Placement},
-};
+use kubeloop::{controller::Phase, inspect::DebugPage, manager::Error};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
@@ -102,7 +98,7 @@ async fn a_replica_that_can_run_nothing_takes_no_slots() {
 }
 
 #[tokio::test]
-async fn a_controller_that_is_placed_as_sharded_and_is_not_divided_waits_for_the_lease() {
+async fn a_controller_that_is_not_divided_waits_for_the_lease() {
     for is_sharded in [false, true] {
         let env = group("key").await;
         env.put_config_map("map", "0").await;
@@ -111,8 +107,7 @@ async fn a_controller_that_is_placed_as_sharded_and_is_not_divided_waits_for_the
             let manager = builder.leader_election("test").warm_standby(true).build().unwrap();
             let (controller, seen) = (manager.controller::<ConfigMap>(), Seen::default());
             let controller = if is_sharded { controller.unsharded() } else { controller };
-            let task = Task::from(controller.reconcile(seen.recorder()));
-            manager.add(task.placement(Placement::Sharded)).unwrap();
+            manager.add(controller.reconcile(seen.recorder())).unwrap();
             let running = Running::new(&manager);
             until_ready(&manager).await;
             (manager, running, seen)

@@ -191,7 +191,7 @@ async fn by_namespace_a_replica_stores_and_lists_only_its_namespaces_unless_a_ki
         let (manager, seen) =
             (manager.shard_layout(Layout::Namespace).build().unwrap(), seen.clone());
         let controller = manager.controller::<ConfigMap>().reads::<Secret>();
-        let controller = controller.watch(KindOf::<Widget>::new()).whole().read();
+        let controller = controller.watch(KindOf::<Widget>::new()).unsharded().read();
         let controller = controller.reconcile_with(move |map, client| {
             let seen = seen.clone();
             async move {
@@ -295,7 +295,7 @@ async fn with_a_whole_primary_what_a_key_has_read_is_let_go_with_its_slot_and_fo
     let read = Arc::new(Mutex::new(BTreeMap::new()));
     let controller = manager.controller::<ConfigMap>().reads_on_demand::<Secret>();
     let (controller, log) =
-        (controller.watch(KindOf::<ConfigMap>::new()).whole().read(), read.clone());
+        (controller.watch(KindOf::<ConfigMap>::new()).unsharded().read(), read.clone());
     let controller = controller.reconcile_with(move |map, client| {
         let log = log.clone();
         async move {

@@ -12,7 +12,7 @@ use crate::{
 
 const KEYS_PER_CONTROLLER: usize = 5;
 
-pub(crate) struct Trouble {
+pub(crate) struct Problem {
     pub(crate) tone: Tone,
     pub(crate) label: &'static str,
     pub(crate) subject: String,
@@ -23,7 +23,7 @@ pub(crate) struct Trouble {
     pub(crate) count: usize,
 }
 
-impl Trouble {
+impl Problem {
     fn new(tone: Tone, label: &'static str, subject: &str, remark: impl Into<String>) -> Self {
         let (subject, remark) = (subject.into(), remark.into());
         Self { tone, label, subject, link: None, remark, error: None, count: 1 }
@@ -39,28 +39,31 @@ impl Trouble {
 }
 
 /// The worst first, and among those, likely causes before their effects.
-pub(crate) fn find(state: &Inspection) -> Vec<Trouble> {
+pub(crate) fn find(state: &Inspection) -> Vec<Problem> {
     let mut found = Vec::new();
     if let Some(error) = state.leadership.as_ref().and_then(|it| it.error.as_ref()) {
-        let trouble =
-            Trouble::new(Tone::Bad, "lease", "Leader election", "the last attempt failed");
-        found.push(trouble.error(Some(error)));
+        let problem =
+            Problem::new(Tone::Bad, "lease", "Leader election", "the last attempt failed");
+        found.push(problem.error(Some(error)));
     }
     if let Some(shard) = &state.shard {
-        let failed = Trouble::new(Tone::Bad, "lease", "Sharding", "the last request failed");
+        let failed = Problem::new(Tone::Bad, "lease", "Sharding", "the last request failed");
         found.extend(shard.error.as_ref().map(|error| failed.error(Some(error))));
         found.extend(
-            shard.problem.as_ref().map(|it| Trouble::new(Tone::Warn, "no slots", "Sharding", it)),
+            shard.blocked.as_ref().map(|it| Problem::new(Tone::Warn, "no slots", "Sharding", it)),
         );
     }
     if let Some(webhooks) = &state.webhooks {
         found.extend(
-            webhooks.problem.map(|it| Trouble::new(Tone::Bad, "not ready", "Webhooks", it)),
+            webhooks
+                .problem
+                .as_ref()
+                .map(|it| Problem::new(Tone::Bad, "not ready", "Webhooks", it)),
         );
     }
     found.extend(state.watches.iter().flat_map(of_watch));
     for it in state.collections.iter().filter(|it| it.is_busy) {
-        found.push(Trouble::new(
+        found.push(Problem::new(
             Tone::Warn,
             "slow",
             &it.name,
@@ -69,29 +72,29 @@ pub(crate) fn find(state: &Inspection) -> Vec<Trouble> {
     }
     for (name, error) in &state.failed_controllers {
         let remark = "the controller has failed, and stays stopped until it is started again";
-        found.push(Trouble::new(Tone::Bad, "stopped", name, remark).error(Some(error)));
+        found.push(Problem::new(Tone::Bad, "stopped", name, remark).error(Some(error)));
     }
     found.extend(state.controllers.iter().flat_map(|it| of_controller(it, &state.watches)));
     found.sort_by_key(|it| it.tone != Tone::Bad);
     found
 }
 
-fn of_watch(watch: &WatchReport) -> impl Iterator<Item = Trouble> {
+fn of_watch(watch: &WatchReport) -> impl Iterator<Item = Problem> {
     let place = watch.namespace.as_ref().map(|it| format!(" in {it}")).unwrap_or_default();
     let subject = format!("{}{place}", watch.kind);
     let failing = (watch.state == State::Failing).then(|| {
         let remark = format!("its watch has failed {}", count(watch.failures as usize, "time"));
-        Trouble::new(Tone::Bad, "watch", &subject, remark).error(watch.error.as_ref())
+        Problem::new(Tone::Bad, "watch", &subject, remark).error(watch.error.as_ref())
     });
     let undecodable = (watch.undecodable > 0).then(|| {
         let remark = format!("{} could not be decoded", count(watch.undecodable, "object"));
         let errors = watch.undecodable_errors.join("\n");
-        Trouble::new(Tone::Warn, "skipped", &subject, remark).error(Some(&errors))
+        Problem::new(Tone::Warn, "skipped", &subject, remark).error(Some(&errors))
     });
     failing.into_iter().chain(undecodable)
 }
 
-fn of_controller(controller: &ControllerReport, watches: &[WatchReport]) -> Vec<Trouble> {
+fn of_controller(controller: &ControllerReport, watches: &[WatchReport]) -> Vec<Problem> {
     let (name, mut found) = (&controller.name, Vec::new());
     for source in &controller.sources {
         let is_told =
@@ -105,9 +108,9 @@ fn of_controller(controller: &ControllerReport, watches: &[WatchReport]) -> Vec<
             }
             _ => continue,
         };
-        let trouble =
-            Trouble::new(tone, label, name, format!("{verb} {}", source_name(&source.name)));
-        found.push(trouble.error(source.error.as_ref()).link(controller_link(name)));
+        let problem =
+            Problem::new(tone, label, name, format!("{verb} {}", source_name(&source.name)));
+        found.push(problem.error(source.error.as_ref()).link(controller_link(name)));
     }
 
     let keys = controller.keys.iter().filter(|key| key.is_slow || key.failures > 0);
@@ -119,18 +122,18 @@ fn of_controller(controller: &ControllerReport, watches: &[WatchReport]) -> Vec<
         (controller.slow - shown(|key| key.is_slow), Tone::Warn, "slow", Filter::Running),
     ] {
         if left > 0 {
-            let more = Trouble::new(tone, label, &count(left, "more key"), format!("in {name}"));
+            let more = Problem::new(tone, label, &count(left, "more key"), format!("in {name}"));
             found
-                .push(Trouble { count: left, ..more.link(KeyList::of(name, Some(filter)).link()) });
+                .push(Problem { count: left, ..more.link(KeyList::of(name, Some(filter)).link()) });
         }
     }
     found
 }
 
-fn of_key(key: &KeyReport) -> Trouble {
+fn of_key(key: &KeyReport) -> Problem {
     let (tone, label, remark) = key_state(key);
-    let trouble = Trouble::new(tone, label, &key.key, format!("in {} · {remark}", key.controller));
+    let problem = Problem::new(tone, label, &key.key, format!("in {} · {remark}", key.controller));
     // An earlier run's error does not say why this one is slow.
     let error = key.error.as_deref().filter(|_| !key.is_slow).map(brief);
-    trouble.error(error.as_ref()).link(key_link(&key.controller, &key.key))
+    problem.error(error.as_ref()).link(key_link(&key.controller, &key.key))
 }

@@ -1,4 +1,4 @@
-//! Checks the layering: a crate depends only on lower floors, and never on what its row forbids.
+//! Checks the layering: a crate depends only on lower layers, and never on what its row forbids.
 
 use std::collections::{BTreeSet, VecDeque};
 
@@ -12,7 +12,7 @@ enum Never {
     Anything,
     Kubernetes,
     Crate(&'static str),
-    /// Nothing beyond what the floors forbid.
+    /// Nothing beyond what the layers forbid.
     Higher,
 }
 
@@ -64,13 +64,13 @@ fn violations(workspace: &Workspace) -> Vec<String> {
     for member in workspace.published() {
         let name = &member.name;
         let Some(&(_, floor, never)) = row(name) else {
-            found.push(format!("{name} has no floor; give it one in xtask/src/layers.rs"));
+            found.push(format!("{name} has no layer; give it one in xtask/src/layers.rs"));
             continue;
         };
         for dependency in workspace.graph.get(name).into_iter().flatten() {
             let is_member = workspace.members.iter().any(|member| member.name == *dependency);
             if is_member && row(dependency).is_none_or(|&(_, other, _)| other >= floor) {
-                found.push(format!("{name} is on floor {floor}, and {dependency} is not below it"));
+                found.push(format!("{name} is in layer {floor}, and {dependency} is not below it"));
             }
         }
         if let Some(path) =
@@ -172,7 +172,7 @@ mod tests {
                 "kubeloop-wire -> kube-client",
             ),
             (&["kubeloop-manager kube", "kube kube-runtime"], "kube -> kube-runtime"),
-            (&["kubeloop-new tokio"], "kubeloop-new has no floor"),
+            (&["kubeloop-new tokio"], "kubeloop-new has no layer"),
         ];
         for (edges, expected) in cases {
             let found = found(edges);

@@ -38,7 +38,7 @@ fn can_build(otherwise: &str) -> bool {
         Ok(_) => "client-go's sources are not in GOPATH",
         Err(_) => "Go is not on PATH",
     };
-    eprintln!("warning: {lack}, so {otherwise}; see docs/reference/performance.md");
+    eprintln!("warning: {lack}, so {otherwise}; see docs/contributing/benchmarks.md");
     false
 }
 

@@ -63,14 +63,14 @@ fn violations(workspace: &Workspace) -> Vec<String> {
     let mut found = Vec::new();
     for member in workspace.published() {
         let name = &member.name;
-        let Some(&(_, floor, never)) = row(name) else {
+        let Some(&(_, layer, never)) = row(name) else {
             found.push(format!("{name} has no layer; give it one in xtask/src/layers.rs"));
             continue;
         };
         for dependency in workspace.graph.get(name).into_iter().flatten() {
             let is_member = workspace.members.iter().any(|member| member.name == *dependency);
-            if is_member && row(dependency).is_none_or(|&(_, other, _)| other >= floor) {
-                found.push(format!("{name} is in layer {floor}, and {dependency} is not below it"));
+            if is_member && row(dependency).is_none_or(|&(_, other, _)| other >= layer) {
+                found.push(format!("{name} is in layer {layer}, and {dependency} is not below it"));
             }
         }
         if let Some(path) =
@@ -145,7 +145,7 @@ mod tests {
     }
 
     #[test]
-    fn lower_floors_dev_dependencies_and_unpublished_crates_are_allowed() {
+    fn lower_layers_dev_dependencies_and_unpublished_crates_are_allowed() {
         let edges = [
             "kubeloop-store kubeloop-handler",
             "kubeloop-core kube-core",

@@ -57,7 +57,7 @@ enum Command {
     Go,
     /// Installs etcd, kube-apiserver and their companions, unless they can be found
     Install(install::Args),
-    /// Checks that each crate depends only on what its floor allows
+    /// Checks that each crate depends only on what its layer allows
     Layers,
     /// Packages the published crates, and checks that each package is complete
     Package,

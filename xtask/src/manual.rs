@@ -1,5 +1,5 @@
-//! Checks that the manual holds together: its links lead somewhere, its index has every page, and
-//! its Rust is compiled.
+//! Checks that the manual holds together: its links lead somewhere, its index has every page, its
+//! Rust is compiled, and the tutorial's steps lead to its tested program.
 
 use std::{
     collections::BTreeSet,
@@ -114,4 +114,21 @@ fn every_page_with_rust_is_compiled() {
     let mut pages = pages_in(&MANUAL);
     pages.retain(|page| Page::read(page).has_rust && !is_listed(page));
     assert!(pages.is_empty(), "{pages:#?}");
+}
+
+#[test]
+fn the_tutorials_diffs_turn_the_template_into_its_program() {
+    let read = |path: &str| fs::read_to_string(root().join("docs").join(path)).unwrap();
+    let (tutorial, mut program) = (read("tutorial.md"), read("template/src/main.rs"));
+    for block in tutorial.split("```diff\n").skip(1) {
+        let diff = block.split("```").next().unwrap();
+        let without = |sign| {
+            let lines = diff.lines().filter(|line| !line.starts_with(sign));
+            String::from_iter(lines.map(|line| format!("{}\n", line.get(1..).unwrap_or(""))))
+        };
+        let (before, after) = (without('+'), without('-'));
+        assert_eq!(program.matches(&before).count(), 1, "{diff}");
+        program = program.replace(&before, &after);
+    }
+    assert_eq!(program, read("tutorial/main.rs"));
 }

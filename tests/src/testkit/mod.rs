@@ -10,6 +10,10 @@ mod admission;
 #[expect(dead_code, reason = "its `main` is not run")]
 #[path = "../../../docs/template/src/main.rs"]
 mod template;
+/// And so do those of the tutorial's program.
+#[expect(dead_code, reason = "its `main` is not run")]
+#[path = "../../../docs/tutorial/main.rs"]
+mod tutorial;
 #[expect(dead_code, reason = "its `main` is not run")]
 #[path = "../../../crates/kubeloop/examples/webapp.rs"]
 mod webapp;

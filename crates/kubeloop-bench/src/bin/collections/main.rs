@@ -1,5 +1,5 @@
 //! Derived collections beside a hand-written controller, in a graph and outside one, and the cost of a
-//! change as a cluster grows. `docs/guides/collections.md` has the method and the figures.
+//! change as a cluster grows. `docs/reference/performance.md` has the method and the figures.
 
 mod by_hand;
 mod cluster;

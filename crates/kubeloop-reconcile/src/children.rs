@@ -86,15 +86,11 @@ struct Set {
     /// Applies that have begun and not succeeded, whether or not they got as far as a name.
     unfinished: usize,
     is_pruned: bool,
+    /// Whether this reconcile wrote the owner's first record, so that no earlier child can exist.
+    has_begun_record: bool,
 }
 
 type ReadinessOf = Arc<dyn Fn() -> Readiness + Send + Sync>;
-
-impl Set {
-    fn contains(&self, id: &ChildId) -> bool {
-        self.applied.contains_key(id) || self.kept.contains(id)
-    }
-}
 
 impl State {
     /// After a good reconcile, drops what is remembered of the children that it no longer has.
@@ -218,8 +214,8 @@ impl Children {
     ///
     /// # Errors
     /// With nothing deleted: if an apply has failed or is unfinished, the owner has changed on the
-    /// server, its record of children is damaged, or a kind cannot be listed. Otherwise, if any
-    /// deletion fails.
+    /// server, or its record of children is damaged. With all the rest deleted: if a kind cannot be
+    /// listed, or a deletion fails.
     pub async fn prune(&self) -> Result<usize, ChildError> {
         let scope = self.scope().map_err(prune::failed)?;
         Box::pin(scope.prune()).await

@@ -1,4 +1,5 @@
-//! Each of these gives an error that names the child and the cause, and deletes nothing.
+//! Each of these gives an error that names the child and the cause, and deletes no child that
+//! may be wanted.
 
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::Secret};
 use kubeloop_envtest::proxy::{Failure, Fault};
@@ -61,7 +62,7 @@ async fn a_child_that_cannot_be_applied() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_recorded_kind_that_is_forbidden() {
+async fn a_recorded_kind_that_is_forbidden_holds_up_no_other() {
     let (operator, running) = start().await;
     let forbidden = Fault::fail(Failure::new(403).message("secrets is forbidden"));
     let _rule = operator.rig.proxy.inject(&Select::all().resource("secrets"), forbidden);
@@ -71,7 +72,12 @@ async fn a_recorded_kind_that_is_forbidden() {
     operator.edit_widget("a", json!({"metadata": metadata, "spec": {"size": 0}})).await;
     let error = operator.failed("a", "secrets is forbidden").await;
     assert!(error.starts_with("could not look for children of kind Secret"), "{error}");
-    finish(operator, running).await;
+    assert!(error.contains("list and delete that kind") && error.contains(RECORD), "{error}");
+    assert_eq!(error.matches("secrets is forbidden").count(), 1, "{error}");
+    assert_eq!(operator.maps().await, [""; 0]);
+    let left = json!({"Deployment.apps": ["."], "Secret": ["."]});
+    eventually_eq("the record", left, async || operator.record("a").await).await;
+    running.stop().await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -3,6 +3,7 @@
 use k8s_openapi::api::{core::v1::Secret, rbac::v1::ClusterRole};
 use kube_client::{Api, api::DeleteParams};
 use kubeloop::{cache::Config, reconcile::Child};
+use kubeloop_envtest::proxy::{Failure, Fault};
 
 use super::*;
 
@@ -25,7 +26,7 @@ impl Operator {
         maps.iter().map(ResourceExt::name_any).collect()
     }
 
-    async fn record(&self, name: &str) -> Value {
+    pub(super) async fn record(&self, name: &str) -> Value {
         let text = self.widget(name).await.unwrap().annotations().get(RECORD).cloned();
         text.map_or(Value::Null, |text| {
             serde_json::from_str::<Value>(&text).unwrap()["kinds"].clone()
@@ -133,6 +134,57 @@ async fn kinds_that_an_upgrade_retires_are_pruned_and_forgotten() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_kind_is_recorded_only_while_it_has_children_so_an_upgrade_can_drop_it() {
+    let operator = Operator::new().await;
+    let running = operator.start(
+        |it| it.manages::<ConfigMap>().manages::<Secret>(),
+        async |widget, client| {
+            let children = client.children(&widget);
+            children.apply(config_map("a", "x")).await?;
+            if widget.spec.size == 2 {
+                children.apply(object::<Secret>(json!({"metadata": {"name": "a"}}))).await?;
+            } else if widget.spec.size < 4 {
+                children.keep::<Secret>(&ObjectKey::of(&widget));
+            }
+            children.prune().await?;
+            Ok(())
+        },
+    );
+    let (maps, both) = (json!({"ConfigMap": ["."]}), json!({"ConfigMap": ["."], "Secret": ["."]}));
+    let owner = "PATCH widgets/a";
+    // There is no reconcile before the watches have listed.
+    let costs = || {
+        let mut requests = operator.requests();
+        requests.retain(|it| it.contains('/'));
+        requests
+    };
+    for (size, requests, record) in [
+        (0, &[owner, "PATCH configmaps/a", owner][..], &maps),
+        (1, &[], &maps),
+        (2, &[owner, "PATCH secrets/a"], &both),
+        (3, &[], &both),
+    ] {
+        operator.put("a", size).await;
+        assert_eq!(operator.ran("a").await, ["a"]);
+        let lists = operator.rig.proxy.requests(&Select::lists().resource("secrets")).len();
+        assert!(size == 0 || lists == 0, "at size {size}");
+        assert_eq!(costs(), requests, "at size {size}");
+        assert_eq!(operator.record("a").await, *record, "at size {size}");
+    }
+    operator.put("a", 4).await;
+    eventually_eq("the record", maps, async || operator.record("a").await).await;
+    running.stop().await;
+
+    operator.runs.lock().clear();
+    let forbidden = Fault::fail(Failure::new(403));
+    let _rule = operator.rig.proxy.inject(&Select::all().resource("secrets"), forbidden);
+    let running = operator.start(|it| it.manages::<ConfigMap>(), one_map);
+    let first = eventually_some("a reconcile", async || operator.runs.lock().first().cloned());
+    assert_eq!(first.await, ("a".into(), None));
+    running.stop().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn children_elsewhere_go_under_a_finalizer_unless_they_are_orphaned() {
     let (operator, elsewhere) = (Operator::new().await, Env::new().await);
     let (here, there) = (operator.rig.env.namespace.clone(), elsewhere.namespace.clone());
@@ -173,10 +225,7 @@ async fn children_elsewhere_go_under_a_finalizer_unless_they_are_orphaned() {
 
     operator.put("pruned", 0).await;
     eventually_eq("the finalizers", Some(vec![]), async || finalizers("pruned").await).await;
-    assert_eq!(
-        (count("pruned").await, operator.record("pruned").await),
-        (0, json!({"ConfigMap": ["."]}))
-    );
+    assert_eq!((count("pruned").await, operator.record("pruned").await), (0, Value::Null));
 
     operator
         .edit_widget("held", json!({"metadata": {"finalizers": [RECORD, "example.com/hold"]}}))

@@ -3,6 +3,9 @@ use std::{error::Error as StdError, fmt};
 use kubeloop_controller::Error;
 use kubeloop_workqueue::BoxError;
 
+/// How many failed children or kinds an error names.
+pub(super) const MAX_NAMED: usize = 5;
+
 /// Why a child could not be applied, listed or pruned. It names the child and the cause.
 ///
 /// Passed on with `?`, also inside an error of your own, it is retried with backoff, unless retrying
@@ -73,11 +76,6 @@ impl ChildError {
         Self { message, is_foreign, client, cause: cause.into_boxed(), is_labelled }
     }
 
-    /// Puts other failures in front of this one's message.
-    pub(super) fn after(self, others: &str) -> Self {
-        Self { message: format!("{others}; {}", self.message), ..self }
-    }
-
     /// Whether an object has the child's name and does not belong to this owner. It was left alone.
     pub fn is_foreign(&self) -> bool {
         self.is_foreign
@@ -86,6 +84,30 @@ impl ChildError {
     /// The failure of the request, if one failed.
     pub fn client_error(&self) -> Option<&kubeloop_client::Error> {
         self.client.as_deref()
+    }
+}
+
+/// The steps that failed, and did not keep the others from being tried.
+#[derive(Default)]
+pub(super) struct Failures {
+    named: Vec<ChildError>,
+    count: usize,
+}
+
+impl Failures {
+    pub(super) fn add(&mut self, error: ChildError) {
+        self.count += 1;
+        self.named.push(error);
+        self.named.truncate(MAX_NAMED);
+    }
+
+    pub(super) fn into_result(mut self) -> Result<(), ChildError> {
+        let Some(mut last) = self.named.pop() else { return Ok(()) };
+        if self.count > 1 {
+            let others = Vec::from_iter(self.named.iter().map(ChildError::to_string)).join("; ");
+            last.message = format!("{} steps failed: {others}; {last}", self.count);
+        }
+        Err(last)
     }
 }
 

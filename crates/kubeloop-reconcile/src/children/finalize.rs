@@ -6,8 +6,8 @@ use parking_lot::Mutex;
 
 use super::{
     Cause, ChildError, Children, Marks, Owner, Scope,
+    error::Failures,
     marks::{PREFIX, has_opted_out},
-    prune::search_failed,
     record::Record,
 };
 use crate::tracker::{shrink, uid_hash};
@@ -84,14 +84,15 @@ impl Scope {
             if self.is_orphaning(&owner) != Some(false) {
                 return Err(failed(Cause::Stale));
             }
-            let mut children = Vec::new();
+            let (mut children, mut failures) = (Vec::new(), Failures::default());
             for (kind, place) in owner.record().map_err(failed)?.remote(&owner.key) {
-                let found = self.search(kind, place, &owner).await;
-                children.extend(found.map_err(|cause| search_failed(kind, cause))?);
+                let found = self.search(kind, place, &owner, &mut failures).await;
+                children.extend(found.into_iter().flatten());
             }
             children.retain(|child| !has_opted_out(&child.meta));
-            let removal = self.delete_all(children.into_iter(), &owner).await?;
-            if is_foreground && !removal.pending.is_empty() {
+            let removal = self.delete_all(children.into_iter(), &owner, &mut failures).await;
+            failures.into_result()?;
+            if is_foreground && !removal.remaining.is_empty() {
                 return Ok(false);
             }
         }

@@ -1,6 +1,9 @@
 //! What children need of their owner, and keeping its record up to date.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use kube_core::ObjectMeta;
 use kubeloop_client::{Objects, Patch};
@@ -101,23 +104,26 @@ impl Scope {
     /// Makes sure that `child` can be found again, and is cleaned up, before it is written.
     pub(super) async fn record_place_of(&self, child: &ChildId) -> Result<(), Cause> {
         let place = Place::of(&child.key, &self.given.key);
+        let is_first = AtomicBool::new(false);
         self.edit_record(|owner, record| {
             if owner.is_deleting {
                 return Err(Cause::Deleting);
             }
-            if record.entry(&child.kind, &place).is_none() {
-                record.insert(&child.kind, place.clone());
-                // All at once, to save a write for each.
+            is_first.store(record.is_empty(), Relaxed);
+            if record.is_empty() {
+                // All at once, to save a write for each. Pruning takes out those that stay unused.
                 self.declared_at_home().for_each(|kind| record.insert(&kind, Place::Home));
             }
+            record.insert(&child.kind, place.clone());
             Ok(())
         })
-        .await
-        .map(drop)
+        .await?;
+        self.run.children.set.lock().has_begun_record |= is_first.into_inner();
+        Ok(())
     }
 
     /// The managed kinds that have the scope of the owner's own.
-    pub(super) fn declared_at_home(&self) -> impl Iterator<Item = GroupKind> {
+    fn declared_at_home(&self) -> impl Iterator<Item = GroupKind> {
         let is_namespaced = self.given.key.namespace().is_some();
         let resources = self.run.shared.child_watches().filter_map(|watch| watch.resource());
         let at_home = resources.filter(move |it| it.is_namespaced() == is_namespaced);

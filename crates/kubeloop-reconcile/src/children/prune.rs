@@ -9,6 +9,7 @@ use kubeloop_source::Metadata;
 
 use super::{
     Cause, ChildError, ChildId, Owner, Scope,
+    error::{Failures, MAX_NAMED},
     marks::has_opted_out,
     owner::ATTEMPTS,
     record::{Place, Record},
@@ -16,25 +17,26 @@ use super::{
 };
 use crate::group_kind::GroupKind;
 
-/// How many failed children an error names.
-const MAX_NAMED: usize = 5;
-
 type Entry = (GroupKind, Place);
 
 pub(super) fn failed(cause: Cause) -> ChildError {
     ChildError::new("could not prune".into(), cause)
 }
 
-pub(super) fn search_failed(kind: &GroupKind, cause: Cause) -> ChildError {
-    ChildError::new(format!("could not look for children of kind {kind}"), cause)
+/// What pruning has found besides the children that were applied.
+#[derive(Default)]
+struct Survey {
+    unwanted: BTreeMap<ChildId, Found>,
+    /// The entries of the record that have a child which stays.
+    in_use: BTreeSet<Entry>,
 }
 
 /// What has come of deleting some children.
 #[derive(Default)]
 pub(super) struct Removal {
     deleted: usize,
-    /// Those that are still being deleted.
-    pub(super) pending: Vec<ChildId>,
+    /// Those that are still being deleted, or could not be.
+    pub(super) remaining: Vec<ChildId>,
 }
 
 impl Scope {
@@ -42,20 +44,18 @@ impl Scope {
         self.close_set().map_err(failed)?;
         let owner = self.owner().await.map_err(failed)?;
         let record = owner.record().map_err(failed)?;
-        let mut unwanted = self.cached_unwanted(&owner).await;
-        let mut unused = self.search_record(record, &owner, &mut unwanted).await?;
+        let (mut survey, mut failures) =
+            (self.survey_cache(record, &owner).await, Failures::default());
+        let mut unused = self.search_record(record, &owner, &mut survey, &mut failures).await;
 
-        let mut removal = Removal::default();
-        if unwanted.values().any(|child| child.meta.deletion_timestamp.is_none()) {
+        if survey.unwanted.values().any(|child| child.meta.deletion_timestamp.is_none()) {
             let live = self.confirmed_owner().await.map_err(failed)?;
             if self.is_orphaning(&live).ok_or(Cause::Stale).map_err(failed)? {
                 return Ok(0);
             }
         }
-        if !unwanted.is_empty() {
-            removal = self.delete_all(unwanted.into_values(), &owner).await?;
-        }
-        for child in &removal.pending {
+        let removal = self.delete_all(survey.unwanted.into_values(), &owner, &mut failures).await;
+        for child in &removal.remaining {
             unused.remove(&entry_of(child, record, &owner));
         }
         if !unused.is_empty() && !owner.is_deleting {
@@ -65,7 +65,7 @@ impl Scope {
             };
             self.edit_record(forget).await.map_err(failed)?;
         }
-        Ok(removal.deleted)
+        failures.into_result().map(|()| removal.deleted)
     }
 
     fn close_set(&self) -> Result<(), Cause> {
@@ -79,8 +79,8 @@ impl Scope {
         Err(Cause::Incomplete(if names.is_empty() { names } else { format!(" (see {names})") }))
     }
 
-    fn is_wanted(&self, id: &ChildId) -> bool {
-        self.run.children.set.lock().contains(id)
+    fn is_applied(&self, id: &ChildId) -> bool {
+        self.run.children.set.lock().applied.contains_key(id)
     }
 
     fn is_watched(&self, kind: &GroupKind, namespace: Option<&str>) -> bool {
@@ -88,61 +88,72 @@ impl Scope {
         watches.any(|watch| kind.is(watch.gvk()) && watch.sees_children_in(namespace))
     }
 
-    /// One that the cache lacks so far will trigger another reconcile when it arrives.
-    async fn cached_unwanted(&self, owner: &Owner) -> BTreeMap<ChildId, Found> {
-        let mut unwanted = BTreeMap::new();
+    /// A child that the cache lacks so far will trigger another reconcile when it arrives.
+    async fn survey_cache(&self, record: &Record, owner: &Owner) -> Survey {
+        let (set, mut survey) = (&self.run.children.set, Survey::default());
+        survey.in_use.extend(set.lock().applied.keys().map(|it| entry_of(it, record, owner)));
         for watch in self.run.shared.child_watches() {
             let kind = GroupKind::of(watch.gvk());
-            let is_wanted =
-                |key: &ObjectKey| self.is_wanted(&ChildId { kind: kind.clone(), key: key.clone() });
-            let labelled = watch.labelled(&owner.uid, &is_wanted).await.into_iter();
-            let found = labelled.filter_map(|meta| self.proven(watch.gvk(), meta, owner));
-            unwanted
-                .extend(found.filter(|it| !has_opted_out(&it.meta)).map(|it| (it.id.clone(), it)));
+            let is_applied = |key: &ObjectKey| {
+                self.is_applied(&ChildId { kind: kind.clone(), key: key.clone() })
+            };
+            let labelled = watch.labelled(&owner.uid, &is_applied).await.into_iter();
+            for child in labelled.filter_map(|meta| self.proven(watch.gvk(), meta, owner)) {
+                self.sort(child, record, owner, &mut survey);
+            }
         }
-        unwanted
+        survey
+    }
+
+    fn sort(&self, child: Found, record: &Record, owner: &Owner, survey: &mut Survey) {
+        let entry = entry_of(&child.id, record, owner);
+        if self.is_applied(&child.id) || self.run.children.set.lock().kept.contains(&child.id) {
+            survey.in_use.insert(entry);
+        } else if !has_opted_out(&child.meta) {
+            survey.unwanted.insert(child.id.clone(), child);
+        } else if entry.1 == Place::Home && self.is_watched(&entry.0, owner.key.namespace()) {
+            // It can still be listed. Anywhere else, its entry would cost a request or a finalizer.
+            survey.in_use.insert(entry);
+        }
     }
 
     /// Asks the server about each entry that no watch covers, or that seems to be of no more use.
-    /// Returns those of no more use once `unwanted` are gone.
+    /// Returns those of no more use once the unwanted children are gone.
     async fn search_record(
         &self,
         record: &Record,
         owner: &Owner,
-        unwanted: &mut BTreeMap<ChildId, Found>,
-    ) -> Result<BTreeSet<Entry>, ChildError> {
-        let mut in_use = BTreeSet::from_iter(self.declared_at_home().map(|it| (it, Place::Home)));
-        {
-            let set = self.run.children.set.lock();
-            in_use
-                .extend(set.applied.keys().chain(&set.kept).map(|it| entry_of(it, record, owner)));
-        }
-        let draining = BTreeSet::from_iter(unwanted.keys().map(|it| entry_of(it, record, owner)));
+        survey: &mut Survey,
+        failures: &mut Failures,
+    ) -> BTreeSet<Entry> {
+        let is_new = self.run.children.set.lock().has_begun_record;
+        let draining =
+            BTreeSet::from_iter(survey.unwanted.keys().map(|it| entry_of(it, record, owner)));
         let mut unused = BTreeSet::new();
         for (kind, place) in record.entries() {
             let entry = (kind.clone(), place.clone());
             let is_watched = self.is_watched(kind, place.namespace(&owner.key));
-            if is_watched && (in_use.contains(&entry) || draining.contains(&entry)) {
+            if is_watched && (survey.in_use.contains(&entry) || draining.contains(&entry)) {
                 continue;
             }
-            let found = self.search(kind, place, owner).await;
-            let found = found.map_err(|cause| search_failed(kind, cause))?.into_iter();
-            let found = found.filter(|it| !self.is_wanted(&it.id) && !has_opted_out(&it.meta));
-            unwanted.extend(found.map(|it| (it.id.clone(), it)));
-            if !in_use.contains(&entry) {
+            if !(is_watched && is_new) {
+                let Some(found) = self.search(kind, place, owner, failures).await else { continue };
+                found.into_iter().for_each(|child| self.sort(child, record, owner, survey));
+            }
+            if !survey.in_use.contains(&entry) {
                 unused.insert(entry);
             }
         }
-        Ok(unused)
+        unused
     }
 
-    /// A failure does not keep the others from being tried.
     pub(super) async fn delete_all(
         &self,
         children: impl Iterator<Item = Found>,
         owner: &Owner,
-    ) -> Result<Removal, ChildError> {
-        let (mut removal, mut errors, mut failures) = (Removal::default(), Vec::new(), 0);
+        failures: &mut Failures,
+    ) -> Removal {
+        let mut removal = Removal::default();
         for child in children {
             let (id, was_deleting) = (child.id.clone(), child.meta.deletion_timestamp.is_some());
             self.run.notes().child(&id.kind, &id.key);
@@ -158,22 +169,15 @@ impl Scope {
                 Ok(Deleted::Already) => {}
                 Ok(deleted) => {
                     removal.deleted += usize::from(!was_deleting);
-                    removal.pending.extend((deleted == Deleted::Pending).then_some(id));
+                    removal.remaining.extend((deleted == Deleted::Pending).then_some(id));
                 }
                 Err(cause) => {
-                    failures += 1;
-                    errors.push(ChildError::new(format!("could not delete {id}"), cause));
-                    errors.truncate(MAX_NAMED);
+                    failures.add(ChildError::new(format!("could not delete {id}"), cause));
+                    removal.remaining.push(id);
                 }
             }
         }
-        let Some(last) = errors.pop() else { return Ok(removal) };
-        let others = Vec::from_iter(errors.iter().map(ChildError::to_string)).join("; ");
-        Err(if failures == 1 {
-            last
-        } else {
-            last.after(&format!("{failures} deletions failed: {others}"))
-        })
+        removal
     }
 
     /// It counts as deleted already if it turns out to be no child to prune after all.

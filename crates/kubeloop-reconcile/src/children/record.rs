@@ -94,7 +94,11 @@ impl Record {
     pub(super) fn text(&self) -> Option<String> {
         let texts = |places: &BTreeSet<Place>| places.iter().map(|it| it.text().into()).collect();
         let kinds = self.0.iter().map(|(kind, places)| (kind.clone(), texts(places))).collect();
-        serde_json::to_string(&Stored { v: 1, kinds }).ok().filter(|_| !self.0.is_empty())
+        serde_json::to_string(&Stored { v: 1, kinds }).ok().filter(|_| !self.is_empty())
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     /// The entry that stands for `place`.

@@ -11,7 +11,7 @@ use kubeloop_source::Metadata;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Cause, ChildId, Owner, Scope, record::Place};
+use super::{Cause, ChildError, ChildId, Owner, Scope, error::Failures, record::Place};
 use crate::group_kind::GroupKind;
 
 const MAX_AGE: Duration = Duration::from_secs(10);
@@ -52,8 +52,29 @@ impl Scope {
         self.marks().are_all_on(&meta, &id, owner).then(|| Found { id, gvk: gvk.clone(), meta })
     }
 
-    /// A kind that is not served has no children. One that may not be listed is an error.
+    /// A kind that is not served has no children. One that may not be listed is a failure.
     pub(super) async fn search(
+        &self,
+        kind: &GroupKind,
+        place: &Place,
+        owner: &Owner,
+        failures: &mut Failures,
+    ) -> Option<Vec<Found>> {
+        let note = |cause| {
+            let mut step = format!("could not look for children of kind {kind}");
+            if matches!(&cause, Cause::Client(error) if error.is_forbidden()) {
+                step += &format!(
+                    " (let the operator list and delete that kind until its children are gone, or \
+                     remove it from the owner's annotation {} to leave them)",
+                    self.marks().finalizer()
+                );
+            }
+            failures.add(ChildError::new(step, cause));
+        };
+        self.list_live(kind, place, owner).await.map_err(note).ok()
+    }
+
+    async fn list_live(
         &self,
         kind: &GroupKind,
         place: &Place,

@@ -1,4 +1,4 @@
-use std::{sync::Arc, time::Duration};
+use std::{any::TypeId, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use kubeloop_core::{GroupVersionKind, KindOf, Object, ObjectKey, ResourceInfo, TypedObject};
@@ -48,6 +48,13 @@ pub trait Cache: Send + Sync + 'static {
         let keeps = |it: &Monitor| it.watches().iter().any(WatchHandle::keeps_managed_fields);
         self.informers(Some(gvk)).iter().any(keeps)
     }
+
+    /// Whether the shared informer of a kind and type is known to have a selector or a transform.
+    // Hidden: a controller's children then need an informer of their own.
+    #[doc(hidden)]
+    fn narrows(&self, _gvk: &GroupVersionKind, _object_type: TypeId) -> bool {
+        false
+    }
 }
 
 #[async_trait]
@@ -78,6 +85,10 @@ impl<C: Cache + ?Sized> Cache for Arc<C> {
 
     fn keeps_managed_fields(&self, gvk: &GroupVersionKind) -> bool {
         (**self).keeps_managed_fields(gvk)
+    }
+
+    fn narrows(&self, gvk: &GroupVersionKind, object_type: TypeId) -> bool {
+        (**self).narrows(gvk, object_type)
     }
 }
 

@@ -1,4 +1,5 @@
 use std::{
+    any::TypeId,
     collections::{BTreeMap, HashMap},
     fmt,
 };
@@ -83,6 +84,12 @@ impl Config {
     fn for_namespace(&self, namespace: Option<&str>) -> Option<&Scope> {
         let Namespaces { named, others, .. } = self.namespaces.as_ref()?;
         namespace.and_then(|namespace| named.get(namespace)).or(others.as_ref())
+    }
+
+    fn scopes(&self) -> impl Iterator<Item = &Scope> {
+        let by_namespace =
+            self.namespaces.iter().flat_map(|it| it.named.values().chain(&it.others));
+        by_namespace.chain([&self.scope])
     }
 
     fn validate(&self) -> Result<(), InvalidSetting> {
@@ -180,6 +187,12 @@ impl Builder {
     pub(crate) fn settings(&self, gvk: &GroupVersionKind) -> Option<&Settings> {
         let own = self.kinds.get(gvk).and_then(|own| own.settings.as_ref());
         own.or(self.defaults.settings.as_ref())
+    }
+
+    /// A scope counts even if another overrides it.
+    pub(crate) fn narrows(&self, gvk: &GroupVersionKind, object_type: TypeId) -> bool {
+        let configs = self.kinds.get(gvk).into_iter().chain([&self.defaults]);
+        configs.flat_map(Config::scopes).any(|scope| scope.narrows(object_type))
     }
 
     pub(crate) fn informer<T: Object>(

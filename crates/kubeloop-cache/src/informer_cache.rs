@@ -1,4 +1,5 @@
 use std::{
+    any::TypeId,
     fmt,
     sync::{
         Arc,
@@ -284,6 +285,10 @@ impl Cache for InformerCache {
 
     fn keeps_managed_fields(&self, gvk: &GroupVersionKind) -> bool {
         self.0.config.settings(gvk).is_some_and(Settings::keeps_managed_fields)
+    }
+
+    fn narrows(&self, gvk: &GroupVersionKind, object_type: TypeId) -> bool {
+        self.0.config.narrows(gvk, object_type)
     }
 }
 

@@ -56,6 +56,20 @@ impl Scope {
         let transform = self.transform.clone().filter(|it| it.check::<T>().is_ok());
         Self { transform, ..self.clone() }
     }
+
+    /// Whether it leaves out or changes any objects of this type.
+    // Hidden: for `Cache::narrows`.
+    #[doc(hidden)]
+    pub fn narrows(&self, object_type: TypeId) -> bool {
+        let changes = |transform: &Transform| match transform.0 {
+            Repr::Identity => false,
+            Repr::Metadata(_) => true,
+            Repr::Object { id, .. } => id == object_type,
+        };
+        self.labels.as_ref().is_some_and(|it| !it.is_empty())
+            || self.fields.as_ref().is_some_and(|it| !it.is_empty())
+            || self.transform.as_ref().is_some_and(changes)
+    }
 }
 
 /// A change made to each object before it is stored, usually to drop what is never read.

@@ -53,7 +53,7 @@ struct Declared {
     add: Box<AddWatch>,
 }
 
-/// The flag says whether the shared informer of the kind and type runs anyway.
+/// The flag says whether children can be taken from the shared informer of the kind and type.
 type AddWatch = dyn FnOnce(&mut Parts, bool) + Send;
 
 /// The controller under construction.
@@ -208,12 +208,15 @@ impl<P: Object> Builder<P> {
         whole.extend(declared.iter().filter(|it| it.usage == Usage::Reads).map(informer));
         declared.sort_by_key(|it| it.usage);
         for it in declared {
-            let (own, is_shared) = (informer(&it), whole.contains(&informer(&it)));
+            let (own, is_whole) = (informer(&it), whole.contains(&informer(&it)));
+            // Children need an informer that has them all, as the server does.
+            let is_shared = is_whole && !parts.cache.narrows(&it.gvk, it.object_type);
             let if_missing = it.if_missing.unwrap_or(if_missing);
             // A watch of the whole kind serves all reads of it.
             let is_served = |(other, usage, its_if_missing): &(_, Usage, IfMissing)| {
+                let serves_reads = if *usage == Usage::Manages { is_shared } else { is_whole };
                 (other, *its_if_missing) == (&own, if_missing)
-                    && (*usage == it.usage || (is_shared && it.usage != Usage::Manages))
+                    && (*usage == it.usage || (serves_reads && it.usage != Usage::Manages))
             };
             if !added.iter().any(is_served) {
                 added.extend((!it.has_predicates).then_some((own, it.usage, if_missing)));

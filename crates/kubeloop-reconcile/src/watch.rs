@@ -8,7 +8,7 @@ mod on_demand;
 use std::{
     any::Any,
     borrow::Cow,
-    sync::{Arc, OnceLock},
+    sync::{Arc, Once, OnceLock},
 };
 
 use futures::future::BoxFuture;
@@ -55,6 +55,7 @@ pub(crate) struct Watch<T> {
     held: OnceLock<Held<T>>,
     filings: Filings<T>,
     gaps: Gaps,
+    transform_warning: Once,
 }
 
 pub(crate) struct Setup<T> {
@@ -116,7 +117,16 @@ impl<T: Object> Watch<T> {
         let is_primary = matches!(role, Role::Primary(_));
         let (hub, held, filings, gaps) =
             (hub.clone(), OnceLock::new(), Filings::new(), Gaps::new());
-        let watch = Arc::new(Self { id, kind: kind_number, role, hub, held, filings, gaps });
+        let watch = Arc::new(Self {
+            id,
+            kind: kind_number,
+            role,
+            hub,
+            held,
+            filings,
+            gaps,
+            transform_warning: Once::new(),
+        });
         let (for_events, for_gaps) = (watch.clone(), watch.clone());
         let enqueue = Enqueue::with(move |change, keys| for_events.announce(change, keys));
         let source = Kind::new(cache, kind, enqueue)
@@ -135,6 +145,17 @@ impl<T: Object> Watch<T> {
 
     pub(crate) fn informer(&self) -> Option<Informer<T>> {
         self.held().informer()
+    }
+
+    /// For a cache of another make, which may answer with a transformed informer whatever it is asked.
+    pub(crate) fn warn_of_transform(&self) {
+        self.transform_warning.call_once(|| {
+            tracing::warn!(
+                controller = self.hub.controller, kind = %self.held().kind(),
+                "the cache transforms these children, so each apply reads one from the server; \
+                 remove the transform for this kind"
+            );
+        });
     }
 
     fn target(&self, key: &ObjectKey) -> Target {

@@ -1,4 +1,4 @@
-use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
+use std::{any::TypeId, collections::HashMap, fmt, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use futures::{TryStreamExt, stream::FuturesUnordered};
@@ -129,6 +129,10 @@ impl Cache for RoutedCache {
 
     fn keeps_managed_fields(&self, gvk: &GroupVersionKind) -> bool {
         self.pick(gvk).keeps_managed_fields(gvk)
+    }
+
+    fn narrows(&self, gvk: &GroupVersionKind, object_type: TypeId) -> bool {
+        self.pick(gvk).narrows(gvk, object_type)
     }
 }
 

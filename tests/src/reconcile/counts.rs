@@ -169,3 +169,28 @@ async fn each_step_takes_one_reconcile_and_only_the_requests_that_change_somethi
     assert_eq!(versions(&counter.operator).await, before);
     running.stop().await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn children_cost_nothing_at_rest_although_their_kind_is_also_read_through_a_narrow_informer()
+{
+    use kubeloop::{
+        cache::Config,
+        informer::{Scope, Transform},
+    };
+
+    let transform = Transform::metadata(|it| it.annotations = None);
+    for scope in [Scope::new().transform(transform), Scope::new().labels("a=b".parse().unwrap())] {
+        let operator = Operator::new().await;
+        let builder = operator.rig.builder();
+        let manager = builder.cache(|it| it.kind::<ConfigMap>(Config::new().scope(scope)));
+        let declare =
+            |it: ControllerBuilder<Widget>| it.reads::<ConfigMap>().manages::<ConfigMap>();
+        let running = operator.start_with(manager.build().unwrap(), declare, one_map);
+        operator.put("a", 1).await;
+        (_, _) = (operator.ran("a").await, operator.requests());
+        operator.edit_widget("a", json!({"metadata": {"labels": {"x": "y"}}})).await;
+        operator.ran("a").await;
+        assert_eq!(operator.requests(), [""; 0]);
+        running.stop().await;
+    }
+}

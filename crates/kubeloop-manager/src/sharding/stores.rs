@@ -1,6 +1,7 @@
 //! Decides which of a sharded controller's kinds are stored whole, and which only for its slots.
 
 use std::{
+    any::TypeId,
     sync::{
         Arc, OnceLock,
         atomic::{AtomicBool, Ordering::SeqCst},
@@ -146,5 +147,9 @@ impl Cache for Stores {
 
     fn keeps_managed_fields(&self, gvk: &GroupVersionKind) -> bool {
         self.cache.keeps_managed_fields(gvk)
+    }
+
+    fn narrows(&self, gvk: &GroupVersionKind, object_type: TypeId) -> bool {
+        self.cache.narrows(gvk, object_type)
     }
 }

@@ -130,11 +130,15 @@ impl Scope {
         };
         let is_whole = |it: &Informer<T>| {
             let all = it.watches();
-            let watch = all.iter().find(|watch| watch.covers(key) && !watch.is_transformed());
-            // Reading through one that has not listed needs the `list` that it may be refused.
-            let watch = watch.filter(|watch| !watch.is_unlisted());
-            // For an undecodable child it has an earlier version.
-            watch.is_some_and(|it| it.with_status(|now| !now.undecodable().contains_key(key)))
+            let Some(covering) = all.iter().find(|it| it.covers(key)) else { return false };
+            if covering.is_transformed() {
+                watch.warn_of_transform();
+                return false;
+            }
+            // Reading through one that has not listed needs the `list` that it may be refused. And for
+            // an undecodable child it has an earlier version.
+            !covering.is_unlisted()
+                && covering.with_status(|now| !now.undecodable().contains_key(key))
         };
         watch.informer().filter(is_whole)
     }

@@ -36,6 +36,11 @@ pub trait Observer: Any + fmt::Debug + Send + Sync {
         key: &'a ObjectKey,
     ) -> Option<Fetched<'a>>;
 
+    /// Whether a kind that the server does not serve is to be read as empty.
+    fn is_missing_optional(&self, _gvk: &GroupVersionKind) -> bool {
+        false
+    }
+
     /// `selection` is the `Selection<T>` that has these conditions.
     fn will_list(&self, gvk: &GroupVersionKind, conditions: &Conditions<'_>, selection: &dyn Any);
 

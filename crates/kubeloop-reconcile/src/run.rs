@@ -211,6 +211,11 @@ impl Observer for Run {
         Some(Box::pin(async move { kind.get(&self.shared.client, &located, note).await }))
     }
 
+    fn is_missing_optional(&self, gvk: &GroupVersionKind) -> bool {
+        let is_missing = |kind| self.shared.watches_of(kind).all(|it| it.is_missing_optional());
+        self.shared.kind_number(gvk).is_some_and(is_missing)
+    }
+
     fn will_list(&self, gvk: &GroupVersionKind, conditions: &Conditions<'_>, selection: &dyn Any) {
         self.notes().will_list(gvk, conditions);
         let watches = self.shared.kind_number(gvk).into_iter();

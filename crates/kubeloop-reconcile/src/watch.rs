@@ -50,6 +50,7 @@ pub(crate) struct Watch<T> {
     id: usize,
     kind: usize,
     role: Role<T>,
+    if_missing: IfMissing,
     hub: Arc<Hub>,
     /// Set at construction, once there is a source.
     held: OnceLock<Held<T>>,
@@ -76,6 +77,9 @@ pub(crate) trait AnyWatch: Any + Send + Sync {
 
     /// `None` while the kind is not served.
     fn resource(&self) -> Option<ResourceInfo>;
+
+    /// Whether the kind is not served, and counts as empty for that.
+    fn is_missing_optional(&self) -> bool;
 
     /// Whether it would emit the next change to the object that a get has `found`, or not.
     fn sees(&self, key: &ObjectKey, found: Option<&ObjectMeta>) -> Result<(), Unwatched>;
@@ -121,6 +125,7 @@ impl<T: Object> Watch<T> {
             id,
             kind: kind_number,
             role,
+            if_missing,
             hub,
             held,
             filings,
@@ -197,6 +202,13 @@ impl<T: Object> AnyWatch for Watch<T> {
             let is_gone = status.is_void() || status.state() == State::Absent;
             status.resource().filter(|_| !is_gone).cloned()
         })
+    }
+
+    fn is_missing_optional(&self) -> bool {
+        // A server that is starting can deny a kind too, and the store then keeps its objects.
+        self.if_missing == IfMissing::Empty
+            && self.informer().is_none_or(|it| it.store().is_empty())
+            && self.resource().is_none()
     }
 
     fn sees(&self, key: &ObjectKey, found: Option<&ObjectMeta>) -> Result<(), Unwatched> {

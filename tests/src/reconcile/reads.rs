@@ -123,7 +123,7 @@ async fn own_writes_wake_on_request_or_when_their_response_is_lost() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn an_optional_kind_wakes_its_readers_when_it_appears() {
+async fn an_optional_kind_is_empty_and_wakes_its_readers_when_it_appears() {
     let (operator, optional) = (Operator::new().await, WidgetKind::fresh());
     let kind = KindOf::<DynamicObject>::dynamic(optional.gvk());
     let watched = kind.clone();
@@ -132,18 +132,51 @@ async fn an_optional_kind_wakes_its_readers_when_it_appears() {
     let running = operator.start(declare, move |widget, client| {
         let objects = client.of(&kind);
         async move {
-            let found = match objects.get(&ObjectKey::of(&widget)).await {
-                Err(error) if error.is_not_served() => "not served".into(),
-                found => found?.is_some().to_string(),
+            let key = ObjectKey::of(&widget);
+            let found = match widget.spec.size {
+                1 => objects.get(&key).await?.iter().count(),
+                _ => {
+                    objects.list(&Selection::new().namespace(key.namespace().unwrap())).await?.len()
+                }
             };
-            note(&widget, &client, found).await
+            note(&widget, &client, found.to_string()).await
+        }
+    });
+    for (name, size) in [("a", 1), ("b", 2)] {
+        operator.put(name, size).await;
+        operator.expect_note(name, "0").await;
+    }
+    optional.install(shared_plane()).await;
+    optional.put(&operator.rig.env, "a", 1).await;
+    operator.expect_note("a", "1").await;
+    operator.expect_note("b", "1").await;
+    running.stop().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_child_of_an_optional_kind_is_applied_when_that_appears() {
+    let (operator, optional) = (Operator::new().await, WidgetKind::fresh());
+    let kind = KindOf::<DynamicObject>::dynamic(optional.gvk());
+    let watched = kind.clone();
+    let declare =
+        |it: ControllerBuilder<Widget>| it.watch(watched).if_missing(IfMissing::Empty).managed();
+    let running = operator.start(declare, move |widget, client| {
+        let child = object(json!({"metadata": {"name": "a"}, "spec": {"size": 1}}));
+        let child = kubeloop::reconcile::Child::of_kind(&kind, child);
+        async move {
+            let outcome = match client.children(&widget).apply(child).await {
+                Err(error) if error.client_error().is_some_and(|it| it.is_not_served()) => {
+                    "not served"
+                }
+                applied => applied.map(|_| "applied")?,
+            };
+            note(&widget, &client, outcome.into()).await
         }
     });
     operator.put("a", 1).await;
     operator.expect_note("a", "not served").await;
     optional.install(shared_plane()).await;
-    optional.put(&operator.rig.env, "a", 1).await;
-    operator.expect_note("a", "true").await;
+    operator.expect_note("a", "applied").await;
     running.stop().await;
 }
 

@@ -24,15 +24,29 @@ const CONCURRENT_KEYS: usize = 8;
 impl<T: Object> Objects<T> {
     /// One object, or `None` if it does not exist.
     pub async fn get(&self, key: &ObjectKey) -> Result<Option<Arc<T>>, Error> {
-        let Some(observer) = self.client.read_observer() else { return self.read(key).await };
+        let Some(observer) = self.client.read_observer() else {
+            return self.or_nothing(self.read(key).await);
+        };
         let (gvk, may_be_held) = (self.kind.gvk(), !self.client.options.live);
         observer.will_get(gvk, key);
         let found = match observer.fetch(gvk, TypeId::of::<T>(), key).filter(|_| may_be_held) {
-            Some(held) => held.await?.map(|it| it.downcast().expect("this type was asked for")),
-            None => self.read(key).await?,
+            Some(held) => self
+                .or_nothing(held.await)?
+                .map(|it| it.downcast().expect("this type was asked for")),
+            None => self.or_nothing(self.read(key).await)?,
         };
         observer.got(gvk, key, found.as_deref().map(T::meta));
         Ok(found)
+    }
+
+    /// To a reconcile, an optional kind is empty while it is not served.
+    fn or_nothing<R: Default>(&self, result: Result<R, Error>) -> Result<R, Error> {
+        let is_optional =
+            || self.client.observer().is_some_and(|it| it.is_missing_optional(self.kind.gvk()));
+        match result {
+            Err(error) if error.is_not_served() && is_optional() => Ok(R::default()),
+            result => result,
+        }
     }
 
     async fn read(&self, key: &ObjectKey) -> Result<Option<Arc<T>>, Error> {
@@ -127,6 +141,10 @@ impl<T: Object> Objects<T> {
     /// The selected objects, in key order. One that does not fit `T` is logged by name and left
     /// out, unless the cache has an earlier version that does.
     pub async fn list(&self, selection: &Selection<T>) -> Result<Vec<Arc<T>>, Error> {
+        self.or_nothing(self.list_served(selection).await)
+    }
+
+    async fn list_served(&self, selection: &Selection<T>) -> Result<Vec<Arc<T>>, Error> {
         // A kind that is not served may yet be, and the observer must then know of this list.
         let (informer, resource) = self.peek().await.inspect_err(|_| self.will_list(selection))?;
         let attempt = |served: ResourceInfo| {

@@ -57,7 +57,12 @@ impl Scope {
         if self.given.is_deleting {
             return Err(Cause::Deleting);
         }
-        id.key = self.locate(&child.kind, &id.key).await?;
+        id.key = self.locate(&child.kind, &id.key).await.inspect_err(|cause| {
+            // As a read with no answer, which is repeated when the kind appears.
+            if matches!(cause, Cause::Client(error) if error.is_not_served()) {
+                self.run.register(child.kind.gvk(), &id.key);
+            }
+        })?;
         self.run.notes().child(&id.kind, &id.key);
         self.enter(id)?;
         let mut body = child.body(&id.key)?;

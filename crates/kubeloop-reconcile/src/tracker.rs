@@ -4,6 +4,7 @@
 //! A read is registered before it looks at a store, and a store changes before it emits the event.
 //! So each change is either seen by the read, or reported here afterwards.
 
+mod grouped;
 mod readers;
 mod record;
 mod seen;
@@ -17,6 +18,7 @@ use kubeloop_core::{ObjectKey, ResourceVersion};
 use tokio::sync::OnceCell;
 
 use self::{
+    grouped::{Grouped, group_of},
     readers::Readers,
     record::{Record, Running, Verdict},
 };
@@ -48,7 +50,7 @@ pub(crate) type Body = Arc<OnceCell<Option<Arc<dyn Any + Send + Sync>>>>;
 
 #[derive(Default)]
 pub(crate) struct Tracker {
-    records: HashMap<ObjectKey, Record>,
+    records: Grouped<ObjectKey, Record>,
     /// It leaves out a key's own object. It also leaves out a key that a change to the target has
     /// already woken, so that further changes cost nothing until that key has run.
     readers: Readers<Target>,
@@ -86,7 +88,7 @@ impl Outcome {
 impl Tracker {
     pub(crate) fn begin(&mut self, key: &ObjectKey) -> RunId {
         self.runs += 1;
-        let record = self.records.entry(key.clone()).or_default();
+        let record = self.records.get_or_insert(key.clone(), Record::default);
         record.run = Some(Box::new(Running::default()));
         record.run.iter_mut().for_each(|run| run.id = self.runs);
         for kept in record.gets.iter().filter(|kept| !is_own(&kept.read.0, key)) {
@@ -209,7 +211,6 @@ impl Tracker {
         }
         terms_of(&record).for_each(|term| self.listers.remove(&term, key));
         record.uid.inspect(|uid| _ = self.owners.remove(uid));
-        shrink(&mut self.records);
         shrink(&mut self.owners);
     }
 
@@ -289,9 +290,17 @@ impl Tracker {
         others.chain(self.records.keys().take_while(|_| kind == PRIMARY)).cloned().collect()
     }
 
+    /// Those of [`targets`](Self::targets) that are in one namespace, or have none.
+    pub(crate) fn targets_in(&self, kind: usize, namespace: Option<&str>) -> Vec<ObjectKey> {
+        let group = group_of(kind, namespace);
+        let others = self.readers.reads_in(group).filter(|it| it.kind == kind).map(|it| &it.key);
+        let all = others.chain(self.records.keys_in(group).take_while(|_| kind == PRIMARY));
+        all.filter(|key| key.namespace() == namespace).cloned().collect()
+    }
+
     /// All terms that the lists of a watch are filed under.
     pub(crate) fn terms(&self, watch: usize) -> Vec<u64> {
-        self.listers.reads().filter(|(its, _)| *its == watch).map(|(_, term)| *term).collect()
+        self.listers.reads_in(watch as u64).map(|(_, term)| *term).collect()
     }
 
     /// The keys that are not known to have seen `stored`, which a store holds after a gap.

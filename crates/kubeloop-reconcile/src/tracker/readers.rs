@@ -1,11 +1,11 @@
 //! From what was read to the keys that read it.
 
-use std::{collections::hash_map::Entry, hash::Hash};
-
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 use kubeloop_core::ObjectKey;
 
-pub(super) struct Readers<T>(HashMap<T, Set>);
+use super::grouped::{Grouped, InGroup};
+
+pub(super) struct Readers<T>(Grouped<T, Set>);
 
 /// Most things have one reader, who then takes no allocation.
 enum Set {
@@ -13,22 +13,25 @@ enum Set {
     Many(Box<HashSet<ObjectKey>>),
 }
 
-impl<T: Clone + Eq + Hash> Readers<T> {
+impl<T: Clone + InGroup> Readers<T> {
     pub(super) fn insert(&mut self, read: &T, reader: &ObjectKey) {
-        match self.0.get_mut(read) {
-            None => _ = self.0.insert(read.clone(), Set::One(reader.clone())),
-            Some(Set::Many(all)) => _ = all.insert(reader.clone()),
-            Some(Set::One(first)) if first == reader => {}
-            Some(Set::One(first)) => {
+        let Some(readers) = self.0.get_mut(read) else {
+            self.0.get_or_insert(read.clone(), || Set::One(reader.clone()));
+            return;
+        };
+        match readers {
+            Set::Many(all) => _ = all.insert(reader.clone()),
+            Set::One(first) if first == reader => {}
+            Set::One(first) => {
                 let both = HashSet::from_iter([first.clone(), reader.clone()]);
-                self.0.insert(read.clone(), Set::Many(Box::new(both)));
+                *readers = Set::Many(Box::new(both));
             }
         }
     }
 
     pub(super) fn remove(&mut self, read: &T, reader: &ObjectKey) {
-        let Entry::Occupied(mut entry) = self.0.entry(read.clone()) else { return };
-        let is_empty = match entry.get_mut() {
+        let Some(readers) = self.0.get_mut(read) else { return };
+        let is_empty = match readers {
             Set::One(only) => only == reader,
             Set::Many(all) => {
                 all.remove(reader);
@@ -39,8 +42,7 @@ impl<T: Clone + Eq + Hash> Readers<T> {
             }
         };
         if is_empty {
-            entry.remove();
-            super::shrink(&mut self.0);
+            self.0.remove(read);
         }
     }
 
@@ -54,16 +56,20 @@ impl<T: Clone + Eq + Hash> Readers<T> {
     }
 
     pub(super) fn contains(&self, read: &T) -> bool {
-        self.0.contains_key(read)
+        self.0.get(read).is_some()
     }
 
     pub(super) fn reads(&self) -> impl Iterator<Item = &T> {
         self.0.keys()
     }
+
+    pub(super) fn reads_in(&self, group: u64) -> impl Iterator<Item = &T> {
+        self.0.keys_in(group)
+    }
 }
 
 impl<T> Default for Readers<T> {
     fn default() -> Self {
-        Self(HashMap::default())
+        Self(Grouped::default())
     }
 }

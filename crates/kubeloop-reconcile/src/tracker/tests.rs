@@ -34,7 +34,7 @@ impl Tracker {
 
     fn is_empty(&self) -> bool {
         let reads = self.readers.reads().count() + self.listers.reads().count();
-        reads + self.records.len() + self.owners.len() + self.bodies.len() == 0
+        reads + self.records.keys().count() + self.owners.len() + self.bodies.len() == 0
     }
 }
 
@@ -118,4 +118,21 @@ fn a_body_stays_while_it_is_current_and_depended_on() {
     assert_eq!((Arc::strong_count(&first), Arc::strong_count(&second)), (1, 2));
     tracker.read("app", &[], true);
     assert_eq!(Arc::strong_count(&second), 1);
+}
+
+#[test]
+fn the_targets_of_one_namespace_are_found_without_looking_at_the_others() {
+    let mut tracker = Tracker::default();
+    let in_namespace = |n: usize, name| ObjectKey::namespaced(&format!("n{n}"), name);
+    for n in 0..1_000 {
+        let run = tracker.begin(&in_namespace(n, "app"));
+        tracker.will_get(&run, &Target { kind: 1, key: in_namespace(n, "secret") });
+        tracker.get(&run, "everywhere", "1");
+        _ = tracker.end(&run, true);
+    }
+    assert_eq!(tracker.targets_in(PRIMARY, Some("n7")), [in_namespace(7, "app")]);
+    assert_eq!(tracker.targets_in(1, Some("n7")), [in_namespace(7, "secret")]);
+    assert_eq!(tracker.targets_in(1, None), [key("everywhere")]);
+    assert_eq!(tracker.readers.reads_in(group_of(1, Some("n7"))).count(), 1);
+    assert_eq!(tracker.records.keys_in(group_of(PRIMARY, Some("n7"))).count(), 1);
 }

@@ -24,7 +24,7 @@ use crate::{
     unwatched::Unwatched,
 };
 
-/// Each test goes through all that is tracked, so gaps that come in a burst wait to share one.
+/// Each test goes through all tracked lists, so gaps that come in a burst wait to share one.
 const PAUSE: Duration = Duration::from_millis(100);
 
 /// The gaps that have yet to be made good.
@@ -101,10 +101,16 @@ impl<T: Object> Watch<T> {
         let feed = caused.as_ref().unwrap_or(feed);
         let (tracker, store) = (&self.hub.tracker, self.informer().map(|it| it.store()));
         let mut pace = Pace::default();
-        let (keys, terms) = {
-            let tracker = tracker.lock();
-            (tracker.targets(self.kind), tracker.terms(self.id))
-        };
+        let mut keys = Vec::new();
+        if is_everywhere {
+            keys = tracker.lock().targets(self.kind);
+        } else {
+            for namespace in namespaces.iter().map(Option::as_deref).chain([None]) {
+                pace.light_step().await;
+                keys.extend(tracker.lock().targets_in(self.kind, namespace));
+            }
+        }
+        let terms = tracker.lock().terms(self.id);
         for key in &keys {
             pace.light_step().await;
             let entry = store.as_ref().and_then(|store| store.entry(key));
@@ -114,8 +120,7 @@ impl<T: Object> Watch<T> {
             if has_left {
                 let outcome = tracker.lock().announce(&self.target(key), &News::Changed, &[]);
                 self.hub.keys_to_wake(outcome).into_iter().for_each(|key| feed.add(key));
-            } else if concerns(key.namespace()) && (entry.is_some() || !self.leaves_to_others(key))
-            {
+            } else if entry.is_some() || !self.leaves_to_others(key) {
                 let stored = entry.map(|entry| Version::of(&summary(&entry)));
                 let outdated = tracker.lock().outdated(&self.target(key), stored.as_ref());
                 outdated.into_iter().for_each(|key| feed.add_with(key, options.clone()));

@@ -262,14 +262,18 @@ async fn a_forbidden_namespace_of_a_fixed_list_holds_up_only_its_own_keys() {
 async fn a_leave_warns_of_the_finalizers_that_stay() {
     let (env, (log, _guard)) = (Env::new().await, Log::capture());
     env.put_config_map("plain", "1").await;
-    let mut held = config_map("held", "1");
-    held.metadata.finalizers = Some(vec!["example.com/keep".into()]);
-    env.api().create(&Default::default(), &held).await.unwrap();
+    for (name, finalizer) in [("held", "example.com/keep"), ("theirs", "kubernetes.io/protection")]
+    {
+        let mut held = config_map(name, "1");
+        held.metadata.finalizers = Some(vec![finalizer.into()]);
+        env.api().create(&Default::default(), &held).await.unwrap();
+    }
     let set = NamespaceSet::new([&*env.namespace]).unwrap();
     let cache = following(&env, &set).build().unwrap().cache();
-    assert_eq!(cache.list::<ConfigMap>(&Selection::new()).await.unwrap().len(), 2);
+    assert_eq!(cache.list::<ConfigMap>(&Selection::new()).await.unwrap().len(), 3);
     set.remove(&env.namespace).await;
-    assert_eq!(log.lines_with(&["finalizers", &env.namespace, "=1"]), 1);
+    assert_eq!(log.lines_with(&["example.com/keep", &env.namespace, "=1"]), 1);
+    assert_eq!(log.lines_with(&["finalizers"]), 1);
 }
 
 #[tokio::test]

@@ -33,6 +33,9 @@ use crate::{
     watch::{Part, Plan},
 };
 
+/// How many finalizers a namespace's leave warns of, for each kind.
+const MAX_FINALIZERS_NAMED: usize = 10;
+
 pub(super) struct Mirror<'a, T> {
     writer: &'a Writer<ObjectKey, T>,
     /// Set if several watches share the store. A write by one would waste what another has prepared.
@@ -124,20 +127,23 @@ impl<'a, T: Object> Mirror<'a, T> {
 
     /// Drops the objects of a namespace that has left.
     pub(super) async fn abandon(&mut self) {
-        let (mut changes, mut pace, mut with_finalizers) = (Changes::new(), Pace::default(), 0);
+        let (mut changes, mut pace) = (Changes::new(), Pace::default());
+        let mut finalizers = BTreeMap::<String, usize>::new();
         for key in self.own_keys.take().into_iter().flatten() {
             pace.light_step().await;
             let Some(entry) = self.writer.entry(&key) else { continue };
-            let details = summary(&entry).details();
-            with_finalizers +=
-                usize::from(details.is_some_and(|it| it.finalizers().next().is_some()));
+            let names = summary(&entry).details().into_iter().flat_map(|it| it.finalizers());
+            for name in names.filter(|name| !is_built_in_finalizer(name)) {
+                *finalizers.entry(name.into()).or_default() += 1;
+            }
             changes.remove_out_of_scope(key);
         }
-        if with_finalizers > 0 {
+        for (finalizer, objects) in finalizers.into_iter().take(MAX_FINALIZERS_NAMED) {
             tracing::warn!(
-                objects = with_finalizers,
-                "objects with finalizers have left with their namespace; any finalizer of this \
-                 operator's blocks their deletion until the namespace joins again"
+                finalizer,
+                objects,
+                "objects with finalizers have left with their namespace; if this finalizer is the \
+                 operator's, it blocks their deletion until the namespace joins again"
             );
         }
         let _turn = self.turn().await;
@@ -418,6 +424,14 @@ fn reach(status: &mut Status, version: &ResourceVersion) {
         && version.compare(applied).is_none_or(|order| order.is_gt())
     {
         applied.clone_from(version);
+    }
+}
+
+/// Whether Kubernetes itself removes it.
+fn is_built_in_finalizer(name: &str) -> bool {
+    match name.split_once('/') {
+        Some((domain, _)) => domain == "kubernetes.io" || domain.ends_with(".kubernetes.io"),
+        None => matches!(name, "orphan" | "foregroundDeletion"),
     }
 }
 

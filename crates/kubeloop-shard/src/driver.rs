@@ -26,6 +26,9 @@ pub(crate) struct Driver {
     /// What the shard was last told.
     granted: Slots,
     problem: Option<Blocked>,
+    has_had_slots: bool,
+    /// When a problem that a new group has too will have lasted too long for that.
+    overdue: Option<Instant>,
 }
 
 impl Driver {
@@ -39,8 +42,18 @@ impl Driver {
         let lease_duration = duration(settings.lease_seconds);
         let max_silence = me.is_some().then_some(2 * lease_duration);
         let machine = Machine::new(settings, me, views.borrow_and_update().clone());
-        let (granted, problem) = Default::default();
-        Self { machine, shard, views, max_silence, lease_duration, granted, problem }
+        let (granted, problem, has_had_slots, overdue) = Default::default();
+        Self {
+            machine,
+            shard,
+            views,
+            max_silence,
+            lease_duration,
+            granted,
+            problem,
+            has_had_slots,
+            overdue,
+        }
     }
 
     /// Runs until the machine has finished. After `stop`, once the work has drained, it tries to tell
@@ -130,14 +143,20 @@ impl Driver {
             let (claimed, releasing) = (granted - self.granted, self.granted - granted);
             tracing::info!(?claimed, ?releasing, "the slots of this replica changed");
             self.shard.grant(granted);
-            self.granted = granted;
+            (self.granted, self.has_had_slots) = (granted, true);
         }
         if let Some(table) = self.machine.view().table() {
             self.shard.metrics().free.set(table.free().len() as f64);
         }
         let problem = self.machine.problem();
         if problem != self.problem && !self.machine.is_finished() {
+            let is_starting =
+                !self.has_had_slots && problem.as_ref().is_some_and(is_usual_at_first);
+            self.overdue = is_starting.then(|| Instant::now() + 2 * self.lease_duration);
             match &problem {
+                Some(step) if is_starting => {
+                    tracing::info!(%step, "waiting for the group to start")
+                }
                 Some(problem) => tracing::warn!(%problem, "this replica can hold no slots for now"),
                 None => tracing::info!("this replica can hold slots"),
             }
@@ -153,7 +172,12 @@ impl Driver {
         settles
     }
 
-    fn audit(&self) {
+    fn audit(&mut self) {
+        if self.overdue.take_if(|it| *it <= Instant::now()).is_some()
+            && let Some(problem) = &self.problem
+        {
+            tracing::warn!(%problem, "this replica can hold no slots for now");
+        }
         let stalled = self.shard.stalled();
         if !(stalled & self.granted).is_empty() {
             tracing::warn!(slots = %(stalled & self.granted), "slots are idle: their claim has not been started");
@@ -162,4 +186,9 @@ impl Driver {
             tracing::warn!(slots = %(stalled - self.granted), "slots cannot be released: their work has not ended");
         }
     }
+}
+
+/// Whether every new group passes through it.
+fn is_usual_at_first(problem: &Blocked) -> bool {
+    matches!(problem, Blocked::MissingTable | Blocked::RebuiltTable | Blocked::UnknownLeader)
 }

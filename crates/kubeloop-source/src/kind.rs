@@ -203,7 +203,8 @@ impl<T: Object, K: Key> Kind<T, K> {
     ) -> Infallible {
         loop {
             let namespace = relists.next().await;
-            tracing::info!(kind = %self.kind(), namespace, "the watch had a gap; reconciling again");
+            // Slots and namespaces that come or go do this too. A fault is logged by the informer.
+            tracing::debug!(kind = %self.kind(), namespace, "the watch has listed again or left");
             self.pipeline.report_gap(feed, namespace.as_deref());
             self.tell(informer, namespace.as_deref());
         }

@@ -89,7 +89,7 @@ async fn follow<K: Key, V: Send + Sync + 'static>(
     let (mut changes, mut skipped) = (subscribe(), Default::default());
     let mut next = store.synced().await;
     if next.is_ok() && store.is_empty() {
-        tracing::warn!(store = store.name(), "the set has no namespace yet, so none is watched");
+        tracing::info!(store = store.name(), "the set has no namespace yet, so none is watched");
     }
     while matches!(next, Ok(()) | Err(Ended::Lagged { .. })) {
         if next.is_err() {

@@ -272,3 +272,23 @@ async fn a_claim_does_not_wait_for_the_engines_private_informers_or_those_that_o
     eventually_eq("its keys", count, async || ran.lock().len()).await;
     running.stop().await;
 }
+
+#[tokio::test]
+async fn a_first_start_and_a_handover_log_no_trouble_and_a_lost_table_does() {
+    let (env, work) = (Env::new().await, Work::default());
+    let (log, _guard) = Log::capture_from(tracing::Level::INFO);
+    create(&env, "map", 10).await;
+    let first = work.start(sharded(&env, env.client.clone()));
+    work.until_divided(&env, &[&first], 10).await;
+    let second = work.start(sharded(&env, env.client.clone()));
+    work.until_divided(&env, &[&first, &second], 10).await;
+    first.running.stop().await;
+    work.until_divided(&env, &[&second], 10).await;
+    for word in ["WARN", "ERROR", "a gap"] {
+        assert_eq!(log.find(&[word]), [""; 0]);
+    }
+
+    env.api::<Lease>().delete(TABLE, &Default::default()).await.unwrap();
+    eventually("a warning", async || log.lines_with(&["WARN", "slot table"]) > 0).await;
+    second.running.stop().await;
+}

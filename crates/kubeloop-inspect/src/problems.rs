@@ -97,8 +97,15 @@ fn of_watch(watch: &WatchReport) -> impl Iterator<Item = Problem> {
 fn of_controller(controller: &ControllerReport, watches: &[WatchReport]) -> Vec<Problem> {
     let (name, mut found) = (&controller.name, Vec::new());
     for source in &controller.sources {
-        let is_told =
-            |it: &WatchReport| Some(it.store) == source.store && it.state == State::Failing;
+        // By its own watch, or by that of the namespace selector.
+        let is_told = |it: &WatchReport| {
+            let is_cause = it
+                .error
+                .as_ref()
+                .zip(source.error.as_ref())
+                .is_some_and(|(its, own)| own.ends_with(its));
+            it.state == State::Failing && (Some(it.store) == source.store || is_cause)
+        };
         let (tone, label, verb) = match source.state {
             SourceState::Retrying if watches.iter().any(is_told) => continue,
             SourceState::Retrying => (Tone::Bad, "source", "keeps trying to follow"),

@@ -6,6 +6,8 @@ use kubeloop_informer::{Error, Informer, Status, WatchHandle};
 pub(crate) struct Health {
     /// Those of the failing watches, apart from forbidden namespaces that the source goes on without.
     pub(crate) failures: Vec<Error>,
+    /// That of the namespace selector, if it is among them.
+    pub(crate) selector_failure: Option<Error>,
     /// Whether only such namespaces of a fixed list keep the store from syncing.
     pub(crate) has_all_that_is_allowed: bool,
 }
@@ -35,6 +37,7 @@ pub(crate) async fn observe<T, R>(
         let counted = Vec::from_iter(counted);
         let health = Health {
             failures: counted.iter().filter_map(|status| status.failure()).cloned().collect(),
+            selector_failure: statuses[..selector.len()].iter().find_map(Status::failure).cloned(),
             has_all_that_is_allowed: goes_on && counted.iter().all(|status| status.is_synced()),
         };
         if let Some(answer) = look(&health) {

@@ -7,7 +7,10 @@ use kubeloop_store::{Ended, SubscribeOptions};
 use kubeloop_workqueue::{BoxError, Feed, Key, Source, async_trait};
 
 use crate::{
-    Enqueue, Held, POLL_INTERVAL, Predicate, dispatch::Pipeline, follow::Follower, health::observe,
+    Enqueue, Held, POLL_INTERVAL, Predicate,
+    dispatch::Pipeline,
+    follow::Follower,
+    health::{Health, observe},
     relists::Relists,
 };
 
@@ -60,6 +63,10 @@ pub enum IfMissing {
 #[derive(Debug, thiserror::Error)]
 #[error("waiting for another informer, because {0}")]
 pub(crate) struct Replacing(#[source] pub(crate) Ended);
+
+#[derive(Debug, thiserror::Error)]
+#[error("the namespace selector cannot watch Namespaces, which holds up every namespaced kind")]
+struct SelectorFailing(#[source] informer::Error);
 
 impl<T: Object, K: Key> Kind<T, K> {
     /// A source that gets `kind` from `cache`, and adds the keys that `enqueue` picks.
@@ -151,7 +158,7 @@ impl<T: Object, K: Key> Kind<T, K> {
             let store = informer.store();
             feed.follows(store.id());
             let decided = observe(&informer, self.by_namespace.is_some(), |health| {
-                match self.failure_to_report(&health.failures) {
+                match self.failure_to_report(health) {
                     _ if health.has_all_that_is_allowed => return Some(Ok(())),
                     Some(error) => feed.retrying(error),
                     None => return health.failures.first().cloned().map(Err),
@@ -176,8 +183,12 @@ impl<T: Object, K: Key> Kind<T, K> {
         not_served && self.if_missing == IfMissing::Empty
     }
 
-    fn failure_to_report(&self, failures: &[informer::Error]) -> Option<informer::Error> {
-        failures.iter().find(|error| !self.counts_as_empty(error.is_not_served())).cloned()
+    fn failure_to_report(&self, health: &Health) -> Option<BoxError> {
+        if let Some(error) = &health.selector_failure {
+            return Some(SelectorFailing(error.clone()).into());
+        }
+        let own = health.failures.iter().find(|error| !self.counts_as_empty(error.is_not_served()));
+        own.cloned().map(Into::into)
     }
 
     fn report(&self, feed: &Feed<K>, error: cache::Error) {
@@ -219,7 +230,7 @@ impl<T: Object, K: Key> Kind<T, K> {
     /// Keeps the source's status equal to that of a synced informer, which does its own logging.
     pub(crate) async fn relay_health(&self, informer: &Informer<T>, feed: &Feed<K>) -> Infallible {
         observe(informer, self.by_namespace.is_some(), |health| {
-            match self.failure_to_report(&health.failures) {
+            match self.failure_to_report(health) {
                 Some(error) => feed.retrying(error),
                 None => feed.recovered(),
             }

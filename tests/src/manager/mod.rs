@@ -120,9 +120,20 @@ pub(crate) fn any_port() -> SocketAddr {
 pub(crate) async fn get(addr: Option<SocketAddr>, path: &str) -> (u16, String) {
     let (mut stream, mut answer) =
         (TcpStream::connect(addr.unwrap()).await.unwrap(), String::new());
-    stream.write_all(format!("GET {path} HTTP/1.1\r\n\r\n").as_bytes()).await.unwrap();
+    stream
+        .write_all(format!("GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n").as_bytes())
+        .await
+        .unwrap();
     stream.read_to_string(&mut answer).await.unwrap();
     (answer[9..12].parse().unwrap(), answer.split_once("\r\n\r\n").unwrap().1.into())
+}
+
+/// Adds the debug page, and returns its address.
+pub(crate) fn add_page(manager: &Manager) -> Option<SocketAddr> {
+    let page = kubeloop::inspect::DebugPage::bind(any_port()).unwrap();
+    let addr = page.addr();
+    manager.add(page.task(manager)).unwrap();
+    Some(addr)
 }
 
 async fn until_ready(manager: &Manager) {

@@ -33,7 +33,7 @@ use tokio::{
     sync::Semaphore,
 };
 
-use super::{Running, Seen, any_port, get, until_ready};
+use super::{Running, Seen, add_page, any_port, get, until_ready};
 use crate::support::*;
 
 fn key(env: &Env, name: &str) -> ObjectKey {
@@ -285,12 +285,20 @@ async fn a_selector_that_may_not_list_namespaces_says_so() {
     assert!(error.is_forbidden() && error.to_string().contains("namespaces"), "{error}");
 
     manager.add(manager.controller::<ConfigMap>().reconcile(Seen::default().recorder())).unwrap();
+    let page = add_page(&manager);
     let running = Running::new(&manager);
     eventually("the source to name the cause", async || {
         let mut sources = manager.inspect().controllers.remove(0).sources.into_iter();
-        sources.any(|it| it.error.is_some_and(|error| error.contains("namespaces")))
+        let is_named =
+            |it: &str| it.contains("the namespace selector") && it.contains("namespaces");
+        sources.any(|it| it.error.as_deref().is_some_and(is_named))
     })
     .await;
+    let html = get(page, "/").await.1;
+    assert!(
+        html.contains("its watch has failed") && !html.contains("keeps trying to follow"),
+        "{html}"
+    );
     running.stop().await;
 }
 

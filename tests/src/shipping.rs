@@ -89,6 +89,25 @@ async fn missing_permissions_are_reported_in_one_message() {
 }
 
 #[tokio::test]
+async fn with_a_namespace_selector_only_what_no_role_can_grant_is_reported_as_missing() {
+    let namespaces = kubeloop_envtest::Permission::new("", "namespaces", &["list", "watch"]);
+    for granted in [vec![namespaces], vec![]] {
+        let errors = usize::from(granted.is_empty());
+        let user = shared_plane().add_user(&unique("tenants"), granted).await.unwrap();
+        let mut operator =
+            Example::start("webapp", user.kubeconfig(), &["--namespace-selector=team=none"]);
+        operator.logged("each watched namespace must grant").await;
+        operator.terminate().await;
+        let log = operator.log();
+        let reports = Vec::from_iter(log.lines().filter(|it| it.contains("lacks these")));
+        assert_eq!(reports.len(), errors, "{log}");
+        assert!(
+            reports.iter().all(|it| it.contains("list namespaces") && !it.contains("services"))
+        );
+    }
+}
+
+#[tokio::test]
 async fn a_bad_flag_and_a_missing_cluster_each_have_their_status_and_their_cause() {
     for (args, status, named) in [
         (&["--probe-addr", "nowhere"][..], 2, "--probe-addr"),

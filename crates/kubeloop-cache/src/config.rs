@@ -189,6 +189,11 @@ impl Builder {
         own.or(self.defaults.settings.as_ref())
     }
 
+    pub(crate) fn namespace_set_of(&self, gvk: &GroupVersionKind) -> Option<NamespaceSet> {
+        let own = self.kinds.get(gvk).and_then(|own| own.namespaces.as_ref());
+        own.or(self.defaults.namespaces.as_ref())?.set.clone()
+    }
+
     /// A scope counts even if another overrides it.
     pub(crate) fn narrows(&self, gvk: &GroupVersionKind, object_type: TypeId) -> bool {
         let configs = self.kinds.get(gvk).into_iter().chain([&self.defaults]);

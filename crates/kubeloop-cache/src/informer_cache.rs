@@ -13,7 +13,7 @@ use foldhash::{HashMap, HashSet};
 use futures::{TryStreamExt, future::join_all, stream::FuturesUnordered};
 use kube_client::Client;
 use kubeloop_core::{GroupVersionKind, ResourceInfo, describe_kind};
-use kubeloop_informer::{Monitor, Settings, Share, Status};
+use kubeloop_informer::{Monitor, NamespaceSet, Settings, Share, Status};
 use kubeloop_wire::Discovery;
 use parking_lot::RwLock;
 use tokio_util::task::AbortOnDropHandle;
@@ -72,6 +72,13 @@ impl InformerCache {
     /// The discovery cache that it uses.
     pub fn discovery(&self) -> &Discovery {
         &self.0.config.discovery
+    }
+
+    /// The set that a kind's namespaces come from, if it is namespaced.
+    // Hidden: for the check of permissions at an operator's start.
+    #[doc(hidden)]
+    pub fn namespace_set_of(&self, gvk: &GroupVersionKind) -> Option<NamespaceSet> {
+        self.0.config.namespace_set_of(gvk)
     }
 
     /// The informers that only reads have used.

@@ -97,7 +97,9 @@ impl NamespaceSet {
         self
     }
 
-    pub(crate) fn has_cluster_wide_watch(&self) -> bool {
+    // Hidden: for the check of permissions at an operator's start.
+    #[doc(hidden)]
+    pub fn has_cluster_wide_watch(&self) -> bool {
         self.0.has_cluster_wide_watch.load(SeqCst)
     }
 

@@ -269,6 +269,13 @@ impl Manager {
         })
     }
 
+    /// The set that a kind's namespaces come from, if it is namespaced.
+    // Hidden: for the check of permissions at an operator's start.
+    #[doc(hidden)]
+    pub fn namespace_set_of(&self, gvk: &GroupVersionKind) -> Option<NamespaceSet> {
+        self.core.informers.namespace_set_of(gvk)
+    }
+
     /// This replica's standing in the election, if there is one.
     pub fn leadership(&self) -> Option<Leadership> {
         self.core.leadership.clone()

@@ -71,7 +71,7 @@ pub enum Error {
         kind: String,
     },
     /// The kind is served, but has no such subresource.
-    #[error("{kind} has no subresource {subresource:?}{}", no_subresource_advice(.subresource))]
+    #[error("{kind} has no subresource {subresource:?}{}", no_subresource_advice(.kind, .subresource))]
     #[non_exhaustive]
     NoSubresource {
         /// The kind.
@@ -92,10 +92,13 @@ pub enum Error {
     },
     /// The object has no controller, so someone else made it or it was orphaned.
     #[error(
-        "the child {key:?} exists and has no controller; delete it, or give it an owner reference"
+        "the child {}{key:?} exists and has no controller; delete it, or give it an owner reference",
+        .kind.as_ref().map(|kind| format!("{kind} ")).unwrap_or_default()
     )]
     #[non_exhaustive]
     NotControlled {
+        /// The kind, unless it was chosen at run time.
+        kind: Option<String>,
         /// The object.
         key: ObjectKey,
     },
@@ -105,9 +108,14 @@ pub enum Error {
     Usage(String),
 }
 
-fn no_subresource_advice(subresource: &str) -> &'static str {
-    match subresource {
-        "status" | "scale" => "; write the object itself, or add the subresource to its CRD",
+fn no_subresource_advice(kind: &str, subresource: &str) -> &'static str {
+    // A CRD's group has a dot.
+    let may_have_crd = kind.split_once('/').is_some_and(|(group, _)| group.contains('.'));
+    match (subresource, may_have_crd) {
+        ("status", true) => "; write the object itself, or add the subresource to its CRD",
+        ("status", false) => "; write the object itself",
+        ("scale", true) => "; if it has a CRD, add the subresource to that",
+        ("scale", false) => ", so it cannot be scaled",
         _ => "",
     }
 }

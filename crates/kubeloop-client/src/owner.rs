@@ -1,3 +1,5 @@
+use std::any::Any;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube_core::{Resource, ResourceExt};
 use kubeloop_core::{AsObject, ObjectKey, TypedObject};
@@ -75,7 +77,7 @@ pub trait ControlledExt: Resource + Sized {
                 "{:?} is new and has no controller; call `set_controller` on it first",
                 ObjectKey::of(self)
             ))),
-            None => Err(Error::NotControlled { key: ObjectKey::of(self) }),
+            None => Err(Error::NotControlled { kind: kind_of::<Self>(), key: ObjectKey::of(self) }),
         }
     }
 }
@@ -84,6 +86,12 @@ impl<T: Resource> ControlledExt for T {}
 
 fn controller(object: &impl Resource) -> Option<&OwnerReference> {
     object.owner_references().iter().find(|reference| reference.controller == Some(true))
+}
+
+/// `None` unless the type alone names it.
+fn kind_of<T: Resource>() -> Option<String> {
+    let fixed = (&() as &dyn Any).downcast_ref()?;
+    Some(format!("{} {}", T::api_version(fixed), T::kind(fixed)))
 }
 
 fn already_controlled(key: ObjectKey, by: &OwnerReference) -> Error {
@@ -114,7 +122,9 @@ mod tests {
         let (first, second) = (object("a", "owner", Some("1")), object("a", "owner", Some("2")));
         assert!(matches!(child.check_controller(&first), Err(Error::Usage(_))));
         let stored = object("a", "child", Some("9"));
-        assert!(matches!(stored.check_controller(&first), Err(Error::NotControlled { .. })));
+        let error = stored.check_controller(&first).unwrap_err();
+        assert!(matches!(error, Error::NotControlled { .. }));
+        assert!(error.to_string().starts_with("the child v1 ConfigMap a/child exists"), "{error}");
         child.set_controller(&first).unwrap();
         child.set_controller(&second).unwrap();
         let error = child.set_controller(&object("a", "rival", Some("3"))).unwrap_err();

@@ -75,6 +75,9 @@ async fn a_scale_is_read_and_written_and_the_cache_sees_it() {
     kind.put(&rig.env, "d", 1).await;
     let error = client.of(&KindOf::<DynamicObject>::dynamic(kind.gvk())).get_scale(&key).await;
     assert!(matches!(error, Err(Error::NoSubresource { .. })), "{error:?}");
+    assert!(error.unwrap_err().to_string().contains("CRD"));
+    let error = client.scale::<ServiceAccount>(&key, 1).await.unwrap_err().to_string();
+    assert_eq!(error, r#"v1 ServiceAccount has no subresource "scale", so it cannot be scaled"#);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -234,7 +234,7 @@ impl Manager {
         self.core.probe_site.as_ref().map(|site| site.addr)
     }
 
-    /// The routes at that address, to add your own to.
+    /// The routes at that address, to add your own to. The paths below `/healthz` and `/readyz` are taken.
     pub fn probe_routes(&self) -> Option<Routes> {
         self.core.probe_site.as_ref().map(|site| site.routes.clone())
     }

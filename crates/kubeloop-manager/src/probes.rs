@@ -166,6 +166,7 @@ impl Probes {
                 routes.get(&path, page.clone()).expect("the route is new");
             }
         }
+        routes.seal();
         routes
     }
 

@@ -18,6 +18,8 @@ pub(crate) const MAX_BODY_BYTES: usize = 1 << 20;
 #[derive(Clone)]
 pub(crate) struct Route {
     pub(crate) max_body_bytes: usize,
+    /// Whether no route may be added below it.
+    is_sealed: bool,
     pub(crate) handler: Arc<dyn Fn(Arrival) -> BoxFuture<'static, Response> + Send + Sync>,
 }
 
@@ -99,13 +101,30 @@ impl Routes {
             ));
         }
         let mut routes = self.0.write();
-        let handlers = routes.entry((base.trim_matches('/').into(), is_tree)).or_default();
+        let base = base.trim_matches('/');
+        let is_sealed_above = |((other, _), handlers): (&Pattern, &Handlers)| {
+            base.strip_prefix(other.as_str()).is_some_and(|rest| rest.starts_with('/'))
+                && handlers.iter().any(|(_, route)| route.is_sealed)
+        };
+        if routes.iter().any(is_sealed_above) {
+            return Err(refuse(
+                "it would hide a part of a built-in route; choose a path outside that",
+            ));
+        }
+        let handlers = routes.entry((base.into(), is_tree)).or_default();
         if handlers.iter().any(|(taken, _)| *taken == method) {
             return Err(refuse("it is taken"));
         }
         let handler = Arc::new(move |arrival| handler(arrival).boxed());
-        handlers.push((method, Route { max_body_bytes, handler }));
+        handlers.push((method, Route { max_body_bytes, is_sealed: false, handler }));
         Ok(())
+    }
+
+    /// From now on, refuses routes below any of the present ones.
+    // Hidden: for a manager's probes, each of whose checks has a path.
+    #[doc(hidden)]
+    pub fn seal(&self) {
+        self.0.write().values_mut().flatten().for_each(|(_, route)| route.is_sealed = true);
     }
 
     /// Removes every route, and drops whatever the handlers hold.

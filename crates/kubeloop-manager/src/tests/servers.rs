@@ -103,7 +103,8 @@ async fn the_probes_and_routes_of_your_own_are_served_until_the_end() {
     let (routes, held) = (manager.probe_routes().unwrap(), manager.clone());
     let name = move |_| std::future::ready(text(StatusCode::OK, held.name().to_owned()));
     routes.get("/name", name.clone()).unwrap();
-    for taken in ["/healthz", "/readyz/", "/healthz/*"] {
+    routes.get("/readyz-too", name.clone()).unwrap();
+    for taken in ["/healthz", "/readyz/", "/healthz/*", "/readyz/ping", "/readyz/controller/*"] {
         routes.get(taken, name.clone()).unwrap_err();
     }
     drop(name);

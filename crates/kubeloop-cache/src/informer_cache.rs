@@ -221,11 +221,9 @@ impl Cache for InformerCache {
             return Ok(found);
         }
         state.sweep();
-        let (variant, scope) =
-            request.variant().map(|it| (it.name.clone(), it.scope.clone())).unzip();
-        let (scope, share) = (scope.unwrap_or_default(), request.share().cloned());
+        let (variant, share) = (request.variant(), request.share().cloned());
         let started =
-            request.kind().start(&self.0.config, resource.clone(), &scope, share.clone())?;
+            request.kind().start(&self.0.config, resource.clone(), variant, share.clone())?;
         if state.reads_beside_share(&request) && state.warned.insert(request.gvk().clone()) {
             tracing::warn!(
                 kind = describe_kind(request.gvk()),
@@ -235,7 +233,7 @@ impl Cache for InformerCache {
         }
         let mut slot = Slot {
             kind: request.kind().clone(),
-            variant,
+            variant: variant.map(|it| it.name.clone()),
             share,
             monitor: started.monitor(),
             resource,

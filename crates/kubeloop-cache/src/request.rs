@@ -56,7 +56,7 @@ pub(crate) trait AnyKind: Any + Send + Sync {
         &self,
         config: &Builder,
         resource: ResourceInfo,
-        first: &Scope,
+        variant: Option<&Variant>,
         share: Option<Share>,
     ) -> Result<Acquired, Error>;
     fn upgrade(&self, monitor: &Monitor, resource: &ResourceInfo) -> Option<Acquired>;
@@ -75,10 +75,12 @@ impl<T: Object> AnyKind for KindOf<T> {
         &self,
         config: &Builder,
         resource: ResourceInfo,
-        first: &Scope,
+        variant: Option<&Variant>,
         share: Option<Share>,
     ) -> Result<Acquired, Error> {
-        Ok(Acquired::new(config.informer(self, &resource, first)?.share(share).start()?, resource))
+        let (name, scope) = variant.map(|it| (it.name.clone(), it.scope.clone())).unzip();
+        let builder = config.informer(self, &resource, &scope.unwrap_or_default())?;
+        Ok(Acquired::new(builder.variant(name).share(share).start()?, resource))
     }
 
     fn upgrade(&self, monitor: &Monitor, resource: &ResourceInfo) -> Option<Acquired> {

@@ -30,6 +30,7 @@ pub struct Builder<T> {
     others: Option<Scope>,
     set: Option<(NamespaceSet, ResourceInfo)>,
     share: Option<Share>,
+    variant: Option<String>,
     node: Option<String>,
     optional: bool,
     hooks: Hooks<T>,
@@ -47,6 +48,7 @@ impl<T: Object> Builder<T> {
             others: None,
             set: None,
             share: None,
+            variant: None,
             node: None,
             optional: false,
             hooks: Hooks { filter: None, is_update: None },
@@ -89,6 +91,13 @@ impl<T: Object> Builder<T> {
     #[doc(hidden)]
     pub fn share(self, share: Option<Share>) -> Self {
         Self { share, ..self }
+    }
+
+    /// Names an informer that runs beside the shared one of its kind and type.
+    // Hidden: for a cache's variants.
+    #[doc(hidden)]
+    pub fn variant(self, variant: Option<String>) -> Self {
+        Self { variant, ..self }
     }
 
     /// Asks the server only for objects with these labels. Repeating it narrows further.
@@ -160,6 +169,8 @@ impl<T: Object> Builder<T> {
         let mut transforms = parts.iter().filter_map(|(_, scope)| scope.transform.as_ref());
         transforms.try_for_each(Transform::check::<T>)?;
         let is_sharded = self.share.is_some();
+        let names = self.variant.as_deref().into_iter().chain(self.share.as_ref().map(Share::name));
+        let variant = Vec::from_iter(names).join(", ");
         let planner = Planner {
             hot: Arc::new(HotSet::new(self.settings.decoded_budget)),
             by_name: self.is_core("Namespace"),
@@ -218,8 +229,13 @@ impl<T: Object> Builder<T> {
             optional: self.optional,
             settings: self.settings,
         };
-        let shared =
-            Shared { gvk: context.gvk.clone(), watches, is_sharded, stop: Some(stop.clone()) };
+        let shared = Shared {
+            gvk: context.gvk.clone(),
+            watches,
+            is_sharded,
+            variant,
+            stop: Some(stop.clone()),
+        };
         tokio::spawn(reflector::run(context, tasks, writer, stop));
         Ok(Informer { store, shared: Arc::new(shared) })
     }

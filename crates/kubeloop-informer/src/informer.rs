@@ -26,6 +26,7 @@ pub(crate) struct Shared {
     pub(crate) gvk: GroupVersionKind,
     pub(crate) watches: Watches,
     pub(crate) is_sharded: bool,
+    pub(crate) variant: String,
     /// `None` if someone else writes the store.
     pub(crate) stop: Option<CancellationToken>,
 }
@@ -67,6 +68,7 @@ impl<T: Object> Informer<T> {
             gvk: kind.gvk().clone(),
             watches: Watches::Fixed([watch].into()),
             is_sharded: false,
+            variant: String::new(),
             stop: None,
         };
         Self { store, shared: Arc::new(shared) }

@@ -108,6 +108,13 @@ impl Monitor {
         self.type_name
     }
 
+    /// What tells it from a cache's other informers of its kind and type; empty for the shared one.
+    // Hidden: for a manager's metrics.
+    #[doc(hidden)]
+    pub fn variant(&self) -> &str {
+        &self.shared.variant
+    }
+
     /// The [ID](Store::id) of its store.
     // Hidden: for a manager's snapshot, which shows what feeds what.
     #[doc(hidden)]

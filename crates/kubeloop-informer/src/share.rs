@@ -28,6 +28,19 @@ pub enum Sieve {
 }
 
 impl Share {
+    /// Differs between the shares of one replica.
+    pub(crate) fn name(&self) -> &'static str {
+        let Sieve::Controller { is_namespaced, keeps_others } = self.sieve else {
+            return "share by key";
+        };
+        match (is_namespaced, keeps_others) {
+            (true, false) => "share by owner",
+            (true, true) => "share by owner if any",
+            (false, false) => "share by cluster-scoped owner",
+            (false, true) => "share by cluster-scoped owner if any",
+        }
+    }
+
     pub(crate) fn keeps(&self, slots: Slots, key: &ObjectKey, controller: Option<&str>) -> bool {
         match (self.sieve, controller) {
             (Sieve::Key, _) => slots.contains(self.layout.slot(key)),

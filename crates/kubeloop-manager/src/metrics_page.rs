@@ -55,11 +55,14 @@ fn count_namespaces(informers: &[(String, Monitor)]) {
 }
 
 fn report(cache: &str, informer: &Monitor) {
-    let labels = vec![
+    let mut labels = vec![
         Label::new("cache", cache.to_owned()),
         Label::new("kind", describe_kind(informer.gvk())),
         Label::new("type", informer.type_name()),
     ];
+    if !informer.variant().is_empty() {
+        labels.push(Label::new("variant", informer.variant().to_owned()));
+    }
     described("kubeloop_store_objects", "Objects in an informer's store", &labels)
         .set(informer.objects() as f64);
     described("kubeloop_store_backlog", "Changes waiting for the slowest subscriber", &labels)

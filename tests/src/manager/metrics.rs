@@ -87,6 +87,26 @@ async fn metrics_have_controller_runtimes_names_and_follow_the_watches() {
     running.stop().await;
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn each_informer_of_a_kind_has_series_of_its_own() {
+    let rig = Rig::new().await;
+    rig.env.put_config_map("a", "1").await;
+    let manager = rig.builder().metrics_addr(any_port()).build().unwrap();
+    let maps = manager.controller::<ConfigMap>().name("whole");
+    manager.add(maps.reconcile(Seen::default().recorder())).unwrap();
+    let parent = manager.controller::<Secret>().name("parent").manages::<ConfigMap>();
+    manager.add(parent.reconcile_with(async |_, _| Ok(Action::done()))).unwrap();
+    let running = Running::new(&manager);
+    eventually("both series", async || {
+        let page = get(manager.metrics_addr(), "/metrics").await.1;
+        let has = |parts| has(&page, "kubeloop_store_objects", parts);
+        has(&["v1 ConfigMap", "} 1"])
+            && has(&["v1 ConfigMap", r#"variant="children of test.parent""#, "} 0"])
+    })
+    .await;
+    running.stop().await;
+}
+
 fn secs(seconds: u64) -> std::time::Duration {
     std::time::Duration::from_secs(seconds)
 }

@@ -1,5 +1,7 @@
 //! What in a snapshot needs someone's attention.
 
+use std::collections::HashSet;
+
 use kubeloop_controller::Phase;
 use kubeloop_informer::State;
 use kubeloop_manager::inspection::{ControllerReport, Inspection, KeyReport, WatchReport};
@@ -61,7 +63,8 @@ pub(crate) fn find(state: &Inspection) -> Vec<Problem> {
                 .map(|it| Problem::new(Tone::Bad, "not ready", "Webhooks", it)),
         );
     }
-    found.extend(state.watches.iter().flat_map(of_watch));
+    found.extend(state.watches.iter().flat_map(of_failing_watch));
+    found.extend(of_undecodable(state));
     for it in state.collections.iter().filter(|it| it.is_busy) {
         found.push(Problem::new(
             Tone::Warn,
@@ -79,19 +82,44 @@ pub(crate) fn find(state: &Inspection) -> Vec<Problem> {
     found
 }
 
-fn of_watch(watch: &WatchReport) -> impl Iterator<Item = Problem> {
+fn watch_name(watch: &WatchReport) -> String {
     let place = watch.namespace.as_ref().map(|it| format!(" in {it}")).unwrap_or_default();
-    let subject = format!("{}{place}", watch.kind);
-    let failing = (watch.state == State::Failing).then(|| {
+    format!("{}{place}", watch.kind)
+}
+
+fn of_failing_watch(watch: &WatchReport) -> Option<Problem> {
+    (watch.state == State::Failing).then(|| {
         let remark = format!("its watch has failed {}", count(watch.failures as usize, "time"));
-        Problem::new(Tone::Bad, "watch", &subject, remark).error(watch.error.as_ref())
-    });
-    let undecodable = (watch.undecodable > 0).then(|| {
+        Problem::new(Tone::Bad, "watch", &watch_name(watch), remark).error(watch.error.as_ref())
+    })
+}
+
+/// Each only once, though several watches may have skipped it, and its key may be failing for it.
+fn of_undecodable(state: &Inspection) -> Vec<Problem> {
+    let watches = || state.watches.iter().filter(|it| it.undecodable > 0);
+    let errors = |it: &'_ WatchReport| (it.kind.clone(), it.undecodable_errors.clone());
+    let as_keys = watches().filter(|it| is_shown_as_keys(it, &state.controllers));
+    let mut told = HashSet::<_>::from_iter(as_keys.map(errors));
+    let problems = watches().filter(|it| told.insert(errors(it))).map(|watch| {
         let remark = format!("{} could not be decoded", count(watch.undecodable, "object"));
         let errors = watch.undecodable_errors.join("\n");
-        Problem::new(Tone::Warn, "skipped", &subject, remark).error(Some(&errors))
+        Problem::new(Tone::Warn, "skipped", &watch_name(watch), remark).error(Some(&errors))
     });
-    failing.into_iter().chain(undecodable)
+    problems.collect()
+}
+
+/// Whether each object that it skipped is listed as a key that fails for the same cause.
+fn is_shown_as_keys(watch: &WatchReport, controllers: &[ControllerReport]) -> bool {
+    let is_primary =
+        |it: &&ControllerReport| it.sources.first().is_some_and(|it| it.store == Some(watch.store));
+    let is_shown = |skipped: &String| {
+        controllers.iter().filter(is_primary).flat_map(shown_keys).any(|it| {
+            let cause = skipped.strip_prefix(&format!("{} was skipped: ", it.key));
+            cause.zip(it.error.as_ref()).is_some_and(|(cause, error)| error.contains(cause))
+        })
+    };
+    watch.undecodable == watch.undecodable_errors.len()
+        && watch.undecodable_errors.iter().all(is_shown)
 }
 
 fn of_controller(controller: &ControllerReport, watches: &[WatchReport]) -> Vec<Problem> {
@@ -120,8 +148,7 @@ fn of_controller(controller: &ControllerReport, watches: &[WatchReport]) -> Vec<
         found.push(problem.error(source.error.as_ref()).link(controller_link(name)));
     }
 
-    let keys = controller.keys.iter().filter(|key| key.is_slow || key.failures > 0);
-    let keys = Vec::from_iter(keys.take(KEYS_PER_CONTROLLER));
+    let keys = Vec::from_iter(shown_keys(controller));
     found.extend(keys.iter().copied().map(of_key));
     let shown = |test: fn(&KeyReport) -> bool| keys.iter().filter(|key| test(key)).count();
     for (left, tone, label, filter) in [
@@ -135,6 +162,10 @@ fn of_controller(controller: &ControllerReport, watches: &[WatchReport]) -> Vec<
         }
     }
     found
+}
+
+fn shown_keys(controller: &ControllerReport) -> impl Iterator<Item = &KeyReport> {
+    controller.keys.iter().filter(|key| key.is_slow || key.failures > 0).take(KEYS_PER_CONTROLLER)
 }
 
 fn of_key(key: &KeyReport) -> Problem {

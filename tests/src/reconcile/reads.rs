@@ -249,6 +249,21 @@ async fn an_object_that_no_longer_decodes_is_not_reconciled_and_gets_an_event() 
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn an_object_that_does_not_decode_is_one_problem_on_the_debug_page() {
+    let operator = Operator::new().await;
+    operator.put("a", -1).await;
+    let manager = operator.rig.builder().history_bytes(1 << 20).build().unwrap();
+    let page = crate::manager::add_page(&manager);
+    let running = operator.start_with(manager.clone(), std::convert::identity, one_map);
+    let has_error =
+        async || manager.inspect().controllers[0].keys.iter().any(|it| it.error.is_some());
+    eventually("the key to fail", has_error).await;
+    let html = crate::manager::get(page, "/").await.1;
+    assert!(html.contains("1 thing needs attention") && html.contains("spec.size"), "{html}");
+    running.stop().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn failures_reach_the_object_unless_that_is_turned_off() {
     let fail = async |widget: Arc<Widget>, client: Client| {
         // Its own write, which differs each time, must not cut the backoff short.

@@ -1,5 +1,5 @@
 //! A live page that shows what a [`Manager`](kubeloop_manager::Manager) is doing: which keys are
-//! failing or slow and why, what woke each reconcile, what it read, and when it runs next.
+//! failing or slow and why, what triggered each reconcile, what it read, and when it runs next.
 //!
 //! - It only reads, and shows names, versions and error text, but no object's contents.
 //! - Each view is one response that loads nothing else. The data is at `/state.json`.

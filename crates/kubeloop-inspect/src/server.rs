@@ -52,7 +52,7 @@ impl DebugPage {
 
     /// The task `debug-page`, to add to `manager`. It serves on every replica, until all work has stopped.
     ///
-    /// The page shows past runs and their errors only if the manager
+    /// The page shows past reconciles and their errors only if the manager
     /// [keeps a history](kubeloop_manager::Builder::history_bytes).
     pub fn task(self, manager: &Manager) -> Task {
         let (addr, routes) = (self.addr(), Routes::new());

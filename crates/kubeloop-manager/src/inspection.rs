@@ -16,7 +16,7 @@ use serde::{Serialize, Serializer};
 pub use self::{
     keys::{
         ChildReport, KeyHistory, KeyPage, KeyQuery, KeyReport, KeyState, ReadReport, RunOutcome,
-        RunReport, WakeReport,
+        RunReport, TriggerReport,
     },
     parts::{
         CollectionReport, HistoryReport, LeadershipReport, NamespaceReport, NamespaceState,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use kubeloop_controller::ENDED_SOURCES_METRIC;
 use kubeloop_exporter::MetricsRegistry;
-use kubeloop_reconcile::{SPARED_METRIC, UNWATCHED_METRIC};
+use kubeloop_reconcile::{SKIPPED_METRIC, UNWATCHED_METRIC};
 use parking_lot::Mutex;
 
 /// How many controllers of each name are running. The managers in a process share one registry, so
@@ -34,7 +34,7 @@ impl Drop for Series {
                 "controller_runtime_",
                 "workqueue_",
                 ENDED_SOURCES_METRIC,
-                SPARED_METRIC,
+                SKIPPED_METRIC,
                 UNWATCHED_METRIC,
             ]
             .iter()

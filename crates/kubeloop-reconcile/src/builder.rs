@@ -30,7 +30,7 @@ pub struct Builder<P> {
     predicates: Vec<Predicate<P>>,
     if_missing: IfMissing,
     declared: Vec<Declared>,
-    wakes_on_own_writes: bool,
+    triggers_on_own_writes: bool,
     records_failures: bool,
 }
 
@@ -82,7 +82,7 @@ impl<P: Object> Builder<P> {
             predicates: Vec::new(),
             if_missing: IfMissing::default(),
             declared: Vec::new(),
-            wakes_on_own_writes: false,
+            triggers_on_own_writes: false,
             records_failures: true,
         }
     }
@@ -120,8 +120,8 @@ impl<P: Object> Builder<P> {
 
     /// Whether a reconcile's own writes trigger the next one. Off by default. Turn it on for code that
     /// takes one step at a time, and relies on that step's event for the next.
-    pub fn wake_on_own_writes(self, wakes_on_own_writes: bool) -> Self {
-        Self { wakes_on_own_writes, ..self }
+    pub fn trigger_on_own_writes(self, triggers_on_own_writes: bool) -> Self {
+        Self { triggers_on_own_writes, ..self }
     }
 
     /// Whether a terminal error, or the tenth failure in a row and each one after it, records a Warning
@@ -237,7 +237,7 @@ impl<P: Object> Builder<P> {
             on_demand,
             versions: Default::default(),
             warnings: Default::default(),
-            wakes_on_own_writes: self.wakes_on_own_writes,
+            triggers_on_own_writes: self.triggers_on_own_writes,
             records_failures: self.records_failures,
         });
         let reconciler = Tracked { shared, reconcile: reconcile(primary.held(), &gate), primary };

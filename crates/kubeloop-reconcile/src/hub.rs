@@ -20,7 +20,7 @@ use crate::{
 
 // Hidden: the manager removes its series when a controller stops.
 #[doc(hidden)]
-pub const SPARED_METRIC: &str = "kubeloop_spared_wakeups_total";
+pub const SKIPPED_METRIC: &str = "kubeloop_skipped_triggers_total";
 
 pub(crate) struct Hub {
     pub(crate) controller: String,
@@ -92,7 +92,7 @@ impl Hub {
     /// Counts the keys that were spared, and returns those to wake.
     pub(crate) fn keys_to_wake(&self, outcome: Outcome) -> Vec<ObjectKey> {
         if outcome.spared > 0 {
-            counter!(SPARED_METRIC, "controller" => self.controller.clone())
+            counter!(SKIPPED_METRIC, "controller" => self.controller.clone())
                 .increment(outcome.spared);
         }
         outcome.wake
@@ -122,8 +122,8 @@ impl Source<ObjectKey> for Hub {
         }
 
         describe_counter!(
-            SPARED_METRIC,
-            "Events that were a reconcile's own writes, and ran nothing"
+            SKIPPED_METRIC,
+            "Events that were a reconcile's own writes, and triggered nothing"
         );
         let _stop = Stop(self);
         *self.feed.lock() = Some(feed.clone());

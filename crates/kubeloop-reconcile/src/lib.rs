@@ -79,7 +79,7 @@ pub use builder::{Builder, Usage};
 pub use children::{Child, ChildError, Children};
 pub use conflict::is_conflict;
 pub use gate::NamespaceGate;
-pub use hub::{Memory, SPARED_METRIC};
+pub use hub::{Memory, SKIPPED_METRIC};
 pub use readiness::Readiness;
 pub use run::ReconcileExt;
 pub use unwatched::{UNWATCHED_METRIC, count_unwatched};

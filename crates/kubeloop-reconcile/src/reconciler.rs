@@ -39,7 +39,7 @@ pub(crate) struct Shared {
     pub(crate) on_demand: Vec<OnDemand>,
     pub(crate) versions: children::Versions,
     pub(crate) warnings: Warnings,
-    pub(crate) wakes_on_own_writes: bool,
+    pub(crate) triggers_on_own_writes: bool,
     pub(crate) records_failures: bool,
 }
 
@@ -58,8 +58,10 @@ impl Shared {
 
     fn cause_of(&self, (target, news): &(Target, News)) -> Cause {
         let (event, version) = match news {
-            News::Stored(it) => ("changed during the run before", Some(it.number.to_string())),
-            News::Changed => ("changed or deleted during the run before", None),
+            News::Stored(it) => {
+                ("changed during the previous reconcile", Some(it.number.to_string()))
+            }
+            News::Changed => ("changed or deleted during the previous reconcile", None),
         };
         Cause {
             event,

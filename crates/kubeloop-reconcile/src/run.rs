@@ -232,7 +232,7 @@ impl Observer for Run {
 
     fn wrote(&self, gvk: &GroupVersionKind, write: &Stored<'_>) {
         let from = write.precondition.filter(|_| !write.is_creation);
-        if self.shared.wakes_on_own_writes || !(write.is_creation || from.is_some()) {
+        if self.shared.triggers_on_own_writes || !(write.is_creation || from.is_some()) {
             return;
         }
         let Some(kind) = self.shared.kind_number(gvk) else { return };

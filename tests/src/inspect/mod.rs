@@ -70,7 +70,7 @@ async fn woken(manager: &Manager, key: &str, version: &str) -> KeyHistory {
     eventually_some(&format!("a run for version {version}"), async || {
         let mut history = manager.inspect_key("configmap", key)?;
         history.runs.retain(|run| {
-            run.woken_by.iter().any(|it| it.resource_version.as_deref() == Some(version))
+            run.triggers.iter().any(|it| it.resource_version.as_deref() == Some(version))
         });
         (history.runs.last()?.outcome == RunOutcome::Done).then_some(history)
     })
@@ -97,7 +97,7 @@ async fn a_run_tells_what_woke_it_what_it_read_and_what_became_of_its_children()
     let check = async {
         let history = woken(&manager, &key, &created).await;
         assert_eq!(
-            columns(&history, "wokenBy", wake)[0],
+            columns(&history, "triggers", wake)[0],
             json!(["kind source: v1 ConfigMap", "listed", key])
         );
         assert_eq!(
@@ -166,10 +166,10 @@ async fn a_change_during_a_run_is_named_by_the_next() {
         gate.add_permits(1);
         let history = woken(&manager, &key, &version).await;
         let expected = json!([[
-            "changed during the run before",
+            "changed during the previous reconcile",
             format!("Secret {}/password", env.namespace)
         ]]);
-        assert_eq!(columns(&history, "wokenBy", &["event", "object"]), expected);
+        assert_eq!(columns(&history, "triggers", &["event", "object"]), expected);
     };
     manager.run_until(check).await.unwrap();
 }

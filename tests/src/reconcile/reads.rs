@@ -110,7 +110,7 @@ async fn own_writes_wake_on_request_or_when_their_response_is_lost() {
         Ok(())
     };
     let operator = Operator::new().await;
-    let running = operator.start(|it| it.wake_on_own_writes(true), step);
+    let running = operator.start(|it| it.trigger_on_own_writes(true), step);
     operator.put("a", 1).await;
     operator.expect_note("a", "xxx").await;
     running.stop().await;

@@ -42,7 +42,7 @@ pub(super) fn pulse(periods: &[RunCount]) -> Markup {
                 }
             }
             figcaption.quiet {
-                (count(total as usize, "run")) " in 5 min" @if failed > 0 { ", " (number(failed)) " failed" }
+                (count(total as usize, "reconcile")) " in 5 min" @if failed > 0 { ", " (number(failed)) " failed" }
             }
         } }
     }

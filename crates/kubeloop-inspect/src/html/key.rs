@@ -1,7 +1,7 @@
-//! The view of one key: each run, with why it ran and what it did.
+//! The view of one key: each reconcile, with what triggered it and what it did.
 
 use kubeloop_manager::inspection::{
-    ChildReport, KeyHistory, KeyState, ReadReport, RunOutcome, RunReport, WakeReport,
+    ChildReport, KeyHistory, KeyState, ReadReport, RunOutcome, RunReport, TriggerReport,
 };
 use maud::{Markup, html};
 
@@ -20,7 +20,7 @@ pub(super) fn render(history: &KeyHistory) -> Markup {
         }
         @if runs.is_empty() {
             p.card.empty {
-                "No run of this key is known. It has not run on this replica, or the history is off or has made room for other keys. "
+                "No reconcile of this key is known. It has had none on this replica, or the history is off or has made room for other keys. "
                 "An object's key is " code { "namespace/name" } "."
             }
         }
@@ -53,7 +53,7 @@ fn run(run: &RunReport) -> Markup {
             }
             @if let Some(error) = &run.error { p.error { (error) } }
             dl {
-                (group("Woken by", &run.woken_by, run.more_wakes, wake))
+                (group("Triggered by", &run.triggers, run.more_triggers, trigger))
                 (group("Read", &run.reads, run.more_reads, read))
                 (group("Children", &run.children, run.more_children, child))
             }
@@ -77,11 +77,11 @@ fn version(version: Option<&String>) -> Markup {
     html! { @if let Some(version) = version { " " span.quiet.version { "at version " (version) } } }
 }
 
-fn wake(it: &WakeReport) -> Markup {
+fn trigger(it: &TriggerReport) -> Markup {
     html! {
         @match (&*it.trigger, it.event) {
             ("retry", None) => "a retry",
-            ("requeue", None) => "the delay that an earlier run asked for",
+            ("requeue", None) => "the delay that an earlier reconcile asked for",
             ("enqueue", None) => "a call to enqueue",
             // The object then comes with its kind.
             (crate::flow::TRACKED_READS, Some(_)) => {}

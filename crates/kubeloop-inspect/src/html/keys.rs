@@ -75,7 +75,7 @@ pub(super) fn counts(controller: &ControllerReport, chosen: Option<Filter>) -> M
 }
 
 fn keys(list: &KeyList, page: &KeyPage) -> Markup {
-    let rows = table(["Key", "State", "#Last run"], &page.keys, |key| {
+    let rows = table(["Key", "State", "#Last reconcile"], &page.keys, |key| {
         let (tone, label, remark) = key_state(key);
         [
             html! {
@@ -93,7 +93,7 @@ fn keys(list: &KeyList, page: &KeyPage) -> Markup {
     let last_page = page.total.saturating_sub(1) / PAGE_SIZE;
     html! {
         @if page.total == 0 {
-            p.card.empty { "No such key is queued, running or failing, or has a run in the history." }
+            p.card.empty { "No such key is queued, running or failing, or has a reconcile in the history." }
         } @else if page.keys.is_empty() {
             p.card.empty { "There are not that many. " a href=(link(last_page)) { "Go to the last page." } }
         } @else {

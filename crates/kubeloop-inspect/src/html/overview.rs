@@ -48,8 +48,8 @@ pub(super) fn render(state: &Inspection) -> Markup {
         (tables::server_reads(&state.server_reads))
         p.quiet {
             @match &state.history {
-                Some(it) => { "The history of runs uses " (number(it.bytes.div_ceil(1024))) " of " (number(it.limit.div_ceil(1024))) " KiB." }
-                None => { "Past runs and their errors are not kept. Set " code { "history_bytes" } " on the manager's builder." }
+                Some(it) => { "The history of reconciles uses " (number(it.bytes.div_ceil(1024))) " of " (number(it.limit.div_ceil(1024))) " KiB." }
+                None => { "Past reconciles and their errors are not kept. Set " code { "history_bytes" } " on the manager's builder." }
             }
         }
     }

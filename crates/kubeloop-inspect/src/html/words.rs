@@ -66,9 +66,9 @@ pub(crate) fn key_state(key: &KeyReport) -> (Tone, &'static str, String) {
         (KeyState::Delayed, _) if key.is_retry => {
             (Tone::Plain, "delayed", format!("retry in {delay}"))
         }
-        (KeyState::Delayed, _) => (Tone::Plain, "delayed", format!("runs again in {delay}")),
+        (KeyState::Delayed, _) => (Tone::Plain, "delayed", format!("next reconcile in {delay}")),
         _ if key.failures > 0 => (Tone::Bad, "idle", "no retry until something changes".into()),
-        _ => (Tone::Good, "idle", "runs when something changes".into()),
+        _ => (Tone::Good, "idle", "reconciles when something changes".into()),
     };
     match key.failures as usize {
         0 if key.is_slow => (Tone::Warn, "slow", next),

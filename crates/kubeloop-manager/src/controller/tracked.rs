@@ -18,7 +18,7 @@ pub(super) struct Tracked<P> {
     implied: Vec<Declare<P>>,
     /// What stands in for the declared kinds in a controller that tracks no reads.
     fallbacks: Vec<Fallback<P>>,
-    wakes_on_own_writes: bool,
+    triggers_on_own_writes: bool,
     records_failures: bool,
 }
 
@@ -28,7 +28,7 @@ type Fallback<P> = Box<dyn FnOnce(ControllerBuilder<P>) -> ControllerBuilder<P> 
 impl<P: Object> Tracked<P> {
     pub(super) fn new() -> Self {
         let (declared, implied, fallbacks) = Default::default();
-        Self { declared, implied, fallbacks, wakes_on_own_writes: false, records_failures: true }
+        Self { declared, implied, fallbacks, triggers_on_own_writes: false, records_failures: true }
     }
 
     pub(super) fn imply<T: Object>(&mut self, kind: KindOf<T>, if_missing: Option<IfMissing>) {
@@ -62,8 +62,8 @@ impl<P: Object> ControllerBuilder<P> {
 
     /// Whether the writes of a [`reconcile_with`](Self::reconcile_with) trigger the next one. Off by default.
     /// Turn it on for code that takes one step at a time, and relies on that step's event for the next.
-    pub fn wake_on_own_writes(mut self, wake: bool) -> Self {
-        self.tracked.wakes_on_own_writes = wake;
+    pub fn trigger_on_own_writes(mut self, trigger: bool) -> Self {
+        self.tracked.triggers_on_own_writes = trigger;
         self
     }
 
@@ -123,7 +123,7 @@ impl<P: Object> ControllerBuilder<P> {
         let (gvk, cache) = (kind.gvk().clone(), manager.cache());
         let builder = Builder::new(&name, manager.client(), cache.clone(), kind)
             .if_missing(common.if_missing)
-            .wake_on_own_writes(tracked.wakes_on_own_writes)
+            .trigger_on_own_writes(tracked.triggers_on_own_writes)
             .failure_events(tracked.records_failures);
         let predicates = common.predicates(predicates).map(super::passing_new_finalizers);
         let builder = predicates.fold(builder, Builder::predicate);

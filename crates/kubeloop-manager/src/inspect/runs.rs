@@ -2,7 +2,7 @@
 
 use kubeloop_controller::history::{Ending, Record, Role, Step, Wake};
 
-use crate::inspection::{ChildReport, ReadReport, RunOutcome, RunReport, WakeReport};
+use crate::inspection::{ChildReport, ReadReport, RunOutcome, RunReport, TriggerReport};
 
 pub(super) fn report(run: &Record) -> RunReport {
     let (children, reads): (Vec<_>, Vec<_>) =
@@ -23,8 +23,8 @@ pub(super) fn report(run: &Record) -> RunReport {
             Some(Ending::Terminal) => RunOutcome::Terminal,
         },
         error: run.error.clone(),
-        woken_by: run.wakes.iter().cloned().map(wake).collect(),
-        more_wakes: run.more_wakes,
+        triggers: run.wakes.iter().cloned().map(trigger).collect(),
+        more_triggers: run.more_wakes,
         reads: reads.into_iter().map(read).collect(),
         more_reads: run.steps.more_reads,
         children: children.into_iter().map(child).collect(),
@@ -32,8 +32,8 @@ pub(super) fn report(run: &Record) -> RunReport {
     }
 }
 
-fn wake(Wake { trigger, event, object, version }: Wake) -> WakeReport {
-    WakeReport { trigger, event, object, resource_version: version }
+fn trigger(Wake { trigger, event, object, version }: Wake) -> TriggerReport {
+    TriggerReport { trigger, event, object, resource_version: version }
 }
 
 fn read(step: Step) -> ReadReport {

@@ -125,7 +125,7 @@ pub struct KeyHistory {
     pub runs: Vec<RunReport>,
 }
 
-/// One reconcile. Without a history, nothing is known of what woke it or what it did.
+/// One reconcile. Without a history, nothing is known of what triggered it or what it did.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
@@ -145,9 +145,9 @@ pub struct RunReport {
     /// Its error with the causes, cut to 4,096 bytes.
     pub error: Option<String>,
     /// The first four of the events that it serves.
-    pub woken_by: Vec<WakeReport>,
+    pub triggers: Vec<TriggerReport>,
     /// How many more there were.
-    pub more_wakes: u32,
+    pub more_triggers: u32,
     /// The first 50 different reads that were tracked, which takes
     /// [`reconcile_with`](crate::ControllerBuilder::reconcile_with).
     pub reads: Vec<ReadReport>,
@@ -182,11 +182,11 @@ pub enum RunOutcome {
     Terminal,
 }
 
-/// One reason for a run.
+/// One reason for a reconcile.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
-pub struct WakeReport {
+pub struct TriggerReport {
     /// A source's name, or another [trigger](kubeloop_controller::Context::trigger).
     pub trigger: String,
     /// What happened, in words for people, such as `changed` or `deleted`.

@@ -111,9 +111,9 @@ async fn a_run_names_each_change_that_it_serves_and_only_the_last_eight_are_kept
     assert_eq!(json["runs"].as_array().unwrap().len(), 8);
     let latest = &json["runs"][0];
     let wake = |n| json!({"trigger": "store source: inputs", "event": "changed", "object": format!("input-{n}"), "version": null});
-    assert_eq!(latest["wokenBy"], json!([0, 1, 2, 3].map(wake)));
+    assert_eq!(latest["triggers"], json!([0, 1, 2, 3].map(wake)));
     assert_eq!(
-        [&latest["moreWakes"], &latest["startedAgo"], &json["state"]],
+        [&latest["moreTriggers"], &latest["startedAgo"], &json["state"]],
         [&json!(2), &json!(1.0), &json!("idle")]
     );
 

@@ -85,7 +85,7 @@ impl Scope {
         let version = Version::of_meta(written.meta());
         let seen = match written.changed() {
             Some(false) => Seen::Read(version),
-            _ if run.shared.wakes_on_own_writes => Seen::Unclear,
+            _ if run.shared.triggers_on_own_writes => Seen::Unclear,
             _ => Seen::Written(version),
         };
         if let Some(Err(why)) = target.map(|it| run.record(&it, Some(written.meta()), seen)) {

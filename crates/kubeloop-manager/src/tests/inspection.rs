@@ -110,7 +110,7 @@ async fn a_run_names_each_change_that_it_serves_and_only_the_last_eight_are_kept
     let json = json!(manager.inspect_key("test", "all").unwrap());
     assert_eq!(json["runs"].as_array().unwrap().len(), 8);
     let latest = &json["runs"][0];
-    let wake = |n| json!({"trigger": "store source: inputs", "event": "changed", "object": format!("input-{n}"), "version": null});
+    let wake = |n| json!({"trigger": "store source: inputs", "event": "changed", "object": format!("input-{n}"), "resourceVersion": null});
     assert_eq!(latest["triggers"], json!([0, 1, 2, 3].map(wake)));
     assert_eq!(
         [&latest["moreTriggers"], &latest["startedAgo"], &json["state"]],

@@ -4,7 +4,8 @@
 //! - Roles grant what was declared and nothing else. A kind that cannot be resolved is an error.
 //! - The Deployment passes the `restricted` Pod security standard.
 //! - The same input gives the same text, in an order that installs.
-//! - Cluster-scoped names include the namespace, so two installations can coexist.
+//! - Cluster-scoped names include the namespace, so two installations can coexist. They share the
+//!   CRDs, and the one that was applied last converts.
 //!
 //! # Using it alone
 //!

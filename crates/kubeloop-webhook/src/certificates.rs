@@ -1,3 +1,4 @@
+mod destination;
 mod files;
 mod inject;
 mod keeper;

@@ -269,7 +269,7 @@ impl Builder {
         )
     }
 
-    fn client_config(&self, path: &str) -> WebhookClientConfig {
+    pub(crate) fn client_config(&self, path: &str) -> WebhookClientConfig {
         let service = self.url.is_none().then(|| ServiceReference {
             name: self.service.clone(),
             namespace: self.namespace.clone(),

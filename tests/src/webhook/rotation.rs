@@ -15,14 +15,14 @@ use kubeloop::{
     operator::ServeExt,
     webhook::{Certificates, Conversion, Hook, SelfManaged, WebhookServer},
 };
-use kubeloop_envtest::User;
+use kubeloop_envtest::{Port, User, proxy::Select};
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
 
 use super::*;
 use crate::{
     manager::{Running, any_port, get},
-    support::{eventually, own_plane, within},
+    support::{Log, eventually, own_plane, within},
 };
 
 const SECRET: &str = "test-webhook-tls";
@@ -58,7 +58,7 @@ fn tanks(version: &str) -> String {
     format!("/apis/example.com/{version}/namespaces/default/tanks")
 }
 
-fn webhooks(addr: SocketAddr) -> Webhooks {
+fn webhooks(namespace: &str, addr: SocketAddr) -> Webhooks {
     let conversion = Conversion::hub().spoke(
         |it: v1::Tank, _| {
             Ok(v2::Tank::new("", v2::TankSpec { millilitres: it.spec.litres * 1000 }))
@@ -69,7 +69,7 @@ fn webhooks(addr: SocketAddr) -> Webhooks {
         tank.spec.millilitres = tank.spec.millilitres.max(5000);
         Ok(tank)
     });
-    let builder = Webhooks::builder("test", "default")
+    let builder = Webhooks::builder("test", namespace)
         .url(&*format!("https://{addr}"))
         .conversion(conversion);
     builder.hook(fill).hook(Hook::validator(async |_: v2::Tank, _| Ok(()))).build().unwrap()
@@ -138,8 +138,10 @@ async fn no_write_fails_during_rolling_restarts_a_new_leaf_and_a_new_ca() {
     let plane = own_plane().start().await.unwrap();
     let (client, service, listener) =
         (plane.client(), Service::default(), TcpListener::bind(any_port()).await.unwrap());
-    let (secrets, webhooks) =
-        (Api::namespaced(client.clone(), "default"), webhooks(listener.local_addr().unwrap()));
+    let (secrets, webhooks) = (
+        Api::namespaced(client.clone(), "default"),
+        webhooks("default", listener.local_addr().unwrap()),
+    );
     tokio::spawn(service.clone().run(listener));
     let user = plane
         .add_user("test", certificate_permissions(SECRET, "test.default", "tanks.example.com"))
@@ -217,7 +219,7 @@ async fn no_write_fails_during_rolling_restarts_a_new_leaf_and_a_new_ca() {
 async fn thousands_of_objects_are_converted_for_a_crd_that_envtest_installed() {
     let plane = own_plane().start().await.unwrap();
     // The URL is replaced.
-    let (client, webhooks) = (plane.client(), webhooks(([127, 0, 0, 1], 1).into()));
+    let (client, webhooks) = (plane.client(), webhooks("default", ([127, 0, 0, 1], 1).into()));
     let certificates = Certificates::from_folder(plane.serving_certificate().unwrap().folder());
     let server = WebhookServer::bind(any_port(), &webhooks, certificates).unwrap();
     let setup = plane.webhooks(server.addr()).crds(webhooks.crds());
@@ -234,4 +236,45 @@ async fn thousands_of_objects_are_converted_for_a_crd_that_envtest_installed() {
             2000
         );
     }
+}
+
+#[tokio::test]
+async fn of_two_installations_only_the_one_that_a_crd_leads_to_injects_its_bundle() {
+    const CRD: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/tanks.example.com";
+    let (plane, (log, _guard)) = (own_plane().start().await.unwrap(), Log::capture());
+    let (client, mut running) = (plane.client(), Vec::new());
+    let bundle = async |path: &str, place: &str| {
+        read(&client, path)
+            .await
+            .unwrap()
+            .pointer(&format!("{place}/clientConfig/caBundle"))
+            .cloned()
+    };
+    let has_bundle_of = async |namespace: &str| {
+        let own = bundle(&MUTATORS.replace("default", namespace), "/webhooks/0").await;
+        own.is_some() && own == bundle(CRD, "/spec/conversion/webhook").await
+    };
+    for namespace in ["default", "kube-public"] {
+        let port = Port::reserve().unwrap();
+        let webhooks = webhooks(namespace, port.addr());
+        install_all(&client, &webhooks).await;
+        let proxy = plane.proxy().unwrap();
+        let certificates = SelfManaged::new(proxy.client(), &webhooks).build().unwrap();
+        tokio::spawn(async move { certificates.keep_current().await });
+        eventually("its bundle", async || has_bundle_of(namespace).await).await;
+        running.push((proxy, port));
+    }
+    let warnings = || log.lines_with(&["tanks.example.com", "another Service or URL"]);
+    eventually("the first to give way", async || warnings() == 1).await;
+
+    // The first sees these changes too, and has nothing to put back.
+    let injections = Select::writes().resource("customresourcedefinitions");
+    let before = running[0].0.requests(&injections).len();
+    for _ in 0..3 {
+        let removal =
+            json!([{ "op": "remove", "path": "/spec/conversion/webhook/clientConfig/caBundle" }]);
+        send(&client, "PATCH", CRD, &removal).await.unwrap();
+        eventually("the second's bundle", async || has_bundle_of("kube-public").await).await;
+    }
+    assert_eq!((running[0].0.requests(&injections).len(), warnings()), (before, 1));
 }

@@ -12,6 +12,7 @@ use kubeloop_informer::Informer;
 use kubeloop_wire::Discovery;
 use serde_json::{Value, json};
 
+use super::destination::Destinations;
 use crate::BoxError;
 
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -138,23 +139,30 @@ impl Named {
 }
 
 /// The JSON pointers at which a webhook configuration or a CRD should have the bundle, and does not.
-pub(super) fn stale_places(object: &Value, bundle: &[u8]) -> Vec<String> {
+pub(super) fn stale_places(object: &Value, ours: &Destinations, bundle: &[u8]) -> Vec<String> {
     let bundle = BASE64_STANDARD.encode(bundle);
-    let configs = client_configs(object);
-    let stale = configs.filter(|it| object.pointer(it).is_some_and(|it| it["caBundle"] != bundle));
-    stale.map(|config| config + "/caBundle").collect()
+    let stale =
+        client_configs(object).filter(|(_, it)| ours.contains(it) && it["caBundle"] != bundle);
+    stale.map(|(place, _)| place + "/caBundle").collect()
 }
 
-/// The first bundle that it has.
-pub(super) fn injected_bundle(object: &Value) -> Option<Vec<u8>> {
-    let bundle = client_configs(object).find_map(|it| object.pointer(&it)?["caBundle"].as_str())?;
-    BASE64_STANDARD.decode(bundle).ok()
+/// The first bundle that it has for this installation.
+pub(super) fn injected_bundle(object: &Value, ours: &Destinations) -> Option<Vec<u8>> {
+    let mut configs = client_configs(object).filter(|(_, it)| ours.contains(it));
+    BASE64_STANDARD.decode(configs.find_map(|(_, it)| it["caBundle"].as_str())?).ok()
 }
 
-fn client_configs(object: &Value) -> impl Iterator<Item = String> {
+/// Whether any of its webhooks is another installation's.
+pub(super) fn leads_elsewhere(object: &Value, ours: &Destinations) -> bool {
+    client_configs(object).any(|(_, it)| !ours.contains(it))
+}
+
+/// Each with its JSON pointer.
+fn client_configs(object: &Value) -> impl Iterator<Item = (String, &Value)> {
     let entries = 0..object["webhooks"].as_array().map_or(0, Vec::len);
-    let configs = entries.map(|at| format!("/webhooks/{at}/clientConfig"));
-    configs.chain(["/spec/conversion/webhook/clientConfig".into()])
+    let places = entries.map(|at| format!("/webhooks/{at}/clientConfig"));
+    let places = places.chain(["/spec/conversion/webhook/clientConfig".into()]);
+    places.filter_map(|place| object.pointer(&place).map(|config| (place, config)))
 }
 
 impl fmt::Display for Named {

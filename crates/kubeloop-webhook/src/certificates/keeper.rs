@@ -1,7 +1,7 @@
 //! Keeps the Secret filled, serves what is in it, and injects its bundle. Every replica does all of it.
 
 use std::{
-    collections::BTreeSet,
+    collections::BTreeMap,
     convert::Infallible,
     future::pending,
     time::{Duration, SystemTime},
@@ -16,7 +16,8 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
     Served,
-    inject::{Named, Write, injected_bundle, stale_places},
+    destination::Destinations,
+    inject::{Named, Write, injected_bundle, leads_elsewhere, stale_places},
     keys::{self, Keys, Phase, Policy},
 };
 use crate::{BoxError, error::with_causes, metrics};
@@ -32,6 +33,7 @@ pub(super) struct Keeper {
     pub(super) kube: Client,
     pub(super) secret: Named,
     pub(super) targets: Vec<Named>,
+    pub(super) destinations: Destinations,
     pub(super) policy: Policy,
     pub(super) switch_after: Duration,
     pub(super) retire_after: Duration,
@@ -47,8 +49,8 @@ pub(super) struct State {
     injected: Option<(Vec<u8>, Phase, Instant)>,
     /// Why the Secret is not to be written. That still holds while it is deleted.
     foreign: Option<&'static str>,
-    /// The warnings that still hold.
-    logged: BTreeSet<String>,
+    /// The warning that still holds, for each object.
+    logged: BTreeMap<String, String>,
 }
 
 enum Pass {
@@ -189,7 +191,8 @@ impl Keeper {
             let mut found = Keys::default();
             for target in &self.targets {
                 let object = target.get(&self.kube).await.ok().flatten();
-                found.bundle = object.as_ref().and_then(injected_bundle).unwrap_or(found.bundle);
+                let bundle = object.and_then(|it| injected_bundle(&it, &self.destinations));
+                found.bundle = bundle.unwrap_or(found.bundle);
             }
             next = keys.next(&found, &self.policy, now, has_waited)?.unwrap_or(next);
         }
@@ -215,10 +218,15 @@ impl Keeper {
 
     async fn inject_into(&mut self, at: usize, bundle: &[u8]) -> Result<bool, BoxError> {
         let object = self.targets[at].get(&self.kube).await?;
-        let note = object.is_none().then(|| "it is not installed, so it has no effect".into());
-        self.warn_once(&self.targets[at].to_string(), note);
+        let note = match &object {
+            None => Some("it is not installed, so it has no effect"),
+            Some(object) => leads_elsewhere(object, &self.destinations)
+                .then_some("it leads to another Service or URL, whose CA bundle is left alone"),
+        };
+        self.warn_once(&self.targets[at].to_string(), note.map(Into::into));
         let Some(object) = object else { return Ok(false) };
-        let (target, places) = (&self.targets[at], stale_places(&object, bundle));
+        let (target, places) =
+            (&self.targets[at], stale_places(&object, &self.destinations, bundle));
         if places.is_empty() {
             return Ok(false);
         }
@@ -235,8 +243,9 @@ impl Keeper {
 
     fn warn_once(&mut self, object: &str, problem: Option<String>) {
         match problem {
-            Some(problem) if self.state.logged.insert(object.into()) => {
+            Some(problem) if self.state.logged.get(object) != Some(&problem) => {
                 tracing::warn!("{object}: {problem}");
+                self.state.logged.insert(object.into(), problem);
             }
             Some(_) => {}
             None => _ = self.state.logged.remove(object),

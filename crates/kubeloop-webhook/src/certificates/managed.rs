@@ -2,8 +2,11 @@ use std::{collections::BTreeSet, fmt, net::IpAddr, time::Duration};
 
 use kube_client::Client;
 use kubeloop_core::is_subdomain;
+use serde_json::json;
 
-use super::{Certificates, Origin, inject::Named, keeper::Keeper, keys::Policy};
+use super::{
+    Certificates, Origin, destination::Destinations, inject::Named, keeper::Keeper, keys::Policy,
+};
 use crate::{Error, Webhooks, error::require};
 
 const YEAR: Duration = Duration::from_secs(365 * 86_400);
@@ -12,6 +15,8 @@ const YEAR: Duration = Duration::from_secs(365 * 86_400);
 ///
 /// One Secret holds a CA and a certificate for all replicas, and any of them may write it. The CA
 /// is injected into the webhooks' configurations and CRDs, and again whenever it goes missing.
+/// One that leads to another Service or URL, and to no added [`host`](Self::host), is left alone. So
+/// of two installations that share a CRD, the one that was applied last converts.
 #[must_use]
 pub struct SelfManaged {
     kube: Client,
@@ -98,10 +103,12 @@ impl SelfManaged {
         let mut targets = Vec::from_iter(webhooks.crds().iter().map(Named::of));
         targets.extend(webhooks.mutating_configuration().as_ref().map(Named::of));
         targets.extend(webhooks.validating_configuration().as_ref().map(Named::of));
+        let own = json!(webhooks.0.settings.client_config(""));
         Ok(Certificates::new(Origin::Secret(Box::new(Keeper {
             kube,
             secret: Named::secret(&webhooks.0.settings.namespace, &secret),
             targets,
+            destinations: Destinations::new(&own, hosts.clone()),
             policy: Policy { hosts, ca_life, leaf_life },
             switch_after,
             retire_after,

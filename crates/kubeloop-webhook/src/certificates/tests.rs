@@ -3,6 +3,7 @@ use std::{fs, time::Duration};
 use serde_json::{Value, json};
 
 use super::{
+    destination::Destinations,
     keys::{self, Keys, Phase, Policy},
     pki::{Authority, Cert},
     *,
@@ -109,6 +110,24 @@ fn replicas_with_different_hosts_agree_after_one_write() {
     assert_eq!(leaf(&both).hosts(), policy(&["a.b.svc", "127.0.0.1", "::1"]).hosts);
     assert!(next(&both, &both, now, false).is_none());
     assert!(both.next(&both, &other, now, false).unwrap().is_none());
+}
+
+#[test]
+fn only_what_leads_to_this_installation_is_its_own() {
+    let service = |namespace| json!({ "service": { "name": "a", "namespace": namespace } });
+    let url = |authority| json!({ "url": format!("https://{authority}/convert") });
+    let deployed = Destinations::new(&service("b"), policy(&["a.b.svc", "a.c.svc", "::1"]).hosts);
+    let local = Destinations::new(&url("127.0.0.1:1"), policy(&["127.0.0.1"]).hosts);
+    for (config, expected) in [
+        (service("b"), [true, false]),
+        (service("c"), [true, false]),
+        (service("other"), [false, false]),
+        (url("[0::1]"), [true, false]),
+        (url("127.0.0.1:1"), [false, true]),
+        (url("127.0.0.1:2"), [false, false]),
+    ] {
+        assert_eq!([&deployed, &local].map(|it| it.contains(&config)), expected, "{config}");
+    }
 }
 
 /// Every later release must go on from this Secret. Its keys protect nothing.

@@ -1,6 +1,8 @@
 use kubeloop_cache::Cache;
 use kubeloop_core::{Declaration, GroupVersionKind, KindOf, ResourceInfo};
 
+use crate::controller::WATCH_VERBS;
+
 /// A method of the client, or a family of them, that a program calls for some kind. Declaring it
 /// grants what it needs; see [`ControllerBuilder::calls`](crate::ControllerBuilder::calls).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -10,6 +12,9 @@ pub enum Call {
     Get,
     /// `list`, for a kind that is not watched.
     List,
+    /// A watch that no controller's builder declares, such as that of a `KindStore`, or of a `Kind`
+    /// which is added as a [`source`](crate::ControllerBuilder::source). It includes `get` and `list`.
+    Watch,
     /// `create`.
     Create,
     /// `update`.
@@ -49,6 +54,7 @@ impl Call {
             Self::Get => vec![on(&["get"])],
             // After a write of unknown outcome, a list asks about single objects.
             Self::List => vec![on(&["get", "list"])],
+            Self::Watch => vec![on(WATCH_VERBS)],
             Self::Create => vec![on(&["create"])],
             Self::Update => vec![on(&["update"])],
             Self::Patch => vec![on(&["patch"])],

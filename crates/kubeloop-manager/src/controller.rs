@@ -55,7 +55,7 @@ struct Common {
 }
 
 /// They include `get`, since the client sometimes asks the server although the kind is cached.
-const WATCH_VERBS: &[&str] = &["get", "list", "watch"];
+pub(crate) const WATCH_VERBS: &[&str] = &["get", "list", "watch"];
 
 type Plan<P> = Box<dyn FnOnce(&Common, &mut Primary<P>) -> Box<dyn Source<ObjectKey>> + Send>;
 
@@ -189,7 +189,8 @@ impl<P: Object> ControllerBuilder<P> {
         self.calls_for(&kind, calls)
     }
 
-    /// Adds any source of primary keys, such as a channel or a derived collection.
+    /// Adds any source of primary keys, such as a channel or a derived collection. For generated
+    /// roles, declare each kind that it watches with [`Call::Watch`].
     pub fn source(mut self, source: impl Source<ObjectKey>) -> Self {
         self.stores.iter().for_each(|stores| stores.add_raw_source());
         self.sources.push(Box::new(|_, _| Box::new(source)));

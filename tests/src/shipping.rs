@@ -108,3 +108,17 @@ async fn a_bad_flag_and_a_missing_cluster_each_have_their_status_and_their_cause
         "{help}"
     );
 }
+
+#[tokio::test]
+async fn the_webhooks_of_a_local_run_are_printed_without_an_image_or_a_deployment() {
+    let args = ["--webhook-url=https://127.0.0.1:9443", "manifests", "-n", "a", "--only=webhooks"];
+    let text = printed("admission", &args).await;
+    assert_eq!(
+        Vec::from_iter(text.lines().filter_map(|it| it.strip_prefix("kind: "))),
+        [
+            "CustomResourceDefinition",
+            "MutatingWebhookConfiguration",
+            "ValidatingWebhookConfiguration"
+        ]
+    );
+}

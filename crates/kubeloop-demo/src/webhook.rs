@@ -1,4 +1,4 @@
-//! The `admission` example is installed from its own manifests, and refuses a bad write.
+//! The `admission` example's webhooks are installed from its own manifests, and refuse a bad write.
 
 use std::{fs, process::Command};
 
@@ -22,7 +22,7 @@ pub(crate) async fn show(cluster: &Cluster) -> Result<Example> {
     let addr = port.addr();
     let flags = format!("--webhook-addr={addr} --webhook-url=https://{addr} --webhook-drain=0");
     let flags = Vec::from_iter(flags.split(' '));
-    let manifests = [&flags[..], &["manifests", "--namespace=default", "--image=unused"]].concat();
+    let manifests = [&flags[..], &["manifests", "--namespace=default", "--only=webhooks"]].concat();
     apply(cluster, &example::output("admission", &manifests)?)?;
     let mut operator = Example::start("admission", cluster, &flags)?;
 

@@ -19,6 +19,8 @@ use crate::{
 const LABEL: &str = "be up to 63 lower-case letters, digits and inner hyphens";
 const SERVICE: &str =
     "be up to 63 lower-case letters, digits and inner hyphens, and begin with a letter";
+const VERSION: &str = "also be in the last CRD of that name, which replaces the others; to serve \
+                       several versions, make each a `spoke` of one `Conversion`";
 
 /// Describes an operator, to derive its [`Installation`] from.
 #[derive(Clone, Debug)]
@@ -37,6 +39,8 @@ pub struct Builder {
     webhook_service: Option<String>,
     declarations: Vec<Declaration>,
     crds: Vec<Crd>,
+    /// The name of each CRD that was added, with each of its versions.
+    versions: BTreeSet<(String, String)>,
     /// Whether they are aggregated, if they are wanted.
     has_user_roles: bool,
     aggregates_user_roles: bool,
@@ -59,6 +63,7 @@ impl Installation {
             webhook_service: None,
             declarations,
             crds,
+            versions: BTreeSet::new(),
             has_user_roles: false,
             aggregates_user_roles: false,
             has_metrics_reader: false,
@@ -73,9 +78,11 @@ impl Builder {
         self
     }
 
-    /// Adds its own CRDs. One replaces an earlier one of its name.
+    /// Adds its own CRDs. One replaces an earlier one of its name, and the last must have all their
+    /// versions.
     pub fn crds(mut self, crds: impl IntoIterator<Item = Crd>) -> Self {
         for crd in crds {
+            self.versions.extend(crd::versions(&crd));
             self.crds.retain(|earlier| earlier.metadata.name != crd.metadata.name);
             self.crds.push(crd);
         }
@@ -143,7 +150,8 @@ impl Builder {
     /// Derives the objects.
     ///
     /// # Errors
-    /// If a name, the image or a port is invalid, or the plural of a declared kind is not known.
+    /// If a name, the image or a port is invalid, a version of a CRD would be lost, or the plural of a
+    /// declared kind is not known.
     pub fn build(mut self) -> Result<Installation, Error> {
         self.crds.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
         self.declarations.extend(self.crds.iter().map(crd::declaration));
@@ -211,11 +219,15 @@ impl Builder {
             is_image(&self.image),
             "image",
             &self.image,
-            "be a reference such as `example.com/app:1.2`",
+            "be a reference such as `example.com/app:1.2`, with any digest in full",
         )?;
         for name in services {
             let is_valid = is_namespace_name(name) && name.starts_with(char::is_alphabetic);
             require(is_valid, "Service's name", name, SERVICE)?;
+        }
+        let kept = BTreeSet::from_iter(self.crds.iter().flat_map(crd::versions));
+        for given @ (name, version) in &self.versions {
+            require(kept.contains(given), "CRD version", &format!("{name}/{version}"), VERSION)?;
         }
         let mut taken = BTreeSet::from([0]);
         for &port in self.ports.values() {
@@ -257,6 +269,16 @@ fn is_image(image: &str) -> bool {
         && host.is_none_or(|it| is_made_of(it, ".-:[]"))
         && tag.is_none_or(|it| is_made_of(it, "._-") && it.len() <= 128)
         && digest.is_none_or(|it| {
-            it.split_once(':').is_some_and(|(a, b)| is_made_of(a, "+._-") && is_made_of(b, ""))
+            it.split_once(':').is_some_and(|(a, b)| is_made_of(a, "+._-") && is_hash(a, b))
         })
+}
+
+fn is_hash(algorithm: &str, hash: &str) -> bool {
+    let lengths = match algorithm {
+        "sha256" => 64..=64,
+        "sha384" => 96..=96,
+        "sha512" => 128..=128,
+        _ => 32..=usize::MAX,
+    };
+    lengths.contains(&hash.len()) && hash.chars().all(|c| matches!(c, '0'..='9' | 'a'..='f'))
 }

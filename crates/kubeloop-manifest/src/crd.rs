@@ -16,6 +16,12 @@ pub(crate) fn declaration(crd: &Crd) -> Declaration {
     Declaration::of_resource(resource(gvk, &spec.names.plural), &[])
 }
 
+/// Its name, with each of its versions.
+pub(crate) fn versions(crd: &Crd) -> impl Iterator<Item = (String, String)> {
+    let name = crd.metadata.name.clone().unwrap_or_default();
+    crd.spec.versions.iter().map(move |it| (name.clone(), it.name.clone()))
+}
+
 pub(crate) fn drop_descriptions(crd: &mut Crd) {
     let versions = crd.spec.versions.iter_mut();
     let mut left =

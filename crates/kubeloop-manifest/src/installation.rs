@@ -75,6 +75,19 @@ impl Installation {
         yaml(&self.rbac_objects())
     }
 
+    /// Just the CRDs that have a conversion, and the webhook configurations.
+    // Hidden: for `manifests --only webhooks`.
+    #[doc(hidden)]
+    pub fn webhooks_to_yaml(&self) -> String {
+        let converted = Vec::from_iter(self.crds.iter().filter(|it| it.spec.conversion.is_some()));
+        let parts = [
+            values(&converted),
+            values(&self.mutating_webhooks),
+            values(&self.validating_webhooks),
+        ];
+        yaml(&parts.concat())
+    }
+
     /// Takes the descriptions out of the CRDs' schemas, where they are often most of the size.
     pub fn drop_descriptions(&mut self) {
         self.crds.iter_mut().for_each(crd::drop_descriptions);

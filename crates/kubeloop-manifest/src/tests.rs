@@ -112,10 +112,13 @@ fn the_flow_schema_comes_with_an_election_and_covers_only_where_leases_are_renew
 #[test]
 fn each_bad_setting_is_named() {
     let with_image = |image| Installation::builder("a", "b", image);
-    for image in ["a", "localhost:5000/a/b_c:V1.2", "[::1]:5000/a", "a.io/b:1@sha256:0f"] {
+    let [whole, short, upper] = [("0f", 32), ("0f", 31), ("0F", 32)]
+        .map(|(byte, count)| format!("a.io/b:1@sha256:{}", byte.repeat(count)));
+    for image in ["a", "localhost:5000/a/b_c:V1.2", "[::1]:5000/a", &whole] {
         with_image(image).build().unwrap();
     }
-    let bad = ["", "a b", "App", "a:", "a//b", "a\nb: c", "a@b", "-a", "https://a.io/b"];
+    let bad =
+        ["", "a b", "App", "a:", "a//b", "a\nb: c", "a@b", "-a", "https://a.io/b", &short, &upper];
     let images = bad.map(|image| (with_image(image), "image"));
     for (builder, named) in images.into_iter().chain([
         (Installation::builder("my_operator", "b", "c"), "name"),
@@ -128,6 +131,18 @@ fn each_bad_setting_is_named() {
         let error = builder.build().unwrap_err().to_string();
         assert!(error.contains(named), "{named}: {error}");
     }
+}
+
+#[test]
+fn a_crd_may_be_replaced_only_by_one_that_has_its_versions() {
+    let (v1, mut v2) = (widgets(""), widgets(""));
+    v2.spec.versions[0].name = "v2".into();
+    let mut both = v2.clone();
+    both.spec.versions.extend(v1.spec.versions.clone());
+    let apart = builder().crds([v1, v2]);
+    let error = apart.clone().build().unwrap_err().to_string();
+    assert!(error.contains("widgetry.example.com/v1") && error.contains("`spoke`"), "{error}");
+    assert_eq!(apart.crds([both.clone()]).build().unwrap().crds, [both]);
 }
 
 #[test]

@@ -76,6 +76,7 @@ impl Operator {
     }
 
     /// Makes the CRD of `T` part of the installation. That of a conversion is, without this.
+    /// Several versions of one kind need a conversion that has them all, or printing fails.
     pub fn crd<T: CustomResourceExt>(mut self) -> Self {
         self.crds.push(T::crd);
         self

@@ -3,7 +3,7 @@
 //! ```sh
 //! admission() { cargo run --example admission --features operator,webhook -- "$@"; }
 //! local="--webhook-addr 127.0.0.1:9443 --webhook-url https://127.0.0.1:9443"
-//! admission $local manifests --namespace default --image unused | kubectl apply --server-side -f -
+//! admission $local manifests --namespace default --only webhooks | kubectl apply --server-side -f -
 //! admission $local
 //! ```
 

@@ -8,14 +8,13 @@ use kubeloop_manifest::{self as manifest, Installation};
 use kubeloop_source::IfMissing;
 
 use super::{
-    Crd, Error, Operator, Setup,
+    Error, Operator, Setup,
     error::step,
-    flags::{Address, Flags, Standard},
+    flags::{Address, Flags, Standard, WEBHOOK_PORT},
 };
 
 /// What `manifests` adds when the flags are not given.
 const PROBE_PORT: u16 = 8081;
-const WEBHOOK_PORT: u16 = 9443;
 const DRAIN_SECONDS: u16 = 15;
 /// With `--debug-addr`, unless `configure` says otherwise.
 const HISTORY_BYTES: usize = 16 << 20;
@@ -106,16 +105,6 @@ impl Operator {
         servers.add_configurations(&mut installation);
         self.edits.iter().for_each(|edit| edit(&mut installation));
         Ok(installation)
-    }
-
-    /// The CRDs alone. `namespace` has the Service of any conversion.
-    pub(super) fn all_crds(&self, flags: Flags, namespace: &str) -> Result<Vec<Crd>, Error> {
-        let crds = Vec::from_iter(self.crds.iter().map(|crd| crd()));
-        #[cfg(feature = "webhook")]
-        let crds = self.servers(&self.offline(flags, namespace)?)?.with_converted(crds);
-        #[cfg(not(feature = "webhook"))]
-        let _ = (flags, namespace);
-        Ok(crds)
     }
 
     #[cfg(not(feature = "webhook"))]

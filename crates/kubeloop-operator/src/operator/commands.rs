@@ -24,6 +24,9 @@ use super::{
     permissions,
 };
 
+/// For what is printed without the Deployment.
+const NO_IMAGE: &str = "unused";
+
 pub(super) async fn main(operator: &Operator) -> ExitCode {
     match run(operator).await {
         Ok(()) => ExitCode::SUCCESS,
@@ -49,20 +52,8 @@ async fn run(operator: &Operator) -> Result<(), Error> {
     if flags.standard.print_crd {
         // Only a conversion's Service needs the namespace, and printing must work without a kubeconfig.
         let config = if operator.has_webhooks() { config.await.ok() } else { None };
-        let crds = operator
-            .all_crds(flags, config.as_ref().map_or("default", |it| &it.default_namespace))?;
-        for crd in &crds {
-            let webhook = crd.spec.conversion.as_ref().and_then(|it| it.webhook.as_ref());
-            if let Some(service) =
-                webhook.and_then(|it| it.client_config.as_ref()?.service.as_ref())
-            {
-                let (kind, namespace) = (&crd.spec.names.kind, &service.namespace);
-                tracing::warn!(
-                    "{kind} will be converted by an operator in the namespace {namespace}; for another, use `manifests --only crds` or --webhook-url"
-                );
-            }
-        }
-        return print(&String::from_iter(crds.iter().map(|crd| format!("{}\n", json!(crd)))));
+        let namespace = config.as_ref().map_or("default", |it| &it.default_namespace);
+        return print(&crds(operator, flags, namespace)?);
     }
 
     warn_of_unused(operator, &flags.standard);
@@ -113,6 +104,22 @@ fn warn_of_unused(operator: &Operator, flags: &Standard) {
     }
 }
 
+/// Those of `manifests`, as lines of JSON.
+pub(super) fn crds(operator: &Operator, flags: Flags, namespace: &str) -> Result<String, Error> {
+    let installation = operator.describe(flags, namespace, NO_IMAGE, |it| it)?;
+    installation.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
+    for crd in &installation.crds {
+        let webhook = crd.spec.conversion.as_ref().and_then(|it| it.webhook.as_ref());
+        if let Some(service) = webhook.and_then(|it| it.client_config.as_ref()?.service.as_ref()) {
+            let (kind, namespace) = (&crd.spec.names.kind, &service.namespace);
+            tracing::warn!(
+                "{kind} will be converted by an operator in the namespace {namespace}; for another, use `manifests --only crds` or --webhook-url"
+            );
+        }
+    }
+    Ok(installation.crds.iter().map(|crd| format!("{}\n", json!(crd))).collect())
+}
+
 pub(super) fn manifests(
     operator: &Operator,
     flags: Flags,
@@ -122,13 +129,16 @@ pub(super) fn manifests(
     for (flag, address) in
         [("probe", probe_addr), ("metrics", metrics_addr), ("webhook", webhook_addr)]
     {
-        if matches!(address, Some(Address::At(addr)) if addr.ip().is_loopback()) {
+        let is_loopback = matches!(address, Some(Address::At(addr)) if addr.ip().is_loopback());
+        // A local run has no Pod.
+        if is_loopback && options.only.is_none() {
             tracing::warn!(
                 "--{flag}-addr is on loopback, which nothing outside the Pod can reach; use :PORT"
             );
         }
     }
-    let mut installation = operator.describe(flags, &options.namespace, &options.image, |it| {
+    let image = options.image.as_deref().unwrap_or(NO_IMAGE);
+    let mut installation = operator.describe(flags, &options.namespace, image, |it| {
         it.user_roles(options.user_roles.is_some())
             .aggregated_user_roles(options.user_roles == Some(UserRoles::Aggregated))
     })?;
@@ -143,6 +153,7 @@ pub(super) fn manifests(
         _ if options.explain => installation.grants().iter().map(|it| format!("{it}\n")).collect(),
         Some(Part::Crds) => installation.crds_to_yaml(),
         Some(Part::Rbac) => installation.rbac_to_yaml(),
+        Some(Part::Webhooks) => installation.webhooks_to_yaml(),
         None => installation.to_yaml(),
     })
 }

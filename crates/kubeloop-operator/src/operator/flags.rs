@@ -52,7 +52,7 @@ pub(super) struct Standard {
     /// Serve a page that shows what each controller is doing, and why: PORT or :PORT for loopback, IP:PORT, or 0 for nowhere
     #[arg(long, value_name = "ADDR", value_parser = private_address)]
     pub(super) debug_addr: Option<Address>,
-    /// Serve the webhooks here
+    /// Serve the webhooks here [default: nowhere, or :9443 with --webhook-cert-path]
     #[arg(long, value_name = "ADDR", help_heading = WEBHOOKS)]
     pub(super) webhook_addr: Option<Address>,
     /// Where the API server reaches them, such as https://127.0.0.1:9443 [default: a Service]
@@ -84,6 +84,7 @@ pub(super) struct Standard {
 }
 
 const WEBHOOKS: &str = "Webhooks";
+pub(super) const WEBHOOK_PORT: u16 = 9443;
 
 /// Print the installation that runs with these flags, for `kubectl apply --server-side -f -`
 #[derive(Clone, Args)]
@@ -91,9 +92,9 @@ pub(super) struct Manifests {
     /// The namespace to run in
     #[arg(long, short, value_parser = namespace)]
     pub(super) namespace: String,
-    /// The operator's image
-    #[arg(long)]
-    pub(super) image: String,
+    /// The operator's image, which --only and --explain do not need
+    #[arg(long, required_unless_present_any = ["only", "explain"])]
+    pub(super) image: Option<String>,
     /// Print just this part
     #[arg(long, value_name = "PART")]
     pub(super) only: Option<Part>,
@@ -118,6 +119,7 @@ pub(super) struct Manifests {
 pub(super) enum Part {
     Crds,
     Rbac,
+    Webhooks,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -174,6 +176,7 @@ impl Flags {
         }
         if env::var_os("ENABLE_WEBHOOKS").is_some_and(|it| it == "false")
             && flags.manifests.is_none()
+            && !flags.standard.print_crd
         {
             flags.standard.webhook_addr = Some(Address::Off);
         }
@@ -190,8 +193,10 @@ impl Flags {
         let port = standard
             .webhook_port
             .map(|it| if it == 0 { Address::Off } else { Address::Everywhere(it) });
-        standard.webhook_addr = standard.webhook_addr.or(port);
-        // kubebuilder's charts give a certificate, and count on that program's default.
+        // kubebuilder's charts give a certificate, and count on that program's defaults.
+        let has_certificate = operator.has_webhooks() && standard.webhook_cert_path.is_some();
+        let implied = has_certificate.then_some(Address::Everywhere(WEBHOOK_PORT));
+        standard.webhook_addr = standard.webhook_addr.or(port).or(implied);
         let implied = standard.metrics_cert_path.as_ref().map(|_| true);
         standard.metrics_secure = standard.metrics_secure.or(implied);
         if standard.metrics_secure == Some(true) && standard.metrics_addr.is_none() {

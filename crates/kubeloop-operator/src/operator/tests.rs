@@ -140,6 +140,68 @@ async fn a_dynamic_kind_must_be_declared_before_it_can_be_printed() {
     assert!(std::error::Error::source(&error).unwrap().to_string().contains("v1 Goose"));
 }
 
+/// With the CRD of Widgets in this version.
+fn with_widgets<const VERSION: u8>(mut operator: Operator) -> Operator {
+    operator.crds.push(|| {
+        let mut crd = Crd::default();
+        crd.metadata.name = Some("widgets.example.com".into());
+        crd.spec.versions = vec![Default::default()];
+        crd.spec.versions[0].name = format!("v{VERSION}");
+        crd
+    });
+    operator
+}
+
+#[tokio::test]
+async fn print_crd_gives_the_crds_of_manifests_and_neither_loses_a_version() {
+    let crds = |operator: &Operator| {
+        commands::crds(operator, Flags::parse(operator, ["--print-crd"])?, "default")
+    };
+    let edited = with_widgets::<1>(operator())
+        .edit_installation(|it| it.crds[0].spec.names.short_names = Some(vec!["wd".into()]));
+    let expected = json!(edited.installation(&[], "default", "a").unwrap().crds[0]);
+    assert_eq!(crds(&edited).unwrap(), format!("{expected}\n"));
+
+    let both = with_widgets::<2>(edited);
+    for printed in [crds(&both), print(&both, "manifests -n a --image b")] {
+        let error = kubeloop_core::with_causes(&printed.unwrap_err());
+        assert!(error.contains("widgets.example.com/v1"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_part_needs_no_image() {
+    let operator = with_widgets::<1>(operator());
+    for part in ["--only crds", "--only rbac", "--only webhooks", "--explain"] {
+        let [without, with] = ["", " --image b"]
+            .map(|image| print(&operator, &format!("manifests -n a {part}{image}")).unwrap());
+        assert_eq!((&without, without.is_empty()), (&with, part == "--only webhooks"));
+    }
+}
+
+#[tokio::test]
+async fn a_watch_that_is_declared_as_a_call_follows_the_watched_namespaces() {
+    let operator = Operator::new("a", |manager| {
+        manager.calls::<Pod>([Call::Watch]);
+        Ok(())
+    });
+    let printed = print(&operator, "--watch-namespace b manifests -n a --explain").unwrap();
+    assert_eq!(printed, "get pods in b\nlist pods in b\nwatch pods in b\n");
+}
+
+#[cfg(feature = "webhook")]
+#[test]
+fn a_webhook_certificate_alone_implies_kubebuilders_port() {
+    let port = |operator: &Operator, more: &[&str]| {
+        let flags = Flags::parse(operator, [&["--webhook-cert-path=/certs"], more].concat());
+        assemble::port(flags.unwrap().standard.webhook_addr)
+    };
+    let serving = operator().webhooks(|it, _| Ok(it));
+    assert_eq!(port(&serving, &[]), Some(9443));
+    assert_eq!(port(&serving, &["--webhook-port=9000"]), Some(9000));
+    assert_eq!((port(&serving, &["--webhook-addr=0"]), port(&operator(), &[])), (None, None));
+}
+
 #[test]
 fn a_saved_file_is_stale_only_if_its_lines_differ() {
     let file = tempfile::NamedTempFile::new().unwrap();

@@ -9,7 +9,7 @@ use kubeloop_manifest::{self as manifest, Installation};
 use kubeloop_serve::Listener;
 use kubeloop_webhook::{Builder, Certificates, SelfManaged, WebhookServer, Webhooks};
 
-use super::{Crd, Error, Operator, Setup, assemble::port, error::step, flags::Address};
+use super::{Error, Operator, Setup, assemble::port, error::step, flags::Address};
 use crate::ServeExt;
 
 /// A local run has no Service to wait for. `manifests` asks for longer.
@@ -119,11 +119,5 @@ impl Servers {
             installation.mutating_webhooks.extend(self.webhooks.mutating_configuration());
             installation.validating_webhooks.extend(self.webhooks.validating_configuration());
         }
-    }
-
-    pub(super) fn with_converted(&self, mut crds: Vec<Crd>) -> Vec<Crd> {
-        let converted = self.webhooks.crds();
-        crds.retain(|crd| converted.iter().all(|it| it.metadata.name != crd.metadata.name));
-        crds.into_iter().chain(converted).collect()
     }
 }

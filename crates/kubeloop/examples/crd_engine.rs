@@ -39,7 +39,8 @@ async fn main() -> anyhow::Result<()> {
         .build()?;
 
     let (handle, started) = (manager.clone(), Arc::new(Started::default()));
-    let crds = manager.controller::<Crd>();
+    // The engine runs on the leader, so what drives it must too, even with sharding.
+    let crds = manager.controller::<Crd>().unsharded();
     manager.add(crds.reconcile_key(move |key, _| follow(key, handle.clone(), started.clone())))?;
     Ok(manager.run().await?)
 }

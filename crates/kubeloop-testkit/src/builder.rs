@@ -1,15 +1,19 @@
-use std::{collections::BTreeMap, env, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures::future::try_join_all;
 use kubeloop_envtest::{ControlPlane, Port};
 use kubeloop_manifest::Installation;
 use kubeloop_operator::Operator;
-use parking_lot::Mutex;
 use serde_json::json;
-use tokio::sync::OnceCell;
 use tracing_subscriber::{EnvFilter, filter::LevelFilter};
 
-use crate::{Error, Test, admin::Admin, roles, test::Scope};
+use crate::{
+    Error, Test,
+    admin::Admin,
+    plane::{Plane, converts},
+    roles, selector,
+    test::Scope,
+};
 
 const IMAGE: &str = "unused";
 /// Tests run side by side. Flags that come later win.
@@ -53,13 +57,19 @@ impl Test {
 
 impl Builder {
     /// Adds flags for the operator. `--watch-namespace` and those for webhooks are the test's own.
+    /// With `--namespace-selector`, the test's namespace is labelled to match it instead.
     pub fn flags(mut self, flags: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.flags.extend(flags.into_iter().map(Into::into));
         self
     }
 
-    /// Uses this control plane, and installs the operator's CRDs there. A test needs one of its own if
-    /// it or its operator changes cluster-scoped objects, or needs other CRDs.
+    /// Uses this control plane, and installs the operator's CRDs there. That is for a test which needs
+    /// other CRDs, other flags or a controller manager, or which stops the servers.
+    ///
+    /// Start it with the [`api_server_arg`](kubeloop_envtest::Builder::api_server_arg)
+    /// `--enable-admission-plugins=OwnerReferencesPermissionEnforcement`. Otherwise roles that
+    /// OpenShift would find lacking pass the test. An [`Explorer`](crate::Explorer) makes all its runs
+    /// there, so each finds the cluster-scoped objects of those before it.
     pub fn control_plane(self, plane: impl Into<Arc<ControlPlane>>) -> Self {
         Self { plane: Some(plane.into()), ..self }
     }
@@ -72,9 +82,10 @@ impl Builder {
     /// Installs the operator in one new namespace, has it watch another, starts it, and waits until
     /// it is idle. Its webhooks are served, and called for that namespace.
     ///
-    /// Tests with the same CRDs share a control plane, which enforces owner-reference permissions. With
-    /// `KUBELOOP_SHARED_PLANE=1` in the environment they share it across processes. An operator that
-    /// converts versions gets its own. The operator's warnings are logged, or what `RUST_LOG` says.
+    /// Tests with the same CRDs share a control plane. With `KUBELOOP_SHARED_PLANE=1` in the
+    /// environment they share it across processes. An operator gets its own if it converts versions,
+    /// selects namespaces, or declares or has a hook for a cluster-scoped kind. Either enforces
+    /// owner-reference permissions. The operator's warnings are logged, or what `RUST_LOG` says.
     ///
     /// # Errors
     /// If no control plane starts, the installation is refused, or the operator does not become idle.
@@ -88,25 +99,33 @@ impl Builder {
 
         let namespace = format!("test-{}", &uuid::Uuid::new_v4().simple().to_string()[..12]);
         let (home, mut flags) = (format!("{namespace}-system"), self.flags.clone());
-        flags.push(format!("--watch-namespace={namespace}"));
+        let selector = selector::given(&self.flags);
+        flags.extend(selector.is_none().then(|| format!("--watch-namespace={namespace}")));
         let describe = |flags: &[String]| {
             self.operator.installation(&Vec::from_iter(flags.iter().map(|it| &**it)), &home, IMAGE)
         };
-        let mut installation = describe(&flags)?;
-        let plane = self.find_plane(&installation).await?;
-        let has_webhooks = converts(&installation)
-            || !installation.mutating_webhooks.is_empty()
-            || !installation.validating_webhooks.is_empty();
+        // With a folder, it lacks the cluster-scoped grants of self-managed certificates, as it will.
+        let draft = describe(&[&flags[..], &["--webhook-cert-path=/unused".into()]].concat())?;
+        if selector.is_none() && selector::is_used(&draft) {
+            let advice = "give it to the test as --namespace-selector too, to label its namespace";
+            return Err(format!("the operator configures a namespace selector; {advice}").into());
+        }
+        let Plane { servers: plane, admin, is_own } = Plane::find(self.plane, &draft).await?;
+        let has_webhooks = converts(&draft)
+            || !draft.mutating_webhooks.is_empty()
+            || !draft.validating_webhooks.is_empty();
         let port = has_webhooks.then(Port::reserve).transpose()?;
         if let Some(port) = &port {
             let folder = plane.serving_certificate()?.folder().display().to_string();
             flags.push(format!("--webhook-addr={}", port.addr()));
             flags.extend([format!("--webhook-cert-path={folder}"), "--webhook-drain=0".into()]);
-            installation = describe(&flags)?;
         }
 
-        let admin = Admin::new(plane.client());
+        let installation = describe(&flags)?;
         install(&admin, &installation, &namespace).await?;
+        if let Some(selector) = selector {
+            selector::join(&admin, &namespace, selector).await?;
+        }
         let account = installation.service_account.metadata.name.as_deref().unwrap_or_default();
         let user = plane.add_user(&format!("system:serviceaccount:{home}:{account}"), []).await?;
         roles::wait_until_granted(&admin, user.name(), &installation, self.timeout).await?;
@@ -123,37 +142,10 @@ impl Builder {
             port,
             timeout,
             plane,
+            has_own_plane: is_own,
         };
         Test::open(scope).await
     }
-
-    async fn find_plane(&self, installation: &Installation) -> Result<Arc<ControlPlane>, Error> {
-        type Planes = BTreeMap<String, Arc<OnceCell<Arc<ControlPlane>>>>;
-        static PLANES: Mutex<Planes> = Mutex::new(BTreeMap::new());
-
-        // Those with a conversion are installed once their server's port is known.
-        let crds = Vec::from_iter(
-            installation.crds.iter().filter(|it| it.spec.conversion.is_none()).cloned(),
-        );
-        if let Some(plane) = &self.plane {
-            plane.install_crds(crds).await?;
-            return Ok(plane.clone());
-        }
-        let key = json!(crds).to_string();
-        let enforced = "--enable-admission-plugins=OwnerReferencesPermissionEnforcement";
-        let builder = ControlPlane::builder().api_server_arg(enforced).crds(crds);
-        if converts(installation) {
-            return Ok(builder.start().await?.into());
-        }
-        let builder =
-            builder.shared(env::var_os("KUBELOOP_SHARED_PLANE").is_some_and(|it| it == "1"));
-        let cell = PLANES.lock().entry(key).or_default().clone();
-        Ok(cell.get_or_try_init(async || builder.start().await.map(Arc::new)).await?.clone())
-    }
-}
-
-pub(crate) fn converts(installation: &Installation) -> bool {
-    installation.crds.iter().any(|crd| crd.spec.conversion.is_some())
 }
 
 /// All but the CRDs, the FlowSchema, the webhook configurations, and additions whose kinds the server lacks.

@@ -3,6 +3,7 @@ mod case;
 mod snapshot;
 
 use std::{
+    collections::BTreeSet,
     fmt,
     io::{self, Write},
     rc::Rc,
@@ -35,9 +36,11 @@ type Step = Box<dyn Fn(&Test) -> LocalBoxFuture<'_, Result<(), Error>>>;
 /// | `outage@N` | The same, but the new one starts only after the next step. |
 /// | `stale:RESOURCE@S` | A watch gets no events during step S, and then has to list again. |
 ///
-/// After each step it compares the namespace's objects of the kinds that the operator declares. It
+/// After each step it compares the objects of the kinds that the operator declares: those in the
+/// namespace, and cluster-scoped ones if each run has [its own control plane](Builder::start). It
 /// masks UIDs, versions, generations, times, `managedFields`, the namespace, generated names and
-/// allocated addresses. Check anything else, such as a mock of an outside system, with [`check`](Self::check).
+/// allocated addresses. Check anything else, such as a mock of an outside system, with
+/// [`check`](Self::check). An operator that writes any other object must have one.
 #[must_use = "nothing happens until `run` is awaited"]
 pub struct Explorer {
     builder: Builder,
@@ -54,7 +57,8 @@ pub struct Report {
     /// The cases whose fault fired, and changed nothing in the end.
     pub passed: Vec<String>,
     /// The cases that prove nothing, each with the reason: the write never came, or a step cannot be
-    /// taken while the operator is down. They are also printed.
+    /// taken while the operator is down. Then the written objects that were left to the checks. They
+    /// are also printed.
     pub untested: Vec<String>,
 }
 
@@ -94,10 +98,12 @@ impl Explorer {
     /// Makes two clean runs, and then one for each case.
     ///
     /// # Errors
-    /// If the clean runs fail or differ, or with the first five cases that fail: each with its write
-    /// and what differed.
+    /// If the clean runs fail or differ, if the operator writes what is neither compared nor checked,
+    /// or with the first five cases that fail: each with its write and what differed.
     pub async fn run(self) -> Result<Report, Error> {
         let (clean, again) = (self.clean().await?, self.clean().await?);
+        let mut uncompared = &clean.uncompared | &again.uncompared;
+        self.require_check(&uncompared)?;
         if let Some(difference) = clean.difference(&again) {
             return Err(format!("two clean runs differ; `mask` what may{difference}").into());
         }
@@ -114,6 +120,7 @@ impl Explorer {
         let (mut report, mut failures) = (Report::default(), Vec::new());
         for case in cases {
             let attempt = self.attempt(Some(&case)).await?;
+            uncompared.extend(attempt.uncompared.iter().cloned());
             let name = format!(
                 "{case}{}",
                 attempt.hit.as_ref().map(|it| format!(" ({it})")).unwrap_or_default()
@@ -130,6 +137,12 @@ impl Explorer {
                 break;
             }
         }
+        if failures.is_empty() {
+            self.require_check(&uncompared)?;
+        }
+        report
+            .untested
+            .extend(uncompared.iter().map(|it| format!("{it}: written, and not compared")));
         // Unlike `eprintln!`, this shows for a test that passes.
         report.untested.iter().for_each(|case| _ = writeln!(io::stderr(), "untested: {case}"));
         if failures.is_empty() && report.passed.is_empty() {
@@ -140,6 +153,15 @@ impl Explorer {
         }
         let failures = failures.join("\n\n");
         Err(format!("the operator did not recover. To run a case alone, set KUBELOOP_FAULT to its name.\n\n{failures}").into())
+    }
+
+    fn require_check(&self, uncompared: &BTreeSet<String>) -> Result<(), Error> {
+        if uncompared.is_empty() || !self.checks.is_empty() {
+            return Ok(());
+        }
+        let written = Vec::from_iter(uncompared.iter().cloned()).join(", ");
+        Err(format!("the operator writes {written}, which cannot be compared; add a `check`")
+            .into())
     }
 
     async fn clean(&self) -> Result<Attempt, Error> {

@@ -1,4 +1,4 @@
-//! The objects in a test's namespace, and a stand-in for the garbage collector.
+//! The objects that are a test's own, and a stand-in for the garbage collector.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +14,7 @@ impl Test {
     /// many there were. It looks at the kinds that the operator declares.
     ///
     /// It stands for a background deletion. For the other kinds, start a controller manager on a
-    /// [plane](crate::Builder::plane) of your own.
+    /// [control plane](crate::Builder::control_plane) of your own.
     ///
     /// # Errors
     /// If a request fails.
@@ -26,7 +26,8 @@ impl Test {
                 let metadata = &object["metadata"];
                 let owners = metadata["ownerReferences"].as_array().map_or(&[][..], |it| it);
                 let exist = try_join_all(owners.iter().map(|owner| self.exists(owner))).await?;
-                if !exist.is_empty()
+                if resource.is_namespaced()
+                    && !exist.is_empty()
                     && !exist.contains(&true)
                     && metadata["deletionTimestamp"].is_null()
                 {
@@ -53,8 +54,20 @@ impl Test {
         Ok(found.iter().any(|it| it["metadata"]["uid"] == owner["uid"]))
     }
 
-    /// Every object in the namespace, of the kinds that the operator declares, but for Events and Leases.
+    /// Every object of the [`resources`](Self::resources) that is in no other namespace.
     pub(crate) async fn objects(&self) -> Result<Vec<(ResourceInfo, Value)>, Error> {
+        let (admin, resources) = (&self.scope.admin, self.resources().await?);
+        let lists =
+            try_join_all(resources.iter().map(|it| admin.list(it, self.namespace()))).await?;
+        let all = resources.into_iter().zip(lists);
+        Ok(all
+            .flat_map(|(resource, list)| list.into_iter().map(move |it| (resource.clone(), it)))
+            .collect())
+    }
+
+    /// Those that the operator declares, but for Events and Leases. Cluster-scoped ones are the test's
+    /// only if the control plane is.
+    pub(crate) async fn resources(&self) -> Result<Vec<ResourceInfo>, Error> {
         let admin = &self.scope.admin;
         let mut resources = BTreeMap::new();
         let declared = self.declared.lock().clone();
@@ -64,18 +77,13 @@ impl Test {
                 Err(error) if error.is_not_served() => continue,
                 resolved => resolved?,
             };
-            if resource.is_namespaced()
+            if (resource.is_namespaced() || self.scope.has_own_plane)
                 && resource.supports("list")
                 && !["events", "leases"].contains(&resource.plural())
             {
                 resources.insert(resource.to_string(), resource);
             }
         }
-        let lists =
-            try_join_all(resources.values().map(|it| admin.list(it, self.namespace()))).await?;
-        let all = resources.into_values().zip(lists);
-        Ok(all
-            .flat_map(|(resource, list)| list.into_iter().map(move |it| (resource.clone(), it)))
-            .collect())
+        Ok(resources.into_values().collect())
     }
 }

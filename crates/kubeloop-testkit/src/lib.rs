@@ -1,6 +1,7 @@
 //! Tests a whole [`Operator`](kubeloop_operator::Operator) against a real API server.
 //!
-//! - Each [`Test`] has a namespace of its own, on a control plane that the tests share.
+//! - Each [`Test`] has a namespace of its own, on a control plane that the tests share. An operator
+//!   that uses cluster-scoped kinds gets a control plane of its own.
 //! - The operator runs in the test's process, with exactly the roles that `manifests` would print.
 //!   A 403 fails the test, and says what to declare.
 //! - [`Test::idle`] returns when the operator has nothing left to do, so no test needs to sleep.
@@ -52,7 +53,9 @@ mod error;
 mod explorer;
 mod garbage;
 mod idle;
+mod plane;
 mod roles;
+mod selector;
 mod test;
 mod workloads;
 

@@ -1,6 +1,6 @@
 //! Holds the operator's requests against its generated roles.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::atomic::Ordering::Relaxed, thread, time::Duration};
 
 use http::{Method, header};
 use kubeloop_envtest::proxy::{Request, Select, Verb};
@@ -94,6 +94,7 @@ impl Test {
         if lines.is_empty() {
             return Ok(());
         }
+        self.expects_permission.store(false, Relaxed);
         let lines = Vec::from_iter(lines).join("\n  ");
         Err(format!(
             "the operator was refused with 403; unless a webhook or a quota did that:\n  {lines}"
@@ -112,7 +113,10 @@ impl Test {
         let resource = resources.find(|it| it["name"] == plural).cloned().unwrap_or_default();
         let (kind, verb) = (text(&resource["kind"]), verb(request));
         let call = match (request.subresource(), verb) {
-            (None, "watch") => return Ok(format!("add `.reads::<{kind}>()`")),
+            (None, "watch") => {
+                let own = format!("`.calls::<{kind}>([Call::Watch])` for a source of your own");
+                return Ok(format!("add `.reads::<{kind}>()`, or {own}"));
+            }
             _ if kind == "Event" && request.group() == Some("events.k8s.io") => {
                 return Ok(
                     "add `.calls::<T>([Call::RecordEvent])`, for the kind that the Event is about"
@@ -145,6 +149,18 @@ impl Test {
             advice += "; an owner reference needs `Call::SetController` for the owner, and `Call::Delete` to adopt";
         }
         Ok(advice)
+    }
+}
+
+impl Drop for Test {
+    fn drop(&mut self) {
+        if self.expects_permission.load(Relaxed)
+            && !thread::panicking()
+            && let Some(request) = self.proxy().forbidden_requests().first()
+        {
+            let (verb, path) = (verb(request), request.path());
+            panic!("the operator was refused with 403: {verb} {path}; `idle` says what to declare");
+        }
     }
 }
 

@@ -1,4 +1,12 @@
-use std::{fmt, future::pending, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    future::pending,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use futures::future::join_all;
 use kubeloop_client::Client;
@@ -18,10 +26,15 @@ use crate::{Error, admin::Admin};
 ///
 /// Its methods take objects by name, in that namespace, and act with every permission. The namespace
 /// is not deleted, since the control plane does not last.
+///
+/// # Panics
+/// When it is dropped, if the operator was refused with a 403 and [`idle`](Self::idle) has reported none.
 pub struct Test {
     pub(crate) state: Mutex<State>,
     /// By the operator that was last started.
     pub(crate) declared: Mutex<Vec<Declaration>>,
+    /// Whether a 403 would be news. It is not once the test has had an error for one, or for its start.
+    pub(crate) expects_permission: AtomicBool,
     webhooks: Option<InstalledWebhooks>,
     client: Client,
     pub(crate) scope: Scope,
@@ -40,6 +53,8 @@ pub(crate) struct Scope {
     pub(crate) port: Option<Port>,
     pub(crate) timeout: Duration,
     pub(crate) plane: Arc<ControlPlane>,
+    /// Whether that was started for this test alone.
+    pub(crate) has_own_plane: bool,
 }
 
 pub(crate) enum State {
@@ -59,6 +74,7 @@ impl Test {
         let mut test = Self {
             state: State::Stopped.into(),
             declared: Mutex::default(),
+            expects_permission: false.into(),
             webhooks: None,
             client: client.build()?,
             scope,
@@ -78,6 +94,7 @@ impl Test {
             );
         }
         test.idle().await?;
+        test.expects_permission.store(true, Relaxed);
         Ok(test)
     }
 

@@ -1,5 +1,6 @@
 //! The test kit, on small operators of its own, the examples and the template.
 
+mod cluster;
 mod explorer;
 mod scope;
 

@@ -9,6 +9,7 @@ use kubeloop::reconcile::Readiness;
 use kubeloop_envtest::proxy::Select;
 
 use super::*;
+use crate::support::eventually;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn idle_waits_for_a_chain_of_reconciles_over_many_objects_and_then_nothing_happens()
@@ -101,6 +102,18 @@ async fn a_missing_permission_and_a_reconcile_that_wakes_itself_are_named() -> R
         "{error}"
     );
     Ok(())
+}
+
+#[tokio::test]
+#[should_panic = "refused with 403: get /api/v1/namespaces/"]
+async fn a_missing_permission_after_the_last_idle_fails_the_test() {
+    let overreaching = operator(async |config, client| {
+        client.get::<Pod>(&ObjectKey::of(&config)).await?;
+        Ok(Action::done())
+    });
+    let test = patient(overreaching).start().await.unwrap();
+    test.apply(config_map("a", "")).await.unwrap();
+    eventually("the refusal", async || !test.proxy().forbidden_requests().is_empty()).await;
 }
 
 #[tokio::test]

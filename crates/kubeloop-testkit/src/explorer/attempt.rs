@@ -25,6 +25,8 @@ pub(super) struct Attempt {
     pub(super) writes_after_step: Vec<usize>,
     /// Each watched resource, with each step that changed an object of it.
     pub(super) changes: BTreeSet<(String, usize)>,
+    /// What the operator wrote that no snapshot shows, such as `secrets in default`.
+    pub(super) uncompared: BTreeSet<String>,
     /// The write that the fault hit.
     pub(super) hit: Option<String>,
     pub(super) ending: Ending,
@@ -71,6 +73,11 @@ impl Explorer {
             ending = self.play(&test, case, &mut attempt) => ending,
         };
         attempt.ending = ending.unwrap_or_else(Ending::Failed);
+        test.kill().await;
+        if let Err(refusal) = test.check_permitted().await {
+            attempt.ending = Ending::Failed(refusal);
+        }
+        attempt.uncompared = uncompared(&test).await?;
         let watched = &from_the_start | &watched();
         attempt.changes.retain(|(resource, _)| watched.contains(resource));
         if let Some(&Case::AtWrite(_, write)) = case {
@@ -178,6 +185,22 @@ async fn inflict(test: &Test, mishap: Mishap, write: usize) -> Result<(), Error>
     }
     test.kill().await;
     Ok(())
+}
+
+async fn uncompared(test: &Test) -> Result<BTreeSet<String>, Error> {
+    let (compared, mut writes) = (test.resources().await?, test.proxy().requests(&own_writes()));
+    writes.retain(|write| {
+        let is_about = |it: &ResourceInfo| {
+            (write.group(), write.resource()) == (Some(&it.gvk().group), Some(it.plural()))
+        };
+        write.namespace().is_some_and(|it| it != test.namespace()) || !compared.iter().any(is_about)
+    });
+    let describe = |write: &Request| {
+        let place =
+            write.namespace().map(|it| format!(" in {}", it.replace(test.namespace(), "…")));
+        format!("{}{}", write.resource().unwrap_or(write.path()), place.unwrap_or_default())
+    };
+    Ok(writes.iter().map(describe).collect())
 }
 
 fn nth_write(test: &Test, write: usize) -> Option<Request> {

@@ -17,12 +17,12 @@ pub(super) enum Mishap {
 }
 
 impl Case {
-    /// For the writes that both clean runs made.
+    /// For the writes and changes of either clean run. A case that then never fires is reported.
     pub(super) fn all(clean: [&Attempt; 2]) -> Vec<Self> {
         let steps = clean[0].writes_after_step.len();
         let after = |step: Option<usize>| {
             let counts = clean.iter().map(|it| step.map_or(0, |step| it.writes_after_step[step]));
-            counts.min().unwrap_or(0)
+            counts.max().unwrap_or(0)
         };
         let (writes, before_last_step) = (after(steps.checked_sub(1)), after(steps.checked_sub(2)));
         let at_writes = (1..=writes).flat_map(|write| {
@@ -30,7 +30,7 @@ impl Case {
             let mishaps = [Mishap::Refuse, Mishap::Lose, Mishap::Crash].into_iter().chain(outage);
             mishaps.map(move |mishap| Self::AtWrite(mishap, write))
         });
-        let changes = clean[0].changes.intersection(&clean[1].changes).cloned();
+        let changes = clean[0].changes.union(&clean[1].changes).cloned();
         let stale = changes.map(|(resource, step)| Self::Stale { resource, step });
         at_writes.chain(stale).collect()
     }
@@ -45,5 +45,19 @@ impl fmt::Display for Case {
             Self::AtWrite(Mishap::Outage, write) => write!(f, "outage@{write}"),
             Self::Stale { resource, step } => write!(f, "stale:{resource}@{step}"),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_only_one_clean_run_did_has_its_cases() {
+        let (mut short, mut long) = (Attempt::default(), Attempt::default());
+        (short.writes_after_step, long.writes_after_step) = (vec![1], vec![2]);
+        short.changes.insert(("secrets".into(), 1));
+        let names = Vec::from_iter(Case::all([&short, &long]).iter().map(Case::to_string));
+        assert_eq!(names[3..], ["refuse@2", "lose@2", "crash@2", "stale:secrets@1"]);
     }
 }

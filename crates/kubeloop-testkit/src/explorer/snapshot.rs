@@ -1,4 +1,4 @@
-//! A namespace's objects, without what differs from one run to the next.
+//! A test's objects, without what differs from one run to the next.
 
 use std::collections::{BTreeMap, BTreeSet};
 

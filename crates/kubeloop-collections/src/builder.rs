@@ -6,13 +6,14 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Fetch, Group, Key, Registry, StaticValue, Status, Value,
+    absences::{Absences, Outside},
     combine::{Combine, Nested, Table},
     cursor::{Cursor, Intake},
     derive::Derive,
     graph::{Member, Scope},
     group::Grouping,
     outlet::Outlet,
-    outputs::{AnyKeys, Outputs, Outside, SameKey},
+    outputs::{AnyKeys, Outputs, SameKey},
     task::{self, Node, Running},
 };
 
@@ -76,11 +77,11 @@ impl Builder {
         input: &Store<K, V>,
         f: impl Fn(&Fetch, &K, &V) -> Option<Out> + Send + 'static,
     ) -> Store<K, Out> {
-        let node =
-            self.derive(input, SameKey::by_value().except(input.scope()), move |cx, key, entry| {
-                f(cx, key, &entry.value()).map(Entry::from)
-            });
-        self.start_except("map", node, input.scope())
+        let absences = Absences::new();
+        let node = self.derive(input, SameKey::by_value(&absences), move |cx, key, entry| {
+            f(cx, key, &entry.value()).map(Entry::from)
+        });
+        self.start_except("map", node, absences, input.scope())
     }
 
     /// The inputs that pass `test`. They are shared with the input, so packed values stay packed.
@@ -90,12 +91,11 @@ impl Builder {
         input: &Store<K, V>,
         test: impl Fn(&Fetch, &K, &V) -> bool + Send + 'static,
     ) -> Store<K, V> {
-        let node = self.derive(
-            input,
-            SameKey::by_identity().except(input.scope()),
-            move |cx, key, entry| test(cx, key, &entry.value()).then(|| entry.clone()),
-        );
-        self.start_except("filter", node, input.scope())
+        let absences = Absences::new();
+        let node = self.derive(input, SameKey::by_identity(&absences), move |cx, key, entry| {
+            test(cx, key, &entry.value()).then(|| entry.clone())
+        });
+        self.start_except("filter", node, absences, input.scope())
     }
 
     /// Any number of outputs for each input, under keys of your choice.
@@ -109,9 +109,10 @@ impl Builder {
         input: &Store<K, V>,
         f: impl Fn(&Fetch, &K, &V) -> Vec<(OutKey, Out)> + Send + 'static,
     ) -> Store<OutKey, Out> {
-        let outputs = AnyKeys::new(self.name.clone());
+        let absences = Absences::new();
+        let outputs = AnyKeys::new(self.name.clone(), &absences);
         let node = self.derive(input, outputs, move |cx, key, entry| f(cx, key, &entry.value()));
-        self.start("flat_map", node)
+        self.start("flat_map", node, absences)
     }
 
     /// At most one output, under the key `()`, made only from fetches.
@@ -120,9 +121,10 @@ impl Builder {
         self,
         f: impl Fn(&Fetch) -> Option<Out> + Send + 'static,
     ) -> Store<(), Out> {
-        let node =
-            self.derive(&unit(), SameKey::by_value(), move |cx, (), _| f(cx).map(Entry::from));
-        self.start("singleton", node.without_input())
+        let absences = Absences::new();
+        let node = self
+            .derive(&unit(), SameKey::by_value(&absences), move |cx, (), _| f(cx).map(Entry::from));
+        self.start("singleton", node.without_input(), absences)
     }
 
     /// Any number of outputs from one run, made only from fetches.
@@ -131,8 +133,10 @@ impl Builder {
         self,
         f: impl Fn(&Fetch) -> Vec<(OutKey, Out)> + Send + 'static,
     ) -> Store<OutKey, Out> {
-        let node = self.derive(&unit(), AnyKeys::new(self.name.clone()), move |cx, (), _| f(cx));
-        self.start("flat_singleton", node.without_input())
+        let absences = Absences::new();
+        let outputs = AnyKeys::new(self.name.clone(), &absences);
+        let node = self.derive(&unit(), outputs, move |cx, (), _| f(cx));
+        self.start("flat_singleton", node.without_input(), absences)
     }
 
     /// Like [`flat_map`](Self::flat_map), but each run may also give its input a status.
@@ -152,15 +156,17 @@ impl Builder {
         OutKey: Key,
         Out: Value + PartialEq,
     {
-        let outputs = (SameKey::by_value().except(input.scope()), AnyKeys::new(self.name.clone()));
+        let (status_absences, absences) = (Absences::new(), Absences::new());
+        let outputs =
+            (SameKey::by_value(&status_absences), AnyKeys::new(self.name.clone(), &absences));
         let node = self.derive(input, outputs, move |cx, key, entry| {
             let (status, outputs) = f(cx, key, &entry.value());
             (status.map(|status| Entry::from(Status::new(entry.clone(), status))), outputs)
         });
         let node = Running::new(node);
         let (status_writer, statuses) =
-            self.outlet(&format!("{}/status", self.name), input.scope());
-        let (writer, outputs) = self.outlet(&self.name, None);
+            self.outlet(&format!("{}/status", self.name), status_absences, input.scope());
+        let (writer, outputs) = self.outlet(&self.name, absences, None);
         if let Some(registry) = &self.registry {
             registry.add_derived("with_status", &outputs, &node);
             registry.add_derived("status", &statuses, &node);
@@ -180,10 +186,10 @@ impl Builder {
     ) -> Store<K, V> {
         let first = Box::new(|_: &K, holdings: &[(_, Entry<V>)]| Some(holdings[0].1.clone()));
         let members = self.cursors(members);
-        let outside = outside_all(&members);
-        let outputs = SameKey::by_identity().except(outside.clone());
+        let (absences, outside) = (Absences::new(), outside_all(&members));
+        let outputs = SameKey::by_identity(&absences);
         let node = Combine::new(members, Table::new(self.name.clone(), outputs, first));
-        self.start_except("join", node, outside)
+        self.start_except("join", node, absences, outside)
     }
 
     /// For each key, what `f` makes of the values that `members` hold under it: at least one, in
@@ -195,9 +201,9 @@ impl Builder {
         f: impl Fn(&K, &[Arc<V>]) -> Option<Out> + Send + 'static,
     ) -> Store<K, Out> {
         let members = self.cursors(members);
-        let outside = outside_all(&members);
-        let node = Combine::new(members, self.merging(outside.clone(), f));
-        self.start_except("merge", node, outside)
+        let (absences, outside) = (Absences::new(), outside_all(&members));
+        let node = Combine::new(members, self.merging(&absences, f));
+        self.start_except("merge", node, absences, outside)
     }
 
     /// Like [`merge`](Self::merge), of members that come and go: `store` picks one out of each value
@@ -214,8 +220,9 @@ impl Builder {
         store: impl Fn(&L) -> Store<K, V> + Send + 'static,
         f: impl Fn(&K, &[Arc<V>]) -> Option<Out> + Send + 'static,
     ) -> Store<K, Out> {
-        let node = Nested::new(self.intake(), members, Box::new(store), self.merging(None, f));
-        self.start("nested_merge", node)
+        let absences = Absences::new();
+        let node = Nested::new(self.intake(), members, Box::new(store), self.merging(&absences, f));
+        self.start("nested_merge", node, absences)
     }
 
     /// An index as a collection: under each term, the values filed there. A group is updated when a
@@ -226,8 +233,9 @@ impl Builder {
         input: &Store<K, V>,
         index: &Index<V, I>,
     ) -> Store<I, Group<K, V>> {
-        let node = Grouping::new(Cursor::new(input, &self.intake()), index.clone());
-        self.start("group_by", node)
+        let absences = Absences::new();
+        let node = Grouping::new(Cursor::new(input, &self.intake()), index.clone(), &absences);
+        self.start("group_by", node, absences)
     }
 
     pub(crate) fn within(self, graph: Arc<Scope>) -> Self {
@@ -240,14 +248,14 @@ impl Builder {
 
     fn merging<M: Ord + Clone, K: Key, V: Value, Out: Value + PartialEq>(
         &self,
-        outside: Option<Outside<K>>,
+        absences: &Absences<K>,
         f: impl Fn(&K, &[Arc<V>]) -> Option<Out> + Send + 'static,
     ) -> Table<M, K, V, Out> {
         let merge = move |key: &K, holdings: &[(M, Entry<V>)]| {
             let values = holdings.iter().map(|(_, entry)| entry.value());
             f(key, &SmallVec::<[_; 4]>::from_iter(values)).map(Entry::from)
         };
-        Table::new(self.name.clone(), SameKey::by_value().except(outside), Box::new(merge))
+        Table::new(self.name.clone(), SameKey::by_value(absences), Box::new(merge))
     }
 
     fn derive<K: Key, V: Value, O: Outputs<K>, F>(
@@ -273,8 +281,9 @@ impl Builder {
         self,
         kind: &'static str,
         node: impl Node<Writers = Outlet<K, V>>,
+        absences: Absences<K>,
     ) -> Store<K, V> {
-        self.start_except(kind, node, None)
+        self.start_except(kind, node, absences, None)
     }
 
     /// For a collection whose lack of a key says nothing where `outside` holds.
@@ -282,10 +291,11 @@ impl Builder {
         self,
         kind: &'static str,
         node: impl Node<Writers = Outlet<K, V>>,
+        absences: Absences<K>,
         outside: Option<Outside<K>>,
     ) -> Store<K, V> {
         let node = Running::new(node);
-        let (writer, store) = self.outlet(&self.name, outside);
+        let (writer, store) = self.outlet(&self.name, absences, outside);
         if let Some(registry) = &self.registry {
             registry.add_derived(kind, &store, &node);
         }
@@ -296,15 +306,17 @@ impl Builder {
     fn outlet<K: Key, V: Value>(
         &self,
         name: &str,
+        absences: Absences<K>,
         outside: Option<Outside<K>>,
     ) -> (Outlet<K, V>, Store<K, V>) {
         let (writer, store) = Store::new(name);
+        absences.show_in(&writer);
         if let Some(outside) = outside {
             writer.limit_scope(move |key| outside(key));
         }
         match &self.graph {
             None => (Outlet::Direct(writer), store),
-            Some(scope) => (Outlet::Staged(scope.add_feed(store.id(), writer)), store),
+            Some(scope) => (Outlet::Staged(scope.add_feed(store.id(), writer, absences)), store),
         }
     }
 
@@ -316,7 +328,7 @@ impl Builder {
     }
 }
 
-/// A member that watches a key can delete it, so one such member keeps the key in scope.
+/// A member that watches a key can delete it, so only a departure takes such a key out of scope.
 fn outside_all<K: Key, V: Value>(members: &[Cursor<K, V>]) -> Option<Outside<K>> {
     let tests: Vec<_> = members.iter().map(|it| it.store().scope()).collect::<Option<_>>()?;
     (!tests.is_empty()).then(|| Arc::new(move |key: &K| tests.iter().all(|test| test(key))) as _)

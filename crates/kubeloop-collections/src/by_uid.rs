@@ -1,4 +1,5 @@
 use std::{
+    any::Any,
     collections::{BTreeMap, HashMap},
     fmt, mem,
     sync::Arc,
@@ -13,7 +14,10 @@ use kubeloop_store::{
 };
 use tokio::time::{Instant, sleep_until};
 
-use crate::{Key, Value};
+use crate::{
+    Key, Value,
+    absences::{Absences, Departure, Departures, Leaving},
+};
 
 const EVICTIONS_METRIC: &str = "kubeloop_deleted_objects_evicted_total";
 
@@ -26,6 +30,7 @@ type Uid = Arc<str>;
 ///   the last state that the source announced. The view announces the delete only then.
 /// - An object that takes over a name has another UID, so both are there.
 /// - One that comes back with its UID, as when it matches a selector again, is no longer deleted.
+/// - One that leaves the source's scope stays as long, and is then removed as out of scope.
 /// - It shares the source's entries, and decodes none of an informer's.
 ///
 /// ```
@@ -69,8 +74,11 @@ impl<K: Key, T: Resource + Value> ByUid<K, T> {
         let (writer, store) = Store::new(&format!("{} by UID", self.source.name()));
         // Now, so that an object that is deleted before the task first runs is kept too.
         let first = self.source.subscribe();
+        let (departures, absences) = (Departures::new(&self.source), Absences::new());
+        absences.show_in(&writer);
         tokio::spawn(async move {
-            let mut view = View { settings: &self, writer: &writer, state: State::default() };
+            let state = State::default();
+            let mut view = View { settings: &self, writer: &writer, departures, absences, state };
             let reason = tokio::select! {
                 biased;
                 () = writer.unused() => Ended::Stopped,
@@ -86,6 +94,8 @@ impl<K: Key, T: Resource + Value> ByUid<K, T> {
 struct View<'a, K, T> {
     settings: &'a ByUid<K, T>,
     writer: &'a Writer<Uid, T>,
+    departures: Departures<K, T>,
+    absences: Absences<Uid>,
     state: State,
 }
 
@@ -99,6 +109,8 @@ struct State {
     /// The place of each in `deleted`.
     places: HashMap<Uid, u64>,
     next_place: u64,
+    /// Those in `deleted` that have only left the source's scope.
+    leaving: Leaving<Uid>,
     /// Whether early removals have been logged since there were last no deleted objects.
     has_warned_of_limit: bool,
     has_warned_of_uid: bool,
@@ -125,7 +137,8 @@ impl<K: Key, T: Resource + Value> View<'_, K, T> {
                     self.take(batch, &mut changes).await;
                     for uid in mem::take(&mut unconfirmed).into_keys() {
                         self.state.pace.light_step().await;
-                        self.delete_unless_live(uid);
+                        let departure = self.lost_departure(&uid);
+                        self.delete_unless_live(uid, departure);
                     }
                 }
                 Some(Err(reason @ Ended::Lagged { .. })) => {
@@ -148,12 +161,14 @@ impl<K: Key, T: Resource + Value> View<'_, K, T> {
     }
 
     async fn take(&mut self, mut batch: Batch<K, T>, changes: &mut Changes<Uid, T>) {
-        while let Some(EntryChange { old, new, superseded, .. }) = batch.next_undecoded() {
+        while let Some(change) = batch.next_undecoded() {
+            let EntryChange { key, old, new, superseded, out_of_scope, .. } = change;
             self.state.pace.light_step().await;
             if let Some((uid, new)) = new.and_then(|new| Some((self.uid(&new)?, new))) {
                 *self.state.live.entry(uid.clone()).or_default() += 1;
                 if let Some(place) = self.state.places.remove(&uid) {
                     self.state.deleted.remove(&place);
+                    self.state.leaving.take(&uid);
                 }
                 changes.insert(uid, new);
             }
@@ -167,15 +182,25 @@ impl<K: Key, T: Resource + Value> View<'_, K, T> {
                     if superseded.is_some() {
                         changes.insert(uid.clone(), old);
                     }
-                    self.delete_unless_live(uid);
+                    self.delete_unless_live(uid, out_of_scope.then(|| self.departures.of(&key)));
                 }
             }
         }
     }
 
-    fn delete_unless_live(&mut self, uid: Uid) {
-        let State { live, deleted, places, next_place, .. } = &mut self.state;
+    /// After a discarded backlog, an object's key is known only from its summary.
+    fn lost_departure(&self, uid: &Uid) -> Option<Departure> {
+        let entry = self.writer.entry(uid)?;
+        let key = (entry.summary::<Summary>()?.key() as &dyn Any).downcast_ref()?;
+        self.settings.source.is_out_of_scope(key).then(|| self.departures.of(key))
+    }
+
+    fn delete_unless_live(&mut self, uid: Uid, departure: Option<Departure>) {
+        let State { live, deleted, places, next_place, leaving, .. } = &mut self.state;
         if !live.contains_key(&uid) && !places.contains_key(&uid) {
+            if let Some(departure) = departure {
+                leaving.note(uid.clone(), departure);
+            }
             places.insert(uid.clone(), *next_place);
             deleted
                 .insert(*next_place, (uid, Instant::now().checked_add(self.settings.grace_period)));
@@ -194,7 +219,8 @@ impl<K: Key, T: Resource + Value> View<'_, K, T> {
             evicted += u64::from(!is_due);
             let (uid, _) = first.remove();
             state.places.remove(&uid);
-            changes.remove(uid);
+            let departure = state.leaving.take(&uid);
+            self.absences.remove(changes, uid, departure);
             state.pace.light_step().await;
         }
         if evicted > 0 {

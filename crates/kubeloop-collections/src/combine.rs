@@ -44,8 +44,8 @@ impl<K: Key, V: Value, Out: Value> Node for Combine<K, V, Out> {
         }
         for (member, continuity) in taken.into_iter().enumerate() {
             if continuity == Continuity::Restarted {
-                for key in self.members[member].vanished(self.table.keys()) {
-                    self.table.set(&member, key, None);
+                for (key, departure) in self.members[member].vanished(self.table.keys()) {
+                    self.table.set(&member, (key, None, departure));
                 }
             }
         }
@@ -53,8 +53,8 @@ impl<K: Key, V: Value, Out: Value> Node for Combine<K, V, Out> {
 
     fn work(&mut self, budget: &mut Budget, outlet: &Outlet<K, Out>) -> ControlFlow<(), Progress> {
         for (member, cursor) in self.members.iter_mut().enumerate() {
-            while let Some((key, entry)) = cursor.next() {
-                self.table.set(&member, key, entry);
+            while let Some(change) = cursor.next() {
+                self.table.set(&member, change);
                 budget.spend(Budget::LIGHT)?;
             }
         }

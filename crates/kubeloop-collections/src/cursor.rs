@@ -9,6 +9,7 @@ use kubeloop_store::{Batch, Ended, Entry, Store, SubscribeOptions, Subscription}
 
 use crate::{
     Key, Value,
+    absences::{Departure, Departures},
     graph::{Port, Scope},
     registry::AnyStore,
     task::Arrivals,
@@ -24,6 +25,7 @@ pub(crate) struct Intake {
 /// A store's changes, read a round at a time. It starts over if it falls too far behind.
 pub(crate) struct Cursor<K, V> {
     store: Store<K, V>,
+    departures: Departures<K, V>,
     line: Line<K, V>,
     options: SubscribeOptions,
     /// What is left of this round's changes.
@@ -42,11 +44,16 @@ enum Line<K, V> {
 /// A key, and its new entry unless it is deleted.
 pub(crate) type Update<K, V> = (K, Option<Entry<V>>);
 
+/// An [`Update`], and the departure if it is a removal and no deletion.
+pub(crate) type Change<K, V> = (K, Option<Entry<V>>, Option<Departure>);
+
 /// A change, with the entry that it replaces.
 pub(crate) struct Difference<K, V> {
     pub(crate) key: K,
     pub(crate) old: Option<Entry<V>>,
     pub(crate) new: Option<Entry<V>>,
+    /// It is a removal as out of scope.
+    pub(crate) has_left: bool,
 }
 
 /// How a batch relates to those before it.
@@ -64,7 +71,17 @@ impl<K: Key, V: Value> Cursor<K, V> {
             None => Line::Own(store.subscribe_with(options.clone())),
             Some(scope) => Line::Graph(Port::new(scope, &store, options.clone())),
         };
-        Self { store, line, options, batch: None, synced: false, lost: false, ended: None }
+        let departures = Departures::new(&store);
+        Self {
+            store,
+            departures,
+            line,
+            options,
+            batch: None,
+            synced: false,
+            lost: false,
+            ended: None,
+        }
     }
 
     pub(crate) fn store(&self) -> &Store<K, V> {
@@ -80,10 +97,15 @@ impl<K: Key, V: Value> Cursor<K, V> {
         self.synced
     }
 
-    /// How many changes wait for the next round. A graph's sources do not say.
-    pub(crate) fn backlog(&self) -> usize {
+    pub(crate) fn departures(&self) -> &Departures<K, V> {
+        &self.departures
+    }
+
+    /// How many of the store's [departures](Store::departures) the batches taken so far reach. Only
+    /// a cursor outside a graph can say.
+    pub(crate) fn departures_taken(&self) -> u64 {
         match &self.line {
-            Line::Own(subscription) => subscription.backlog(),
+            Line::Own(subscription) => subscription.departures_taken(),
             Line::Graph(_) => 0,
         }
     }
@@ -230,9 +252,12 @@ impl<K: Key, V: Value> Cursor<K, V> {
     }
 
     /// The next of this round's changes.
-    pub(crate) fn next(&mut self) -> Option<Update<K, V>> {
+    pub(crate) fn next(&mut self) -> Option<Change<K, V>> {
         match (self.batch.as_mut().and_then(Batch::next_undecoded), &mut self.line) {
-            (Some(change), _) => Some((change.key, change.new)),
+            (Some(change), _) => {
+                let departure = change.out_of_scope.then(|| self.departures.of(&change.key));
+                Some((change.key, change.new, departure))
+            }
             (None, line) => {
                 self.batch = None;
                 if let Line::Graph(port) = line { port.next() } else { None }
@@ -247,7 +272,8 @@ impl<K: Key, V: Value> Cursor<K, V> {
             return None;
         };
         // What was derived came from the stored value, whatever a delete gives as the final one.
-        Some(Difference { key: change.key, old: change.superseded.or(change.old), new: change.new })
+        let old = change.superseded.or(change.old);
+        Some(Difference { key: change.key, old, new: change.new, has_left: change.out_of_scope })
     }
 
     /// Drops what is left of this round's changes.
@@ -255,11 +281,19 @@ impl<K: Key, V: Value> Cursor<K, V> {
         self.batch = None;
     }
 
-    /// After a restart, those of the `known` keys whose deletion was lost.
-    pub(crate) fn vanished<'a>(&self, known: impl Iterator<Item = &'a K>) -> Vec<K> {
+    /// After a restart, those of the `known` keys whose removal was lost, and the departure of each
+    /// that is out of scope.
+    pub(crate) fn vanished<'a>(
+        &self,
+        known: impl Iterator<Item = &'a K>,
+    ) -> Vec<(K, Option<Departure>)> {
         let present: HashSet<_> =
             self.batch.iter().flat_map(Batch::entries).map(|(key, ..)| key).collect();
-        known.filter(|key| !present.contains(key)).cloned().collect()
+        let departure = |key| self.store.is_out_of_scope(key).then(|| self.departures.of(key));
+        known
+            .filter(|key| !present.contains(key))
+            .map(|key| (key.clone(), departure(key)))
+            .collect()
     }
 }
 

@@ -15,6 +15,7 @@ use slab::Slab;
 
 use crate::{
     Fetch, Key, Value,
+    absences::{Departure, Outside},
     cursor::{Continuity, Cursor, Intake},
     fetch::{Dirty, Links, Slot},
     outlet::Writers,
@@ -29,6 +30,7 @@ const MAX_PUT_OFF: usize = 4;
 pub(crate) struct Derive<K, V, O: Outputs<K>, F> {
     name: Arc<str>,
     cursor: Cursor<K, V>,
+    outside: Option<Outside<K>>,
     /// The input is a placeholder that a singleton runs on, which dumps leave out.
     placeholder: bool,
     function: F,
@@ -52,6 +54,17 @@ struct Input<K, V, H> {
     outcome: Outcome,
 }
 
+/// What a run means for the rest of its round.
+#[derive(Default)]
+struct Ran {
+    /// How many values it fetched.
+    fetched: usize,
+    /// It waits for a store.
+    is_blocked: bool,
+    /// It may have missed a value whose departure only the next round will tell of.
+    is_early: bool,
+}
+
 impl<K, V, O, F> Derive<K, V, O, F>
 where
     K: Key,
@@ -69,6 +82,7 @@ where
         Self {
             name,
             cursor: Cursor::new(input, &intake),
+            outside: input.scope(),
             placeholder: false,
             function,
             fetch: Fetch::new(intake),
@@ -106,16 +120,17 @@ where
         self.dirty.insert(slot);
     }
 
-    fn remove(&mut self, key: &K) {
+    fn remove(&mut self, key: &K, departure: Option<Departure>) {
         let Some(slot) = self.slots.remove(key) else { return };
         let mut input = self.inputs.remove(slot);
         self.fetch.tracker().forget(&input.links);
-        self.outputs.replace(slot, key, &mut input.held, O::Result::default());
+        self.dirty.take_has_left(slot);
+        let why = || departure.clone();
+        self.outputs.replace(slot, key, &mut input.held, O::Result::default(), &why);
     }
 
-    /// Returns how many values the run fetched, and whether it waits for a store.
-    fn run(&mut self, slot: Slot) -> (usize, bool) {
-        let Some(input) = self.inputs.get_mut(slot) else { return (0, false) };
+    fn run(&mut self, slot: Slot) -> Ran {
+        let Some(input) = self.inputs.get_mut(slot) else { return Ran::default() };
         self.fetch.tracker().begin(slot, mem::take(&mut input.links));
         let call = || (self.function)(&self.fetch, &input.key, &input.entry);
         let result = catch_unwind(AssertUnwindSafe(call));
@@ -123,8 +138,9 @@ where
         let run = self.fetch.tracker().finish();
         input.links = run.links;
 
+        let is_early = input.has_result && self.fetch.tracker().awaits_departures();
         input.outcome = match &result {
-            _ if run.blocked || self.fetch.builds().are_pending() => Outcome::Waiting,
+            _ if run.blocked || is_early || self.fetch.builds().are_pending() => Outcome::Waiting,
             Err(_) => Outcome::Panicked,
             Ok(_) if run.discarded => Outcome::Discarded,
             Ok(_) => Outcome::Done,
@@ -133,7 +149,13 @@ where
             (Outcome::Discarded, Ok(result)) if input.has_result || O::is_empty(&result) => {}
             (Outcome::Done | Outcome::Discarded, Ok(result)) => {
                 input.has_result = true;
-                self.outputs.replace(slot, &input.key, &mut input.held, result);
+                let (key, has_left) = (&input.key, self.dirty.take_has_left(slot));
+                // The stores of one namespace are emptied in any order, so the input may be next.
+                let why = || {
+                    (has_left || self.outside.as_ref().is_some_and(|is_outside| is_outside(key)))
+                        .then(|| self.cursor.departures().until_deleted(key))
+                };
+                self.outputs.replace(slot, key, &mut input.held, result, &why);
             }
             (Outcome::Panicked, _) => tracing::error!(
                 collection = &*self.name,
@@ -142,10 +164,11 @@ where
             ),
             _ => {}
         }
-        (run.fetched, run.blocked)
+        Ran { fetched: run.fetched, is_blocked: run.blocked, is_early }
     }
 
     /// Runs the inputs that this round concerns, unless or until something that they read is behind.
+    /// It is [`Progress::Waiting`] if the round must go on into the next, with nothing published.
     fn run_dirty(&mut self, budget: &mut Budget) -> ControlFlow<(), Progress> {
         'catch_up: loop {
             self.fetch.tracker().invalidate(&mut self.dirty, budget)?;
@@ -159,11 +182,15 @@ where
                     return ControlFlow::Continue(Progress::Done);
                 };
                 self.fetch.builds().may_put_off = times < MAX_PUT_OFF;
-                let (fetched, is_blocked) = self.run(slot);
+                let Ran { fetched, is_blocked, is_early } = self.run(slot);
                 self.fetch.builds().end_run();
                 self.put_off = self.fetch.builds().are_pending().then_some((slot, times + 1));
                 // A run that waits anyway is repeated when it has what it waits for.
                 self.put_off.take_if(|_| is_blocked && self.fetch.tracker().has_met_behind());
+                if is_early {
+                    self.dirty.insert(slot);
+                    return ControlFlow::Continue(Progress::Waiting);
+                }
                 budget.spend(Budget::HEAVY * (1 + fetched))?;
                 if self.fetch.tracker().has_met_behind() {
                     continue 'catch_up;
@@ -184,20 +211,21 @@ where
 
     fn take(&mut self, cx: &mut Context<'_>, arrivals: &mut Arrivals) {
         if self.cursor.take(cx, arrivals) == Continuity::Restarted {
-            for key in self.cursor.vanished(self.slots.keys()) {
-                self.remove(&key);
+            for (key, departure) in self.cursor.vanished(self.slots.keys()) {
+                self.remove(&key, departure);
             }
         }
         self.fetch.tracker().take(cx, arrivals, &mut self.dirty);
     }
 
     fn work(&mut self, budget: &mut Budget, writers: &O::Writers) -> ControlFlow<(), Progress> {
-        while let Some((key, entry)) = self.cursor.next() {
+        while let Some((key, entry, departure)) = self.cursor.next() {
+            let cost = if departure.is_some() { Budget::HEAVY } else { Budget::LIGHT };
             match entry {
                 Some(entry) => self.set(key, entry),
-                None => self.remove(&key),
+                None => self.remove(&key, departure),
             }
-            budget.spend(Budget::LIGHT)?;
+            budget.spend(cost)?;
         }
         if !self.cursor.is_synced() {
             let is_behind = self.cursor.is_behind();
@@ -208,6 +236,9 @@ where
             });
         }
         let progress = self.run_dirty(budget)?;
+        if progress == Progress::Waiting {
+            return ControlFlow::Continue(progress);
+        }
         self.outputs.publish(writers, budget)?;
         self.fetch.tracker().sweep();
         release_spare!(self.slots);

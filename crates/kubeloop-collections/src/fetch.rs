@@ -28,6 +28,10 @@ use crate::{Key, Value, cursor::Intake, labeled::hash};
 /// thrown away, and the run is repeated when the store syncs. The same goes for the first fetch
 /// that needs an index of a big store, which is then built in steps, and in a [`Graph`](crate::Graph)
 /// for a first fetch from a store that the round has yet to take in.
+///
+/// If a fetched value [leaves its store's scope](Store::is_out_of_scope), the run is repeated without
+/// it. The outputs that this run loses are removed as out of scope, even if it had other reasons
+/// too. They stay so until they are given again, or the run's input is deleted.
 pub struct Fetch(RefCell<Tracker>, RefCell<Builds>);
 
 impl Fetch {

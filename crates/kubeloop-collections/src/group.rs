@@ -7,6 +7,7 @@ use serde::{Serialize, Serializer};
 
 use crate::{
     Key, Value,
+    absences::{Absences, Departure, Leaving},
     cursor::{Continuity, Cursor},
     outlet::{Outlet, Writers},
     registry::{Details, Inspect, Sources, key_text},
@@ -68,6 +69,9 @@ pub(crate) struct Grouping<K, V, I> {
     making: Vec<(I, Edits<K, V>)>,
     /// The last of those groups, once an edit has made it differ from the published one.
     draft: Option<Members<K, V>>,
+    /// The published groups that a member has left as out of scope.
+    leaving: Leaving<I>,
+    absences: Absences<I>,
     changes: Changes<I, Group<K, V>>,
 }
 
@@ -75,13 +79,35 @@ pub(crate) struct Grouping<K, V, I> {
 type Edits<K, V> = BTreeMap<K, Option<Entry<V>>>;
 
 impl<K: Key, V: Value, I: Key> Grouping<K, V, I> {
-    pub(crate) fn new(cursor: Cursor<K, V>, index: Index<V, I>) -> Self {
-        let (filed, edits, making, changes) = Default::default();
-        Self { cursor, index, restarted: false, filed, edits, making, draft: None, changes }
+    pub(crate) fn new(cursor: Cursor<K, V>, index: Index<V, I>, absences: &Absences<I>) -> Self {
+        let (filed, edits, making, leaving, changes) = Default::default();
+        let absences = absences.clone();
+        Self {
+            cursor,
+            index,
+            restarted: false,
+            filed,
+            edits,
+            making,
+            draft: None,
+            leaving,
+            absences,
+            changes,
+        }
     }
 
-    fn leave(&mut self, term: I, key: &K, is_published: bool) {
+    fn unfile(&mut self, key: &K, departure: Option<&Departure>, outlet: &Outlet<I, Group<K, V>>) {
+        for term in self.filed.remove(key).unwrap_or_default() {
+            let is_published = outlet.entry(&term).is_some();
+            self.leave(term, key, is_published, departure);
+        }
+    }
+
+    fn leave(&mut self, term: I, key: &K, is_published: bool, departure: Option<&Departure>) {
         if is_published {
+            if let Some(departure) = departure {
+                self.leaving.note(term.clone(), departure.clone());
+            }
             self.edits.entry(term).or_default().insert(key.clone(), None);
         } else if let Some(edits) = self.edits.get_mut(&term) {
             // Nothing is kept of what came and went, since sync may never come.
@@ -105,14 +131,14 @@ impl<K: Key, V: Value, I: Key> Node for Grouping<K, V, I> {
             let emptied = |(term, group): (I, Entry<Group<K, V>>)| {
                 (term, group.value().keys().map(|key| (key.clone(), None)).collect())
             };
+            for (key, departure) in self.cursor.vanished(self.filed.keys()) {
+                self.unfile(&key, departure.as_ref(), outlet);
+            }
             self.filed.clear();
             self.edits = outlet.entries().into_iter().map(emptied).collect();
         }
-        while let Some((key, new)) = self.cursor.next() {
-            for term in self.filed.remove(&key).unwrap_or_default() {
-                let is_published = outlet.entry(&term).is_some();
-                self.leave(term, &key, is_published);
-            }
+        while let Some((key, new, departure)) = self.cursor.next() {
+            self.unfile(&key, departure.as_ref(), outlet);
             let terms = new.as_ref().map(|new| self.index.terms(new)).unwrap_or_default();
             for term in terms.iter().cloned() {
                 self.edits.entry(term).or_default().insert(key.clone(), new.clone());
@@ -145,8 +171,11 @@ impl<K: Key, V: Value, I: Key> Node for Grouping<K, V, I> {
                 }
                 budget.spend(Budget::HEAVY)?;
             }
+            let departure = self.leaving.take(term);
             match self.making.pop().zip(self.draft.take()) {
-                Some(((term, _), members)) if members.is_empty() => self.changes.remove(term),
+                Some(((term, _), members)) if members.is_empty() => {
+                    self.absences.remove(&mut self.changes, term, departure);
+                }
                 Some(((term, _), members)) => self.changes.insert(term, Group(members).into()),
                 None => {}
             }

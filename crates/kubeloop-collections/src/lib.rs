@@ -13,6 +13,9 @@
 //! - A collection is never silently stale: when a store that it reads ends, it ends for the same
 //!   reason. The exception is a member of a [`nested_merge`](Builder::nested_merge), whose end is
 //!   logged and whose last values still count.
+//! - Out of scope is not deleted. An output that goes because its input, or something that it fetched,
+//!   has [left the scope](kubeloop_store::Store::is_out_of_scope) is itself removed as out of scope.
+//!   Its key stays so until the output is back, or its input turns out to be deleted.
 //! - Dropping a collection's last handle stops it and releases what it read.
 //!
 //! # Using it alone
@@ -44,6 +47,7 @@
 //! }
 //! ```
 
+mod absences;
 mod builder;
 mod by_uid;
 mod combine;

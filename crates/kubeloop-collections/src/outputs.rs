@@ -13,6 +13,7 @@ use kubeloop_store::{Changes, Entry};
 
 use crate::{
     Key, Value,
+    absences::{Absences, Departure, Leaving},
     fetch::Slot,
     outlet::{Outlet, Writers},
     registry::key_text,
@@ -28,7 +29,15 @@ pub(crate) trait Outputs<K>: Send + 'static {
     type Writers: Writers;
 
     fn is_empty(result: &Self::Result) -> bool;
-    fn replace(&mut self, slot: Slot, key: &K, held: &mut Self::Held, result: Self::Result);
+    /// `why` is asked only if an output is lost, and gives the departure that explains it.
+    fn replace(
+        &mut self,
+        slot: Slot,
+        key: &K,
+        held: &mut Self::Held,
+        result: Self::Result,
+        why: &impl Fn() -> Option<Departure>,
+    );
     /// If it breaks off, it is called again before anything else is replaced.
     fn publish(&mut self, writers: &Self::Writers, budget: &mut Budget) -> ControlFlow<()>;
     /// The keys of an input's outputs, for a dump.
@@ -42,35 +51,39 @@ pub(crate) trait Outputs<K>: Send + 'static {
 /// At most one output per input, under the input's own key.
 pub(crate) struct SameKey<K, V> {
     equal: Equal<V>,
-    outside: Option<Outside<K>>,
+    absences: Absences<K>,
     changes: Changes<K, V>,
 }
 
-/// Says which keys are [out of scope](kubeloop_store::Store::is_out_of_scope).
-pub(crate) type Outside<K> = Arc<dyn Fn(&K) -> bool + Send + Sync>;
-
 impl<K: Key, V: Value> SameKey<K, V> {
     /// For values that a function made.
-    pub(crate) fn by_value() -> Self
+    pub(crate) fn by_value(absences: &Absences<K>) -> Self
     where
         V: PartialEq,
     {
-        Self { equal: |a, b| a.value() == b.value(), outside: None, changes: Changes::new() }
+        Self {
+            equal: |a, b| a.value() == b.value(),
+            absences: absences.clone(),
+            changes: Changes::new(),
+        }
     }
 
     /// For entries that are passed on from a source, which are not worth decoding to compare.
-    pub(crate) fn by_identity() -> Self {
-        Self { equal: Entry::ptr_eq, outside: None, changes: Changes::new() }
+    pub(crate) fn by_identity(absences: &Absences<K>) -> Self {
+        Self { equal: Entry::ptr_eq, absences: absences.clone(), changes: Changes::new() }
     }
 
-    /// Removes the keys that `outside` picks as out of scope, and not as deleted.
-    pub(crate) fn except(self, outside: Option<Outside<K>>) -> Self {
-        Self { outside, ..self }
-    }
-
-    pub(crate) fn set(&mut self, key: &K, held: &mut Option<Entry<V>>, new: Option<Entry<V>>) {
-        let outside = self.outside.as_ref();
-        if note_difference(&mut self.changes, self.equal, outside, key, held.as_ref(), new.as_ref())
+    pub(crate) fn set(
+        &mut self,
+        key: &K,
+        held: &mut Option<Entry<V>>,
+        new: Option<Entry<V>>,
+        why: impl FnOnce() -> Option<Departure>,
+    ) {
+        let remove = |changes: &mut Changes<K, V>| {
+            self.absences.remove(changes, key.clone(), new.is_none().then(why).flatten());
+        };
+        if note_difference(&mut self.changes, self.equal, key, held.as_ref(), new.as_ref(), remove)
         {
             *held = new;
         }
@@ -84,19 +97,16 @@ pub(crate) type Equal<V> = fn(&Entry<V>, &Entry<V>) -> bool;
 pub(crate) fn note_difference<K: Key, V: Value>(
     changes: &mut Changes<K, V>,
     equal: Equal<V>,
-    outside: Option<&Outside<K>>,
     key: &K,
     old: Option<&Entry<V>>,
     new: Option<&Entry<V>>,
+    remove: impl FnOnce(&mut Changes<K, V>),
 ) -> bool {
     match (old, new) {
         (None, None) => return false,
         (Some(old), Some(new)) if equal(old, new) => return false,
         (Some(old), Some(new)) if !is_another_object(old, new) => {}
-        (Some(_), None) if outside.is_some_and(|it| it(key)) => {
-            changes.remove_out_of_scope(key.clone())
-        }
-        (Some(_), _) => changes.remove(key.clone()),
+        (Some(_), _) => remove(changes),
         (None, Some(_)) => {}
     }
     if let Some(new) = new {
@@ -121,8 +131,15 @@ impl<K: Key, V: Value> Outputs<K> for SameKey<K, V> {
         result.is_none()
     }
 
-    fn replace(&mut self, _: Slot, key: &K, held: &mut Self::Held, result: Self::Result) {
-        self.set(key, held, result);
+    fn replace(
+        &mut self,
+        _: Slot,
+        key: &K,
+        held: &mut Self::Held,
+        result: Self::Result,
+        why: &impl Fn() -> Option<Departure>,
+    ) {
+        self.set(key, held, result, why);
     }
 
     fn publish(&mut self, outlet: &Outlet<K, V>, budget: &mut Budget) -> ControlFlow<()> {
@@ -140,6 +157,8 @@ pub(crate) struct AnyKeys<K, V> {
     outputs: HashMap<K, Output<V>>,
     /// The keys to look at when the round is published.
     touched: VecDeque<K>,
+    leaving: Leaving<K>,
+    absences: Absences<K>,
     changes: Changes<K, V>,
     /// Counts results, so that a claim which the latest did not renew can be told apart.
     generation: u64,
@@ -194,9 +213,9 @@ impl<V> Output<V> {
 }
 
 impl<K, V> AnyKeys<K, V> {
-    pub(crate) fn new(name: Arc<str>) -> Self {
-        let (outputs, touched, changes) = Default::default();
-        Self { name, outputs, touched, changes, generation: 0 }
+    pub(crate) fn new(name: Arc<str>, absences: &Absences<K>) -> Self {
+        let (outputs, touched, leaving, changes) = Default::default();
+        Self { name, outputs, touched, leaving, absences: absences.clone(), changes, generation: 0 }
     }
 }
 
@@ -209,7 +228,14 @@ impl<In, K: Key, V: Value + PartialEq> Outputs<In> for AnyKeys<K, V> {
         result.is_empty()
     }
 
-    fn replace(&mut self, slot: Slot, _: &In, held: &mut Vec<K>, result: Vec<(K, V)>) {
+    fn replace(
+        &mut self,
+        slot: Slot,
+        _: &In,
+        held: &mut Vec<K>,
+        result: Vec<(K, V)>,
+        why: &impl Fn() -> Option<Departure>,
+    ) {
         self.generation += 1;
         let generation = self.generation;
         let before = mem::replace(held, Vec::with_capacity(result.len()));
@@ -239,11 +265,15 @@ impl<In, K: Key, V: Value + PartialEq> Outputs<In> for AnyKeys<K, V> {
         if renewed == before.len() {
             return;
         }
+        let departure = why();
         for key in &before {
             let output = self.outputs.get_mut(key).expect("a held key is in the table");
             if output.claim_of(slot).is_some_and(|claim| claim.generation != generation) {
                 output.release(slot);
                 output.touch(key, &mut self.touched);
+                if let Some(departure) = &departure {
+                    self.leaving.note(key.clone(), departure.clone());
+                }
             }
         }
     }
@@ -258,10 +288,12 @@ impl<In, K: Key, V: Value + PartialEq> Outputs<In> for AnyKeys<K, V> {
                 tracing::warn!(collection, ?key, "several inputs give one key; the first keeps it");
             }
             output.reported = contested;
+            let departure = self.leaving.take(&key);
             match &output.owner {
                 None => {
-                    self.outputs.remove(&key);
-                    self.changes.remove(key);
+                    if self.outputs.remove(&key).is_some_and(|it| it.published.is_some()) {
+                        self.absences.remove(&mut self.changes, key, departure);
+                    }
                 }
                 Some((_, claim)) => {
                     let value = claim.value.clone();
@@ -302,9 +334,16 @@ impl<K, S: Outputs<K>, O: Outputs<K>> Outputs<K> for (S, O) {
         S::is_empty(&result.0) && O::is_empty(&result.1)
     }
 
-    fn replace(&mut self, slot: Slot, key: &K, held: &mut Self::Held, result: Self::Result) {
-        self.0.replace(slot, key, &mut held.0, result.0);
-        self.1.replace(slot, key, &mut held.1, result.1);
+    fn replace(
+        &mut self,
+        slot: Slot,
+        key: &K,
+        held: &mut Self::Held,
+        result: Self::Result,
+        why: &impl Fn() -> Option<Departure>,
+    ) {
+        self.0.replace(slot, key, &mut held.0, result.0, why);
+        self.1.replace(slot, key, &mut held.1, result.1, why);
     }
 
     fn publish(&mut self, writers: &Self::Writers, budget: &mut Budget) -> ControlFlow<()> {

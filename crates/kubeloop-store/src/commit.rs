@@ -10,7 +10,7 @@ use crate::{
     Changes, Entry, Key, Pace,
     backlog::Written,
     index::{AnyColumn, AnyTable, Indexed},
-    notice::Delta,
+    notice::{Delta, Removal},
     rows::{PAGE, Rows, Slot},
     shared::{Data, Shared},
     writer::Op,
@@ -60,6 +60,8 @@ pub(crate) struct Delivery<K, V> {
     pub(crate) len: usize,
     /// How many of the changes are touches.
     pub(crate) touches: usize,
+    /// Whether one is a removal as out of scope, even if nobody is told of it.
+    pub(crate) has_departure: bool,
     pub(crate) weight: u64,
 }
 
@@ -219,7 +221,15 @@ impl<K: Key, V: Send + Sync + 'static> Changes<K, V> {
 impl<K: Key, V: 'static> Effects<K, V> {
     fn new(audience: Audience, len: usize) -> Self {
         let rest = Vec::with_capacity(if audience.is_empty { 0 } else { len.min(PAGE) });
-        let delivery = Delivery { runs: Vec::new(), rest, kept: 0, len: 0, touches: 0, weight: 0 };
+        let delivery = Delivery {
+            runs: Vec::new(),
+            rest,
+            kept: 0,
+            len: 0,
+            touches: 0,
+            has_departure: false,
+            weight: 0,
+        };
         Self { audience, delivery, keys: Vec::new(), entries: Vec::new() }
     }
 
@@ -252,6 +262,7 @@ impl<K: Key, V: 'static> Effects<K, V> {
             (Op::Remove { last, why }, Some(slot)) => {
                 let row = rows.remove(hash, slot);
                 self.keys.push(row.key);
+                self.delivery.has_departure |= why == Removal::OutOfScope;
                 if is_unheard {
                     self.entries.extend(last.into_iter().chain([row.entry]));
                 } else {

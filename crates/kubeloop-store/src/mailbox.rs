@@ -1,7 +1,7 @@
 //! One subscriber's backlog.
 
 use std::{
-    marker,
+    marker, mem,
     num::NonZeroUsize,
     task::{Poll, Waker},
 };
@@ -36,6 +36,9 @@ struct State<K, V> {
     waker: Option<Waker>,
     /// The subscriber has taken a batch, and has not yet come back to wait for the next.
     is_at_work: bool,
+    /// The store's count of departures when the subscriber last had all its changes.
+    departures_taken: u64,
+    departures_waiting: u64,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -53,7 +56,7 @@ pub(crate) enum Taken<K, V> {
 }
 
 impl<K: Key, V: Send + marker::Sync + 'static> Mailbox<K, V> {
-    pub(crate) fn new(replay: Backlog<K, V>, options: &SubscribeOptions) -> Self {
+    pub(crate) fn new(replay: Backlog<K, V>, options: &SubscribeOptions, departures: u64) -> Self {
         let (limit, byte_limit) = options.limits();
         Self(Mutex::new(State {
             allowance: replay.len(),
@@ -66,6 +69,8 @@ impl<K: Key, V: Send + marker::Sync + 'static> Mailbox<K, V> {
             byte_allowance: 0,
             waker: None,
             is_at_work: false,
+            departures_taken: departures,
+            departures_waiting: 0,
         }))
     }
 
@@ -83,6 +88,7 @@ impl<K: Key, V: Send + marker::Sync + 'static> Mailbox<K, V> {
             }
             let before = state.changes.len();
             state.accept(delivery);
+            state.departures_waiting += u64::from(delivery.has_departure);
             // A resync comes in steps, which count as one write to the whole store.
             let resync = if delivery.touches == delivery.len { stored.len() } else { 0 };
             state.allowance = state.allowance.max(delivery.len).max(resync);
@@ -99,7 +105,7 @@ impl<K: Key, V: Send + marker::Sync + 'static> Mailbox<K, V> {
             if let Sync::After(1..) = state.sync {
                 state.sync = Sync::NotYet;
             }
-            state.keys = None;
+            (state.keys, state.departures_waiting) = (None, 0);
             discarded.push(state.changes.take(usize::MAX));
             false
         })
@@ -130,6 +136,10 @@ impl<K: Key, V: Send + marker::Sync + 'static> State<K, V> {
 impl<K, V> Mailbox<K, V> {
     pub(crate) fn backlog(&self) -> usize {
         self.0.lock().changes.len()
+    }
+
+    pub(crate) fn departures_taken(&self) -> u64 {
+        self.0.lock().departures_taken
     }
 
     pub(crate) fn is_delivering(&self) -> bool {
@@ -224,6 +234,9 @@ impl<K, V> State<K, V> {
         self.is_at_work |= waker.is_some();
         let synced = self.sync == Sync::Delivered;
         let changes = self.changes.take(limit);
+        if self.departures_waiting > 0 && self.changes.len() == 0 {
+            self.departures_taken += mem::take(&mut self.departures_waiting);
+        }
         match &mut self.keys {
             Some(waiting) if waiting.capacity() > IDLE_CAPACITY => *waiting = HashMap::default(),
             Some(waiting) => waiting.clear(),

@@ -34,6 +34,10 @@ pub(crate) struct Shared<K, V> {
     pub(crate) is_outside: OnceLock<Arc<KeyTest<K>>>,
     /// Set if it is a copy of such a store, and so lacks for a moment what that has gained.
     pub(crate) is_coming: OnceLock<Box<KeyTest<K>>>,
+    /// How many writes there have been, and how many of them removed something as out of scope.
+    /// They change only while `data` is write-locked.
+    pub(crate) writes: AtomicU64,
+    pub(crate) departures: AtomicU64,
     /// Made where the types are known to be `Send`, which `Drop` cannot ask for.
     discard: fn(Data<K, V>, usize),
 }
@@ -64,6 +68,14 @@ impl<K, V> Shared<K, V> {
         Audience { is_empty: self.mailboxes.lock().is_empty(), is_synced }
     }
 
+    /// `data` must be write-locked.
+    pub(crate) fn count_write(&self, has_departure: bool) {
+        self.writes.store(self.writes.load(Ordering::Relaxed) + 1, Ordering::Release);
+        if has_departure {
+            self.departures.fetch_add(1, Ordering::Release);
+        }
+    }
+
     pub(crate) fn end(&self, reason: Ended) {
         let _data = self.data.write();
         let first = self.phase.send_if_modified(|phase| {
@@ -83,6 +95,8 @@ impl<K: Key, V: Send + Sync + 'static> Shared<K, V> {
             id: next_id(),
             is_outside: OnceLock::new(),
             is_coming: OnceLock::new(),
+            writes: AtomicU64::new(0),
+            departures: AtomicU64::new(0),
             name: name.into(),
             data: RwLock::new(Data { rows: Rows::default(), tables: Vec::new() }),
             mailboxes: Mutex::default(),

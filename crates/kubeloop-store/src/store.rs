@@ -3,7 +3,7 @@ use std::{
     collections::BTreeMap,
     fmt,
     hash::Hash,
-    sync::{Arc, Weak},
+    sync::{Arc, Weak, atomic::Ordering::Acquire},
 };
 
 use futures::{StreamExt, stream::FuturesUnordered};
@@ -43,7 +43,8 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
     }
 
     /// Whether the lack of a value under `key` says nothing, because the store does not watch there:
-    /// as for a namespace that has left an informer's set, or has yet to be listed.
+    /// as for a namespace that has left an informer's set, or has yet to be listed, and for what a
+    /// collection had derived from that namespace.
     pub fn is_out_of_scope(&self, key: &K) -> bool {
         let Shared { is_outside, is_coming, .. } = &*self.0.shared;
         is_outside.get().is_some_and(|is_outside| is_outside(key))
@@ -55,6 +56,13 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
     #[doc(hidden)]
     pub fn scope(&self) -> Option<Arc<crate::shared::KeyTest<K>>> {
         self.0.shared.is_outside.get().cloned()
+    }
+
+    /// Whether any key can be [out of scope](Self::is_out_of_scope).
+    // Hidden: so that the layers above spend nothing on a store that has no scope.
+    #[doc(hidden)]
+    pub fn has_scope(&self) -> bool {
+        self.0.shared.is_outside.get().is_some() || self.0.shared.is_coming.get().is_some()
     }
 
     /// The value under `key`.
@@ -182,6 +190,20 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
             Some(table.filing.terms(slot).contains(term))
         });
         filed.unwrap_or_else(|| index.terms(entry).contains(term))
+    }
+}
+
+// Hidden: for a collection's fetches, which read a store that is ahead of their subscription.
+#[doc(hidden)]
+impl<K, V> Store<K, V> {
+    /// How many writes there have been. Each is counted before it can be read.
+    pub fn writes(&self) -> u64 {
+        self.0.shared.writes.load(Acquire)
+    }
+
+    /// How many of those removed something as out of scope.
+    pub fn departures(&self) -> u64 {
+        self.0.shared.departures.load(Acquire)
     }
 }
 

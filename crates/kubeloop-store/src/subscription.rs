@@ -119,7 +119,7 @@ impl<K: Key, V: Send + Sync + 'static> Subscription<K, V> {
         let shared = &store.0.shared;
         let data = shared.data.read();
         let replay = if options.replay { Backlog::replaying(&data.rows) } else { Backlog::new() };
-        let mailbox = Arc::new(Mailbox::new(replay, &options));
+        let mailbox = Arc::new(Mailbox::new(replay, &options, store.departures()));
         if store.is_synced() {
             mailbox.mark_synced();
         }
@@ -144,6 +144,13 @@ impl<K, V> Subscription<K, V> {
     /// How many changes are waiting.
     pub fn backlog(&self) -> usize {
         self.mailbox.backlog()
+    }
+
+    /// [`Store::departures`] as of the last batch that left nothing waiting.
+    // Hidden: as for that.
+    #[doc(hidden)]
+    pub fn departures_taken(&self) -> u64 {
+        self.mailbox.departures_taken()
     }
 
     /// Waits for a change or for sync, and takes everything that is waiting, up to any

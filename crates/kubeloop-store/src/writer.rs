@@ -4,12 +4,8 @@ use parking_lot::RwLockUpgradableReadGuard;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Ended, Entry, Key, Pace, Snapshot,
-    commit::Prepared,
-    discard,
-    notice::Removal,
-    pace::MANY,
-    shared::{KeyTest, Shared},
+    Ended, Entry, Key, Pace, Snapshot, commit::Prepared, discard, notice::Removal, pace::MANY,
+    shared::Shared,
 };
 
 /// So few changes are not worth preparing.
@@ -54,6 +50,7 @@ impl<K: Key, V: Send + Sync + 'static> Writer<K, V> {
 
         let mut data = RwLockUpgradableReadGuard::upgrade(data);
         let leftovers = changes.commit(&mut data, self.shared.audience());
+        self.shared.count_write(leftovers.delivery().has_departure);
         let mut backlogs = Vec::new();
         if leftovers.delivery().len > 0 {
             let (delivery, stored) = (leftovers.delivery(), &data.rows);
@@ -104,14 +101,10 @@ impl<K: Key, V: Send + Sync + 'static> Writer<K, V> {
     }
 
     /// Also counts a key as out of scope while this store lacks it and `is_coming` holds: a copy has
-    /// yet to get a namespace that has just been listed. Only the first call counts.
+    /// yet to get a namespace that has just been listed, or a collection has dropped what left. Only
+    /// the first call counts.
     pub fn await_keys(&self, is_coming: impl Fn(&K) -> bool + Send + Sync + 'static) {
         self.shared.is_coming.get_or_init(|| Box::new(is_coming));
-    }
-
-    /// The test that [`limit_scope`](Self::limit_scope) was given.
-    pub fn scope(&self) -> Option<&Arc<KeyTest<K>>> {
-        self.shared.is_outside.get()
     }
 
     /// Every entry.

@@ -127,3 +127,17 @@ async fn thousands_of_reused_names_leave_the_live_objects_and_the_latest_deletio
     assert_eq!(view.len(), 5100);
     assert!((14_900..20_000).all(|n| view.entry(n.to_string().as_str()).is_some()));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_object_that_leaves_the_scope_is_not_announced_as_deleted() {
+    let (writer, pods) = pods();
+    writer.insert(1, pod("left", "running"));
+    writer.insert(2, pod("deleted", "running"));
+    let view = ByUid::new(&pods).start();
+    let mut changes = Changes::new();
+    changes.remove_out_of_scope(1);
+    changes.remove(2);
+    writer.apply(changes);
+    assert_eq!(after(60_001, &view).await, "");
+    assert!(view.is_out_of_scope(&"left".into()) && !view.is_out_of_scope(&"deleted".into()));
+}

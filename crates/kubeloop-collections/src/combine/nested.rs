@@ -18,7 +18,8 @@ use tokio::task::coop::unconstrained;
 use super::Table;
 use crate::{
     Key, Value,
-    cursor::{Continuity, Cursor, Intake, Update, is_same_view},
+    absences::Departure,
+    cursor::{Change, Continuity, Cursor, Intake, is_same_view},
     outlet::Outlet,
     registry::{Details, Inspect, Sources},
     task::{Arrivals, Budget, MANY_ROUNDS, Node, Progress, release_spare},
@@ -30,8 +31,9 @@ pub(crate) struct Nested<M, L, K, V, Out> {
     list: Cursor<M, L>,
     pick: Pick<L, K, V>,
     members: BTreeMap<Arc<M>, Member<K, V>>,
-    /// Former members, with the keys that the table still has from them.
-    leaving: Vec<(Arc<M>, hash_set::IntoIter<K>)>,
+    /// Former members, with the keys that the table still has from them, and the departure of one
+    /// that has left the list's scope.
+    leaving: Vec<(Arc<M>, hash_set::IntoIter<K>, Option<Departure>)>,
     table: Table<Arc<M>, K, V, Out>,
     /// How many rounds in a row have left something behind.
     put_off: usize,
@@ -73,7 +75,7 @@ impl<M: Key, L: Value, K: Key, V: Value, Out: Value> Nested<M, L, K, V, Out> {
         if self.members.get(&rank).is_some_and(|it| is_same_view(it.cursor.store(), &store)) {
             return;
         }
-        self.remove_member(&rank);
+        self.remove_member(&rank, None);
         let mut cursor = Cursor::new(&store, &self.intake);
         cursor.start_amid_round();
         let (early, joining, keys) = Default::default();
@@ -81,18 +83,18 @@ impl<M: Key, L: Value, K: Key, V: Value, Out: Value> Nested<M, L, K, V, Out> {
         self.members.insert(Arc::new(rank), member);
     }
 
-    fn remove_member(&mut self, rank: &M) {
+    fn remove_member(&mut self, rank: &M, departure: Option<Departure>) {
         if let Some((rank, member)) = self.members.remove_entry(rank) {
-            self.leaving.push((rank, member.keys.into_iter()));
+            self.leaving.push((rank, member.keys.into_iter(), departure));
         }
     }
 }
 
 impl<K: Key, V: Value> Member<K, V> {
     /// The next of this round's changes to what it counts as holding.
-    fn next(&mut self, budget: &mut Budget) -> ControlFlow<(), Option<Update<K, V>>> {
+    fn next(&mut self, budget: &mut Budget) -> ControlFlow<(), Option<Change<K, V>>> {
         if !self.cursor.is_synced() {
-            while let Some((key, entry)) = self.cursor.next() {
+            while let Some((key, entry, _)) = self.cursor.next() {
                 match entry {
                     Some(entry) => self.early.insert(key, entry),
                     None => self.early.remove(&key),
@@ -105,14 +107,14 @@ impl<K: Key, V: Value> Member<K, V> {
             self.joining = mem::take(&mut self.early).into_iter();
         }
         let joined = self.joining.next().or_else(|| self.last.as_mut()?.next());
-        let change = joined.map(|(key, entry)| (key, Some(entry))).or_else(|| {
+        let change = joined.map(|(key, entry)| (key, Some(entry), None)).or_else(|| {
             (self.joining, self.last) = Default::default();
             self.cursor.next()
         });
         match &change {
-            Some((key, Some(_))) if self.keys.contains(key) => {}
-            Some((key, Some(_))) => _ = self.keys.insert(key.clone()),
-            Some((key, None)) => _ = self.keys.remove(key),
+            Some((key, Some(_), _)) if self.keys.contains(key) => {}
+            Some((key, Some(_), _)) => _ = self.keys.insert(key.clone()),
+            Some((key, None, _)) => _ = self.keys.remove(key),
             None => release_spare!(self.keys),
         }
         ControlFlow::Continue(change)
@@ -136,15 +138,15 @@ impl<M: Key, L: Value, K: Key, V: Value, Out: Value> Node for Nested<M, L, K, V,
         for ((rank, member), continuity) in self.members.iter_mut().zip(taken) {
             if continuity == Continuity::Restarted {
                 member.early.clear();
-                for key in member.cursor.vanished(member.keys.iter()) {
+                for (key, departure) in member.cursor.vanished(member.keys.iter()) {
                     member.keys.remove(&key);
-                    self.table.set(rank, key, None);
+                    self.table.set(rank, (key, None, departure));
                 }
             }
             // What it gave beyond its store's contents may be half of a round.
             let Member { cursor, keys, last, has_reported_end, .. } = member;
             if cursor.has_ended() && !*has_reported_end && cursor.is_within_graph() {
-                self.leaving.push((rank.clone(), mem::take(keys).into_iter()));
+                self.leaving.push((rank.clone(), mem::take(keys).into_iter(), None));
                 *last = cursor.is_synced().then(|| cursor.store().snapshot());
             }
         }
@@ -164,31 +166,31 @@ impl<M: Key, L: Value, K: Key, V: Value, Out: Value> Node for Nested<M, L, K, V,
         // one member once another had been listed is never seen in neither.
         let take = poll_fn(|_| Poll::Ready(self.list.take(cx, arrivals)));
         if unconstrained(take).now_or_never() == Some(Continuity::Restarted) {
-            for rank in self.list.vanished(self.members.keys().map(|rank| &**rank)) {
-                self.remove_member(&rank);
+            for (rank, departure) in self.list.vanished(self.members.keys().map(|rank| &**rank)) {
+                self.remove_member(&rank, departure);
             }
         }
     }
 
     fn work(&mut self, budget: &mut Budget, outlet: &Outlet<K, Out>) -> ControlFlow<(), Progress> {
-        while let Some((rank, entry)) = self.list.next() {
+        while let Some((rank, entry, departure)) = self.list.next() {
             match entry {
                 Some(entry) => self.set_member(rank, &entry),
-                None => self.remove_member(&rank),
+                None => self.remove_member(&rank, departure),
             }
             budget.spend(Budget::HEAVY)?;
         }
         // Before any member that has taken their rank.
-        while let Some((rank, keys)) = self.leaving.last_mut() {
+        while let Some((rank, keys, departure)) = self.leaving.last_mut() {
             match keys.next() {
-                Some(key) => self.table.set(rank, key, None),
+                Some(key) => self.table.set(rank, (key, None, departure.clone())),
                 None => _ = self.leaving.pop(),
             }
             budget.spend(Budget::LIGHT)?;
         }
         for (rank, member) in &mut self.members {
-            while let Some((key, entry)) = member.next(budget)? {
-                self.table.set(rank, key, entry);
+            while let Some(change) = member.next(budget)? {
+                self.table.set(rank, change);
                 budget.spend(Budget::LIGHT)?;
             }
             if let Some(reason) = member.cursor.end_reason()

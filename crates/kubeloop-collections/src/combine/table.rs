@@ -14,6 +14,8 @@ use smallvec::SmallVec;
 
 use crate::{
     Key, Value,
+    absences::Leaving,
+    cursor::Change,
     outlet::{Outlet, Writers},
     outputs::{Outputs, SameKey},
     registry::{Details, Outcome, RunReport, key_text},
@@ -33,6 +35,8 @@ pub(crate) struct Table<M, K, V, Out> {
     rows: HashMap<K, Row<M, V, Out>>,
     /// The keys of the dirty rows, and some whose row has gone.
     dirty: VecDeque<K>,
+    /// The keys with an output that have left a member's scope.
+    leaving: Leaving<K>,
     outputs: SameKey<K, Out>,
     is_synced: bool,
 }
@@ -51,8 +55,8 @@ impl<M: Ord + Clone, K: Key, V: Value, Out: Value> Table<M, K, V, Out> {
         outputs: SameKey<K, Out>,
         function: Function<M, K, V, Out>,
     ) -> Self {
-        let (rows, dirty) = Default::default();
-        Self { name, function, rows, dirty, outputs, is_synced: false }
+        let (rows, dirty, leaving) = Default::default();
+        Self { name, function, rows, dirty, leaving, outputs, is_synced: false }
     }
 
     /// Whether it has been published.
@@ -64,7 +68,7 @@ impl<M: Ord + Clone, K: Key, V: Value, Out: Value> Table<M, K, V, Out> {
         self.rows.keys()
     }
 
-    pub(super) fn set(&mut self, member: &M, key: K, entry: Option<Entry<V>>) {
+    pub(super) fn set(&mut self, member: &M, (key, entry, departure): Change<K, V>) {
         let mut slot = match self.rows.entry(key) {
             hash_map::Entry::Occupied(slot) => slot,
             hash_map::Entry::Vacant(slot) => slot.insert_entry(Row {
@@ -74,8 +78,13 @@ impl<M: Ord + Clone, K: Key, V: Value, Out: Value> Table<M, K, V, Out> {
                 outcome: Outcome::Waiting,
             }),
         };
+        let place = slot.get().holdings.binary_search_by(|holding| holding.0.cmp(member));
+        if let Some(departure) = departure.filter(|_| place.is_ok() && slot.get().output.is_some())
+        {
+            self.leaving.note(slot.key().clone(), departure);
+        }
         let row = slot.get_mut();
-        match (row.holdings.binary_search_by(|holding| holding.0.cmp(member)), entry) {
+        match (place, entry) {
             (Ok(at), Some(entry)) => row.holdings[at].1 = entry,
             (Ok(at), None) => _ = row.holdings.remove(at),
             (Err(at), Some(entry)) => row.holdings.insert(at, (member.clone(), entry)),
@@ -115,15 +124,16 @@ impl<M: Ord + Clone, K: Key, V: Value, Out: Value> Table<M, K, V, Out> {
     fn recompute(&mut self, key: &K) {
         let Some(row) = self.rows.get_mut(key).filter(|row| row.dirty) else { return };
         row.dirty = false;
+        let departure = self.leaving.take(key);
         if row.holdings.is_empty() {
-            self.outputs.set(key, &mut row.output, None);
+            self.outputs.set(key, &mut row.output, None, || departure);
             self.rows.remove(key);
             return;
         }
         match catch_unwind(AssertUnwindSafe(|| (self.function)(key, &row.holdings))) {
             Ok(output) => {
                 row.outcome = Outcome::Done;
-                self.outputs.set(key, &mut row.output, output);
+                self.outputs.set(key, &mut row.output, output, || departure);
             }
             Err(_) => {
                 row.outcome = Outcome::Panicked;

@@ -2,6 +2,7 @@
 
 use std::{any::Any, collections::VecDeque, mem, ops::ControlFlow, sync::Arc, task::Context};
 
+use foldhash::HashSet;
 use kubeloop_store::Store;
 use serde_json::Value as Json;
 use slab::Slab;
@@ -157,6 +158,11 @@ impl Tracker {
         self.watches.iter().any(|(_, (_, watch))| watch.is_behind())
     }
 
+    /// Whether something has left a store since this round took that store's changes.
+    pub(crate) fn awaits_departures(&self) -> bool {
+        self.watches.iter().any(|(_, (_, watch))| watch.awaits_departures())
+    }
+
     pub(crate) fn has_met_behind(&self) -> bool {
         self.has_met_behind
     }
@@ -180,6 +186,8 @@ impl Tracker {
 pub(crate) struct Dirty {
     queue: VecDeque<Slot>,
     queued: Vec<bool>,
+    /// The inputs that fetched something which has left, until a run's result is used.
+    has_left: HashSet<Slot>,
 }
 
 impl Dirty {
@@ -194,6 +202,20 @@ impl Dirty {
         if !mem::replace(&mut self.queued[slot], true) {
             self.queue.push_back(slot);
         }
+    }
+
+    /// Like [`insert`](Self::insert), because a fetched value is removed or changed. `has_left` if it
+    /// may be out of scope.
+    pub(super) fn invalidate(&mut self, slot: Slot, has_left: bool) {
+        self.insert(slot);
+        if has_left {
+            self.has_left.insert(slot);
+        }
+    }
+
+    /// Whether something that `slot` fetched has left since the last call.
+    pub(crate) fn take_has_left(&mut self, slot: Slot) -> bool {
+        !self.has_left.is_empty() && self.has_left.remove(&slot)
     }
 
     pub(crate) fn pop(&mut self) -> Option<Slot> {

@@ -33,6 +33,8 @@ pub(super) struct Watch<K, V: 'static> {
     sight: Sight<K, V>,
     /// Until this is set every dependent is waiting, so changes need no matching.
     synced: bool,
+    /// How many of a live store's [departures](Store::departures) have been taken.
+    departures: u64,
     dependencies: Slab<Dependency<K, V>>,
     tables: Slab<Table<V>>,
 }
@@ -99,18 +101,18 @@ type Differs<V> = dyn Fn(&V, &V) -> bool + Send + Sync;
 
 impl<K: Key, V: Value> Watch<K, V> {
     pub(super) fn new(store: &Store<K, V>, intake: &Intake) -> Self {
-        let (synced, sight) = match &intake.graph {
+        let (synced, departures, sight) = match &intake.graph {
             None => {
                 let options = intake.options.clone().replay(false);
                 let cursor = Cursor::new(store, &Intake { options, graph: None });
-                (store.is_synced(), Sight::Live(cursor))
+                (store.is_synced(), cursor.departures_taken(), Sight::Live(cursor))
             }
             Some(scope) => {
                 let mirror = Reflection::open(scope, store, intake);
-                (mirror.is_synced() && !mirror.is_behind(), Sight::Mirrored(mirror))
+                (mirror.is_synced() && !mirror.is_behind(), 0, Sight::Mirrored(mirror))
             }
         };
-        Self { sight, synced, dependencies: Slab::new(), tables: Slab::new() }
+        Self { sight, synced, departures, dependencies: Slab::new(), tables: Slab::new() }
     }
 
     /// The store that fetches read.
@@ -129,14 +131,6 @@ impl<K: Key, V: Value> Watch<K, V> {
         }
     }
 
-    /// How many changes to the readable store are waiting. A mirror does not change during a run.
-    fn backlog(&self) -> usize {
-        match &self.sight {
-            Sight::Live(cursor) => cursor.backlog(),
-            Sight::Mirrored(_) => 0,
-        }
-    }
-
     fn next(&mut self) -> Option<Difference<K, V>> {
         match &mut self.sight {
             Sight::Live(cursor) => cursor.next_with_old(),
@@ -145,9 +139,10 @@ impl<K: Key, V: Value> Watch<K, V> {
     }
 
     /// The store can be read, and every run that asked of it may have missed something.
-    fn start_over(&mut self, dirty: &mut Dirty) {
+    /// `has_left` if that includes departures.
+    fn start_over(&mut self, dirty: &mut Dirty, has_left: bool) {
         self.synced = true;
-        self.dependencies.iter().for_each(|(_, dependency)| dirty.insert(dependency.owner));
+        self.dependencies.iter().for_each(|(_, it)| dirty.invalidate(it.owner, has_left));
     }
 
     /// The place and the candidates of a query over the whole store.
@@ -166,19 +161,19 @@ impl<K: Key, V: Value> Watch<K, V> {
         let store = self.readable();
         let made;
         let index = match self.table_of(&strategy) {
+            // An earlier search has used that index, so it is built.
             Some(id) => self.tables[id].index.as_ref(),
             None => {
                 made = strategy.index();
+                if made.as_ref().is_some_and(|index| builds.puts_off(store, index)) {
+                    return (Place::new(Strategy::Scan, Terms::new()), Vec::new());
+                }
                 made.as_ref()
             }
         };
-        if index.is_some_and(|index| builds.puts_off(store, index)) {
-            return (Place::new(Strategy::Scan, Terms::new()), Vec::new());
-        }
-        let backlog = filter.has_alternatives().then(|| self.backlog());
+        let writes = store.writes();
         let (terms, found) = strategy.search(store, index, filter);
-        // A change joins the backlog before it can be read.
-        let raced = backlog.is_some_and(|before| before != self.backlog());
+        let raced = writes != store.writes() && filter.has_alternatives();
         (Place { raced, ..Place::new(strategy, terms) }, found)
     }
 
@@ -232,8 +227,9 @@ impl<K: Key, V: Value> Watch<K, V> {
                     let dependency = &self.dependencies[id];
                     // If the user's test panics here it will in the run too, which reports it.
                     let test = AssertUnwindSafe(|| dependency.is_affected(sides, lead.crossed));
-                    if !dirty.contains(dependency.owner) && catch_unwind(test).unwrap_or(true) {
-                        dirty.insert(dependency.owner);
+                    let is_news = change.has_left || !dirty.contains(dependency.owner);
+                    if is_news && catch_unwind(test).unwrap_or(true) {
+                        dirty.invalidate(dependency.owner, change.has_left);
                     }
                 }
             }
@@ -262,6 +258,8 @@ pub(super) trait AnyWatch: Any + Send {
     fn is_synced(&self) -> bool;
     /// Whether the store has not reached its graph's round.
     fn is_behind(&self) -> bool;
+    /// Whether the store can be read without a value whose departure has yet to be taken.
+    fn awaits_departures(&self) -> bool;
     fn take(&mut self, cx: &mut Context<'_>, arrivals: &mut Arrivals, dirty: &mut Dirty);
     fn invalidate(&mut self, dirty: &mut Dirty, budget: &mut Budget) -> ControlFlow<()>;
     fn remove(&mut self, id: usize);
@@ -282,15 +280,24 @@ impl<K: Key, V: Value> AnyWatch for Watch<K, V> {
         matches!(&self.sight, Sight::Mirrored(mirror) if mirror.is_behind())
     }
 
+    fn awaits_departures(&self) -> bool {
+        let Sight::Live(cursor) = &self.sight else { return false };
+        self.synced && cursor.store().departures() != self.departures
+    }
+
     fn take(&mut self, cx: &mut Context<'_>, arrivals: &mut Arrivals, dirty: &mut Dirty) {
         let cursor = match &mut self.sight {
             Sight::Live(cursor) => cursor,
             Sight::Mirrored(mirror) => return mirror.take(arrivals),
         };
         let restarted = cursor.take(cx, arrivals) == Continuity::Restarted;
+        let before = self.departures;
+        if cursor.store().departures() != before && !cursor.is_lost() {
+            self.departures = cursor.departures_taken();
+        }
         if cursor.is_synced() && (restarted || !self.synced) {
             cursor.skip();
-            self.start_over(dirty);
+            self.start_over(dirty, self.synced && self.departures != before);
         } else if !self.synced {
             cursor.skip();
         }
@@ -301,7 +308,7 @@ impl<K: Key, V: Value> AnyWatch for Watch<K, V> {
             mirror.catch_up(budget)?;
             if mirror.is_synced() && !self.synced {
                 mirror.skip();
-                self.start_over(dirty);
+                self.start_over(dirty, false);
             }
         }
         // Each change is matched on its own. A run reads the store, which may be ahead of the cursor,

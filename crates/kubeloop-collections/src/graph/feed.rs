@@ -17,7 +17,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Key, Value,
-    cursor::Update,
+    absences::Absences,
+    cursor::{Change, Update},
     outputs::{Equal, note_difference},
     task::{Budget, release_spare},
 };
@@ -27,6 +28,8 @@ pub(crate) struct Feed<K, V> {
     id: u64,
     unused: CancellationToken,
     is_behind: AtomicBool,
+    /// Says which of the removals that are staged or held are departures.
+    absences: Absences<K>,
     state: Mutex<State<K, V>>,
 }
 
@@ -49,7 +52,7 @@ struct State<K, V> {
 }
 
 impl<K: Key, V: Value> Feed<K, V> {
-    pub(super) fn new(id: u64, writer: Writer<K, V>) -> Self {
+    pub(super) fn new(id: u64, writer: Writer<K, V>, absences: Absences<K>) -> Self {
         let unused = writer.unused_token();
         let state = State {
             writer: Ok(writer),
@@ -63,7 +66,7 @@ impl<K: Key, V: Value> Feed<K, V> {
             is_synced: false,
             is_store_synced: false,
         };
-        Self { id, unused, is_behind: true.into(), state: Mutex::new(state) }
+        Self { id, unused, is_behind: true.into(), absences, state: Mutex::new(state) }
     }
 
     /// Takes `changes`, and passes them on within the graph. If it breaks off, it is called again.
@@ -173,15 +176,14 @@ impl<K: Key, V: Value> AnyFeed for Feed<K, V> {
         }
         let Ok(writer) = &state.writer else { return ControlFlow::Continue(false) };
         while let Some((key, new)) = state.releasing.next() {
-            let (old, outside) = (writer.entry(&key), writer.scope());
-            note_difference(
-                &mut state.staged,
-                state.equal,
-                outside,
-                &key,
-                old.as_ref(),
-                new.as_ref(),
-            );
+            let (old, staged) = (writer.entry(&key), &mut state.staged);
+            note_difference(staged, state.equal, &key, old.as_ref(), new.as_ref(), |changes| {
+                if new.is_none() && self.absences.departure(&key).is_some() {
+                    changes.remove_out_of_scope(key.clone());
+                } else {
+                    changes.remove(key.clone());
+                }
+            });
             if state.releasing.len() == 0 {
                 state.releasing = btree_map::IntoIter::default();
             }
@@ -280,7 +282,13 @@ impl<K: Key, V: Value> Follower<K, V> {
         self.changes.len() + self.unpublished.as_ref().map_or(0, |it| it.len - it.read)
     }
 
-    pub(super) fn next(&mut self) -> Option<Update<K, V>> {
+    pub(super) fn next(&mut self) -> Option<Change<K, V>> {
+        let (key, entry) = self.next_update()?;
+        let departure = if entry.is_none() { self.feed.absences.departure(&key) } else { None };
+        Some((key, entry, departure))
+    }
+
+    fn next_update(&mut self) -> Option<Update<K, V>> {
         if let Some(replay) = &mut self.replay {
             match replay.next() {
                 Some((key, entry)) => return Some((key, Some(entry))),
@@ -314,7 +322,7 @@ mod tests {
     #[test]
     fn a_new_follower_copies_what_is_unpublished_only_as_it_is_read() {
         let (writer, store) = Store::new("store");
-        let (feed, key) = (Arc::new(Feed::new(store.id(), writer)), Arc::new(()));
+        let (feed, key) = (Arc::new(Feed::new(store.id(), writer, Absences::new())), Arc::new(()));
         // The second part has the first moved to `held`.
         for part in [0..10, 10..20] {
             let mut changes = Changes::new();
@@ -324,7 +332,7 @@ mod tests {
         let (mut follower, copies) = (Follower::new(feed), Arc::strong_count(&key));
         follower.take().unwrap();
         assert_eq!((follower.len(), Arc::strong_count(&key)), (20, copies));
-        let read = std::iter::from_fn(|| follower.next()).map(|((n, _), _)| n);
+        let read = std::iter::from_fn(|| follower.next()).map(|((n, _), ..)| n);
         assert_eq!(Vec::from_iter(read), Vec::from_iter(0..20));
     }
 }

@@ -100,15 +100,17 @@ impl<K: Key, V: Value> Reflection<K, V> {
         let cx = &mut Context::from_waker(Waker::noop());
         if state.cursor.take(cx, arrivals) == Continuity::Restarted {
             let vanished = state.cursor.vanished(self.copy().keys().iter());
-            vanished.into_iter().for_each(|key| state.set(key, None));
+            vanished
+                .into_iter()
+                .for_each(|(key, departure)| state.set(key, None, departure.is_some()));
         }
     }
 
     /// Puts what has been taken into the copy, unless another collection has.
     pub(crate) fn catch_up(&mut self, budget: &mut Budget) -> ControlFlow<()> {
         let state = &mut *self.mirror.state.lock();
-        while let Some((key, entry)) = state.cursor.next() {
-            state.set(key, entry);
+        while let Some((key, entry, departure)) = state.cursor.next() {
+            state.set(key, entry, departure.is_some());
             budget.spend(Budget::LIGHT)?;
         }
         publish(&mut state.changes, &state.writer, budget)?;
@@ -151,7 +153,7 @@ impl<K: Key, V: Value> Mirror<K, V> {
 }
 
 impl<K: Key, V: Value> State<K, V> {
-    fn set(&mut self, key: K, new: Option<Entry<V>>) {
+    fn set(&mut self, key: K, new: Option<Entry<V>>, has_left: bool) {
         // Until then nothing has been read from the copy.
         if self.is_synced {
             // Also if the key changes twice in a round: this is the only entry that a run has seen.
@@ -161,6 +163,7 @@ impl<K: Key, V: Value> State<K, V> {
                     key: key.clone(),
                     old: old.clone(),
                     new: new.clone(),
+                    has_left,
                 });
             }
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kubeloop_store::{Batch, Ended, Store, SubscribeOptions};
 
 use super::{Scope, feed::Follower, tap::Tap};
-use crate::{Key, Value, cursor::Update};
+use crate::{Key, Value, cursor::Change};
 
 pub(crate) struct Port<K, V>(Kind<K, V>);
 
@@ -51,7 +51,7 @@ impl<K: Key, V: Value> Port<K, V> {
         }
     }
 
-    pub(crate) fn next(&mut self) -> Option<Update<K, V>> {
+    pub(crate) fn next(&mut self) -> Option<Change<K, V>> {
         match &mut self.0 {
             Kind::Source(_) => None,
             Kind::Member { follower, .. } => follower.next(),

@@ -15,7 +15,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, error::SendError, unbounded_channel};
 
 use super::{Feed, Member, rounds, tap::Taps};
-use crate::{Key, Value};
+use crate::{Key, Value, absences::Absences};
 
 type Erased = Weak<dyn Any + Send + Sync>;
 
@@ -45,8 +45,9 @@ impl Scope {
         &self,
         id: u64,
         writer: Writer<K, V>,
+        absences: Absences<K>,
     ) -> Arc<Feed<K, V>> {
-        let feed = Arc::new(Feed::new(id, writer));
+        let feed = Arc::new(Feed::new(id, writer, absences));
         self.feeds.lock().insert(id, Arc::<Feed<K, V>>::downgrade(&feed));
         feed
     }

@@ -1,0 +1,173 @@
+//! Tells an output that has left the scope from one that is deleted.
+//!
+//! A removal carries its [`Departure`], if it has one, from an input to the outputs that go with it.
+//! An output's key says nothing of a namespace, so its store remembers the keys that went that way.
+
+use std::{
+    collections::BTreeMap,
+    hash::Hash,
+    ops::Bound,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+};
+
+use foldhash::HashMap;
+use kubeloop_store::{Changes, Store, WeakStore, Writer};
+use parking_lot::Mutex;
+
+use crate::{Key, Value};
+
+/// Says which keys are [out of scope](Store::is_out_of_scope).
+pub(crate) type Outside<K> = Arc<dyn Fn(&K) -> bool + Send + Sync>;
+
+/// Something went out of scope, and may still exist.
+#[derive(Clone)]
+pub(crate) struct Departure(Option<Arc<dyn Fn() -> bool + Send + Sync>>);
+
+impl Departure {
+    /// One of which nobody can say that it has turned into a deletion.
+    const OPEN_ENDED: Self = Self(None);
+
+    /// Whether what left may still exist.
+    fn lasts(&self) -> bool {
+        self.0.as_ref().is_none_or(|may_exist| may_exist())
+    }
+}
+
+/// Makes the departures of one store's keys. They do not keep the store alive.
+pub(crate) struct Departures<K, V> {
+    store: Arc<WeakStore<K, V>>,
+    has_scope: bool,
+}
+
+impl<K: Key, V: Value> Departures<K, V> {
+    pub(crate) fn new(store: &Store<K, V>) -> Self {
+        Self { store: Arc::new(store.downgrade()), has_scope: store.has_scope() }
+    }
+
+    /// For a key that was removed as out of scope.
+    pub(crate) fn of(&self, key: &K) -> Departure {
+        if self.has_scope { self.until_deleted(key) } else { Departure::OPEN_ENDED }
+    }
+
+    /// One that lasts while the store has `key`, or does not watch it.
+    pub(crate) fn until_deleted(&self, key: &K) -> Departure {
+        let (store, key) = (self.store.clone(), key.clone());
+        Departure(Some(Arc::new(move || {
+            // It is back in its store before its outputs are back in theirs.
+            store.upgrade().is_none_or(|it| it.is_out_of_scope(&key) || it.entry(&key).is_some())
+        })))
+    }
+}
+
+/// The departures that concern each key, until it is known whether its output goes.
+pub(crate) struct Leaving<K>(Option<HashMap<K, Departure>>);
+
+impl<K: Eq + Hash> Leaving<K> {
+    pub(crate) fn note(&mut self, key: K, departure: Departure) {
+        self.0.get_or_insert_default().insert(key, departure);
+    }
+
+    pub(crate) fn take(&mut self, key: &K) -> Option<Departure> {
+        let departure = self.0.as_mut()?.remove(key);
+        self.0.take_if(|rest| rest.is_empty());
+        departure
+    }
+}
+
+impl<K> Default for Leaving<K> {
+    fn default() -> Self {
+        Self(None)
+    }
+}
+
+/// The keys of one store whose last removal was a departure. Clones share them.
+///
+/// A key counts as out of scope only while the store lacks it, so one that is back needs no work.
+pub(crate) struct Absences<K>(Arc<Shared<K>>);
+
+struct Shared<K> {
+    /// Spares a deletion the lock, until something has left.
+    is_used: AtomicBool,
+    /// A departure is never asked under this lock, since it reads other stores.
+    state: Mutex<State<K>>,
+}
+
+struct State<K> {
+    keys: BTreeMap<K, Departure>,
+    /// Where the search for departures that are over goes on.
+    sweep_from: Bound<K>,
+}
+
+impl<K: Key> Absences<K> {
+    pub(crate) fn new() -> Self {
+        let state = Mutex::new(State { keys: BTreeMap::new(), sweep_from: Bound::Unbounded });
+        Self(Arc::new(Shared { is_used: false.into(), state }))
+    }
+
+    /// Makes `writer`'s store say that these keys are out of scope.
+    pub(crate) fn show_in<V: Value>(&self, writer: &Writer<K, V>) {
+        let this = self.clone();
+        writer.await_keys(move |key| this.departure(key).is_some_and(|it| it.lasts()));
+    }
+
+    /// Adds the removal of a key that the store has, or will have by then.
+    pub(crate) fn remove<V>(
+        &self,
+        changes: &mut Changes<K, V>,
+        key: K,
+        departure: Option<Departure>,
+    ) {
+        let Some(departure) = departure else {
+            if self.0.is_used.load(SeqCst) {
+                self.0.state.lock().keys.remove(&key);
+            }
+            return changes.remove(key);
+        };
+        self.sweep_some();
+        self.0.is_used.store(true, SeqCst);
+        self.0.state.lock().keys.insert(key.clone(), departure);
+        changes.remove_out_of_scope(key);
+    }
+
+    /// What caused the last removal of `key`, unless that was a deletion.
+    pub(crate) fn departure(&self, key: &K) -> Option<Departure> {
+        self.0.is_used.load(SeqCst).then(|| self.0.state.lock().keys.get(key).cloned())?
+    }
+
+    /// Looks at two keys for each that is added, so those that were deleted while away cannot pile up.
+    fn sweep_some(&self) {
+        let mut state = self.0.state.lock();
+        let rest = state.keys.range((state.sweep_from.as_ref(), Bound::Unbounded));
+        let next = Vec::from_iter(rest.take(2).map(|(key, it)| (key.clone(), it.clone())));
+        state.sweep_from =
+            next.get(1).map_or(Bound::Unbounded, |(key, _)| Bound::Excluded(key.clone()));
+        drop(state);
+        for (key, _) in next.iter().filter(|(_, departure)| !departure.lasts()) {
+            self.0.state.lock().keys.remove(key);
+        }
+    }
+}
+
+impl<K> Clone for Absences<K> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_that_were_deleted_while_away_do_not_pile_up() {
+        let (absences, mut changes) = (Absences::new(), Changes::<u32, ()>::new());
+        let over = Departure(Some(Arc::new(|| false)));
+        (0..10).for_each(|key| absences.remove(&mut changes, key, Some(Departure::OPEN_ENDED)));
+        (10..1000).for_each(|key| absences.remove(&mut changes, key, Some(over.clone())));
+        assert!(absences.0.state.lock().keys.len() < 30);
+        assert!((0..10).all(|key| absences.departure(&key).is_some()));
+    }
+}

@@ -15,6 +15,7 @@ use crate::{
     history::History,
     lifecycle::Begun,
     run::Run,
+    store_runs::StoreRuns,
     store_source::{Replays, StoreSource},
 };
 
@@ -53,7 +54,8 @@ impl<K: Key + fmt::Debug> Controller<K> {
 
     /// A controller in lasso's form: every change to `store` from now on enqueues its key, and
     /// `reconcile` gets the key with the value stored when the run starts, or `None`. A key that is
-    /// [out of scope](Store::is_out_of_scope) is not reconciled.
+    /// [out of scope](Store::is_out_of_scope) is not reconciled, and if one leaves the store that way
+    /// during its reconcile, the [`Context`] is cancelled.
     ///
     /// The initial contents and resyncs are enqueued at low priority. It comes with lasso's
     /// [rate limiter](limiter::lasso), and [keeps delays](Self::keep_delays) as lasso does.
@@ -78,15 +80,23 @@ impl<K: Key + fmt::Debug> Controller<K> {
         F: Fn(K, Option<Arc<V>>, Context) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<Action, Error>> + Send,
     {
-        let source = StoreSource::new(store.clone(), replays);
-        let controller = Self::from_fn(name, move |key, cx| {
-            // Before and after, as its part of the store may come or go in between.
-            let (was_outside, value) = (store.is_out_of_scope(&key), store.get(&key));
-            if value.is_none() && (was_outside || store.is_out_of_scope(&key)) {
-                return ready(Ok(Action::done())).left_future();
+        let runs = StoreRuns::of(&store);
+        let source = StoreSource::new(store.clone(), replays, runs.clone());
+        let mut controller = Self::from_fn(name, move |key, cx| {
+            let mut value = store.get(&key);
+            if value.is_none() && store.has_scope() {
+                // Before and after, as its part of the store may come or go in between.
+                let was_outside = store.is_out_of_scope(&key);
+                value = store.get(&key);
+                if value.is_none() && (was_outside || store.is_out_of_scope(&key)) {
+                    return ready(Ok(Action::done())).left_future();
+                }
             }
             reconcile(key, value, cx).right_future()
         });
+        if let Some(runs) = runs {
+            controller = controller.permits(move |key| Some(runs.permit(key)));
+        }
         controller.source(source).rate_limiter(limiter::lasso()).keep_delays(true)
     }
 

@@ -70,6 +70,7 @@ mod permit;
 mod reconciler;
 mod run;
 mod sources;
+mod store_runs;
 mod store_source;
 #[cfg(test)]
 mod tests;

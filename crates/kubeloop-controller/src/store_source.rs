@@ -7,6 +7,8 @@ use kubeloop_workqueue::{
 };
 use tokio::sync::{Mutex, watch};
 
+use crate::store_runs::StoreRuns;
+
 /// Enqueues the key of every change to a store, decoding nothing.
 pub(crate) struct StoreSource<K, V> {
     store: Store<K, V>,
@@ -29,12 +31,13 @@ struct Cursor<K, V> {
     found: Vec<K>,
     /// A backlog was discarded, so `present` may have keys that are gone.
     has_lagged: bool,
+    runs: Option<StoreRuns<K>>,
     pace: Pace,
 }
 
 impl<K: Key, V: Send + Sync + 'static> StoreSource<K, V> {
-    pub(crate) fn new(store: Store<K, V>, replays: Replays) -> Self {
-        Self { cursor: Mutex::new(Cursor::open(&store)), store, replays }
+    pub(crate) fn new(store: Store<K, V>, replays: Replays, runs: Option<StoreRuns<K>>) -> Self {
+        Self { cursor: Mutex::new(Cursor::open(&store, runs)), store, replays }
     }
 
     /// Feeds the initial keys and then every change, until the subscription ends.
@@ -80,17 +83,21 @@ impl<K: Key, V: Send + Sync + 'static> StoreSource<K, V> {
 }
 
 impl<K: Key, V: Send + Sync + 'static> Cursor<K, V> {
-    fn open(store: &Store<K, V>) -> Self {
+    fn open(store: &Store<K, V>, runs: Option<StoreRuns<K>>) -> Self {
         // In this order, a key that changes in between is in the subscription.
         let changes =
             store.subscribe_with(SubscribeOptions::recovering().keys_only().replay(false));
         let (batch, present, has_lagged, pace) = Default::default();
-        Self { changes, batch, present, found: store.keys(), has_lagged, pace }
+        Self { changes, batch, present, found: store.keys(), has_lagged, runs, pace }
     }
 
     fn reopen(&mut self) {
         let present = std::mem::take(&mut self.present);
-        *self = Self { present, has_lagged: true, ..Self::open(self.changes.store()) };
+        *self = Self {
+            present,
+            has_lagged: true,
+            ..Self::open(self.changes.store(), self.runs.clone())
+        };
     }
 
     async fn note_found(&mut self) {
@@ -114,6 +121,7 @@ impl<K: Key, V: Send + Sync + 'static> Cursor<K, V> {
         while let Some((key, is_routine)) = self.batch.as_mut().and_then(Batch::next_key) {
             if store.entry(&key).is_none() {
                 self.present.remove(&key);
+                self.runs.iter().for_each(|runs| runs.cancel_if_left(store, &key));
             } else if !self.present.contains(&key) {
                 self.present.insert(key.clone());
             }
@@ -138,6 +146,7 @@ impl<K: Key, V: Send + Sync + 'static> Cursor<K, V> {
         }
         for key in gone {
             self.present.remove(&key);
+            self.runs.iter().for_each(|runs| runs.cancel_if_left(self.changes.store(), &key));
             feed.add(key);
             self.pace.light_step().await;
         }

@@ -197,3 +197,28 @@ async fn another_sources_gap_runs_every_key_again_except_those_that_are_backing_
     assert_eq!(log.take(), [(1, 0), (2, 10_000), (3, 30_000)]);
     assert_eq!(healthy.take(), [(1, 0), (1, 1000)]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_run_is_cancelled_if_its_key_leaves_the_scope_but_not_if_it_is_deleted() {
+    let ((writer, store), log) = (Store::new("letters"), Log::new());
+    writer.limit_scope(|key| *key == 1);
+    (1..=2).for_each(|key| writer.insert(key, 'a'));
+    writer.mark_synced();
+    let ends = log.clone();
+    let controller = Controller::for_store("test", store, move |key: u32, value, cx| {
+        let ends = ends.clone();
+        async move {
+            let is_cancelled = tokio::time::timeout(secs(1), cx.cancelled()).await.is_ok();
+            ends.push((key, value.is_some(), is_cancelled));
+            Ok(Action::done())
+        }
+    });
+    controller.start().await.unwrap();
+    sleep(ms(5)).await;
+    let mut changes = Changes::new();
+    changes.remove_out_of_scope(1);
+    changes.remove(2);
+    writer.apply(changes);
+    settle().await;
+    assert_eq!(log.values(), [(1, true, true), (2, true, false), (2, false, false)]);
+}

@@ -14,7 +14,7 @@ use crate::{
     group::Grouping,
     outlet::Outlet,
     outputs::{AnyKeys, Outputs, SameKey},
-    task::{self, Node, Running},
+    task::{self, AtWork, Node, Running},
 };
 
 /// Starts the definition of a derived collection. The name is for logs and dumps.
@@ -25,6 +25,7 @@ pub fn collection(name: &str) -> Builder {
         graph: None,
         registry: None,
         stop: CancellationToken::new(),
+        at_work: AtWork::default(),
     }
 }
 
@@ -45,6 +46,7 @@ pub struct Builder {
     graph: Option<Arc<Scope>>,
     registry: Option<Registry>,
     stop: CancellationToken,
+    at_work: AtWork,
 }
 
 impl Builder {
@@ -168,8 +170,8 @@ impl Builder {
             self.outlet(&format!("{}/status", self.name), status_absences, input.scope());
         let (writer, outputs) = self.outlet(&self.name, absences, None);
         if let Some(registry) = &self.registry {
-            registry.add_derived("with_status", &outputs, &node);
-            registry.add_derived("status", &statuses, &node);
+            registry.add_derived("with_status", &outputs, &node, &self.at_work);
+            registry.add_derived("status", &statuses, &node, &self.at_work);
         }
         self.run(node, (status_writer, writer));
         (statuses, outputs)
@@ -239,7 +241,7 @@ impl Builder {
     }
 
     pub(crate) fn within(self, graph: Arc<Scope>) -> Self {
-        Self { graph: Some(graph), ..self }
+        Self { at_work: graph.at_work.clone(), graph: Some(graph), ..self }
     }
 
     fn intake(&self) -> Intake {
@@ -297,7 +299,7 @@ impl Builder {
         let node = Running::new(node);
         let (writer, store) = self.outlet(&self.name, absences, outside);
         if let Some(registry) = &self.registry {
-            registry.add_derived(kind, &store, &node);
+            registry.add_derived(kind, &store, &node, &self.at_work);
         }
         self.run(node, writer);
         store
@@ -322,7 +324,7 @@ impl Builder {
 
     fn run<N: Node>(self, node: Running<N>, writers: N::Writers) {
         match self.graph {
-            None => _ = tokio::spawn(task::run(self.name, node, writers, self.stop)),
+            None => _ = tokio::spawn(task::run(self.name, node, writers, self.stop, self.at_work)),
             Some(scope) => scope.admit(Member::new(self.name, node, writers, self.stop)),
         }
     }

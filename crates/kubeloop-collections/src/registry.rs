@@ -13,7 +13,10 @@ use serde::Serialize;
 use serde_json::{Value as Json, json};
 
 pub use self::outline::Outline;
-use crate::{Key, Value, task::Running};
+use crate::{
+    Key, Value,
+    task::{AtWork, Running},
+};
 
 /// How long a dump waits for a collection whose function is running.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
@@ -37,6 +40,7 @@ struct State {
 struct Listing {
     store: Arc<dyn Fn() -> Option<Box<dyn AnyStore>> + Send + Sync>,
     derived: Option<(&'static str, Weak<Mutex<dyn Inspect>>)>,
+    at_work: Option<AtWork>,
     values: Option<Arc<dyn Fn() -> Json + Send + Sync>>,
 }
 
@@ -81,7 +85,7 @@ impl Registry {
     /// The graph as a Mermaid flowchart, with solid arrows for inputs and dotted ones for fetches.
     pub fn mermaid(&self) -> String {
         let mut chart = String::from("flowchart LR\n");
-        let collections = self.live(|_| None);
+        let collections = self.live(LOCK_TIMEOUT, |_| None);
         for (id, live) in &collections {
             let unsynced = if live.store.is_synced() { "" } else { " (unsynced)" };
             _ = writeln!(chart, "    c{id}[\"{}{unsynced}\"]", Escaped(live.store.name()));
@@ -101,9 +105,13 @@ impl Registry {
         kind: &'static str,
         store: &Store<K, V>,
         node: &Running<impl Inspect>,
+        at_work: &AtWork,
     ) {
         let node = node.downgrade();
-        self.list(store, |listing| listing.derived = Some((kind, node)));
+        self.list(store, |listing| {
+            listing.derived = Some((kind, node));
+            listing.at_work = Some(at_work.clone());
+        });
     }
 
     fn list<K: Key, V: Value>(&self, store: &Store<K, V>, edit: impl FnOnce(&mut Listing)) {
@@ -117,11 +125,16 @@ impl Registry {
             let store = weak.upgrade().filter(|store| store.end_reason().is_none())?;
             Some(Box::new(store) as Box<dyn AnyStore>)
         };
-        let listing = Listing { store: Arc::new(upgrade), derived: None, values: None };
+        let listing =
+            Listing { store: Arc::new(upgrade), derived: None, at_work: None, values: None };
         edit(state.listings.entry(store.id()).or_insert(listing));
     }
 
-    fn live(&self, details: impl Fn(&mut dyn Inspect) -> Option<Details>) -> BTreeMap<u64, Live> {
+    fn live(
+        &self,
+        patience: Duration,
+        details: impl Fn(&mut dyn Inspect) -> Option<Details>,
+    ) -> BTreeMap<u64, Live> {
         let listings = self.0.lock().listings.clone();
         let mut collections = BTreeMap::new();
         let mut sources = Vec::new();
@@ -129,7 +142,7 @@ impl Registry {
             let Some(store) = (listing.store)() else { continue };
             let mut live = Live::new(store);
             if let Some(node) = listing.derived.as_ref().and_then(|(_, node)| node.upgrade()) {
-                match node.try_lock_for(LOCK_TIMEOUT) {
+                match node.try_lock_for(patience) {
                     Some(mut node) => {
                         let Sources { inputs, fetched } = node.sources();
                         live.inputs = inputs.iter().map(|store| store.id()).collect();
@@ -150,7 +163,7 @@ impl Registry {
     }
 
     fn dump(&self, values: bool) -> Json {
-        let collections = self.live(|node| Some(node.details(values))).into_values();
+        let collections = self.live(LOCK_TIMEOUT, |node| Some(node.details(values))).into_values();
         json!({ "collections": Vec::from_iter(collections.map(|live| live.into_json(values))) })
     }
 }
@@ -285,6 +298,7 @@ pub(crate) trait AnyStore {
     fn id(&self) -> u64;
     fn name(&self) -> &str;
     fn is_synced(&self) -> bool;
+    fn is_delivering(&self) -> bool;
     fn len(&self) -> usize;
     fn origin(&self) -> Option<u64>;
     fn keys(&self) -> Vec<String>;
@@ -301,6 +315,10 @@ impl<K: Key, V: Value> AnyStore for Store<K, V> {
 
     fn is_synced(&self) -> bool {
         Store::is_synced(self)
+    }
+
+    fn is_delivering(&self) -> bool {
+        Store::is_delivering(self)
     }
 
     fn origin(&self) -> Option<u64> {

@@ -8,7 +8,10 @@ use std::{
     mem,
     ops::ControlFlow,
     panic::AssertUnwindSafe,
-    sync::{Arc, Weak},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering},
+    },
     task::{Context, Poll},
 };
 
@@ -57,6 +60,26 @@ impl<N> Drop for Running<N> {
     fn drop(&mut self) {
         let node = self.0.lock().take();
         drop(node);
+    }
+}
+
+/// Whether a task is in a round, or has yet to have its first. Clones share it.
+#[derive(Clone, Debug)]
+pub(crate) struct AtWork(Arc<AtomicBool>);
+
+impl AtWork {
+    pub(crate) fn set(&self, is_at_work: bool) {
+        self.0.store(is_at_work, Ordering::Release);
+    }
+
+    pub(crate) fn get(&self) -> bool {
+        self.0.load(Ordering::Acquire)
+    }
+}
+
+impl Default for AtWork {
+    fn default() -> Self {
+        Self(Arc::new(true.into()))
     }
 }
 
@@ -120,12 +143,13 @@ pub(crate) async fn run<N: Node>(
     node: Running<N>,
     writers: N::Writers,
     stop: CancellationToken,
+    at_work: AtWork,
 ) {
     let reason = tokio::select! {
         biased;
         () = writers.unused() => Ended::Stopped,
         () = stop.cancelled() => Ended::Stopped,
-        outcome = AssertUnwindSafe(rounds(&node, &writers)).catch_unwind() => match outcome {
+        outcome = AssertUnwindSafe(rounds(&node, &writers, &at_work)).catch_unwind() => match outcome {
             Ok(reason) => {
                 tracing::info!(collection = &*name, %reason, "a source ended, so the collection ends");
                 reason
@@ -141,16 +165,18 @@ pub(crate) async fn run<N: Node>(
     writers.end(reason);
 }
 
-async fn rounds<N: Node>(node: &Running<N>, writers: &N::Writers) -> Ended {
+async fn rounds<N: Node>(node: &Running<N>, writers: &N::Writers, at_work: &AtWork) -> Ended {
     let mut budget = Budget::full();
     loop {
         let ended = poll_fn(|cx| {
             let mut arrivals = Arrivals::default();
+            at_work.set(true);
             node.lock().take(cx, &mut arrivals);
             if arrivals.changes || arrivals.ended.is_some() {
                 return Poll::Ready(arrivals.ended);
             }
             budget = Budget::full();
+            at_work.set(false);
             Poll::Pending
         })
         .await;

@@ -12,6 +12,8 @@ use crate::manager::Manager;
 pub struct Activity {
     pub controllers: Vec<ControllerActivity>,
     pub informers: Vec<Monitor>,
+    /// The names of the collections, and of the stores that they read, whose changes are not through.
+    pub propagating: Vec<String>,
     pub writes_in_flight: usize,
     /// Whether sharded controllers lack some slot, or have yet to queue its keys.
     pub awaits_slots: bool,
@@ -36,6 +38,8 @@ impl Manager {
         let awaits_slots = self.core.sharding.as_ref().is_some_and(|sharding| {
             !self.core.supervisor.sharded().is_empty() && !sharding.runs_everything()
         });
+        // Before the queues too, where their changes end up.
+        let propagating = self.core.collections.propagating();
         let jobs = self.core.supervisor.jobs().into_iter();
         let controllers = jobs.filter_map(|job| {
             let it = job.observer.as_ref()?;
@@ -45,6 +49,7 @@ impl Manager {
         Activity {
             controllers: controllers.collect(),
             informers: self.core.informers().into_iter().map(|(_, informer)| informer).collect(),
+            propagating,
             writes_in_flight: self.core.stop_deadline.writes.in_flight(),
             awaits_slots,
         }

@@ -36,7 +36,8 @@ impl Test {
     ///
     /// That is when, twice in a row, each watch agrees with a fresh list, no event is undelivered, no
     /// key is queued or running, and no write is in flight. Its Events are then written too. It cannot
-    /// know of a task of your own that is asleep, or of a chain of derived collections. A [killed](Self::kill) operator is idle.
+    /// know of a task of your own that is asleep, or of a derived collection that is not listed in
+    /// [`Manager::collections`]. A [killed](Self::kill) operator is idle.
     ///
     /// With `--shard`, every slot must also have started, which takes a Lease duration after each start.
     ///
@@ -215,6 +216,7 @@ fn busy_with(activity: &Activity) -> Vec<String> {
     }
     let behind = activity.informers.iter().filter(|informer| informer.is_delivering());
     busy.extend(behind.map(|it| format!("events for {} are undelivered", describe_kind(it.gvk()))));
+    busy.extend(activity.propagating.iter().map(|it| format!("changes to {it} are propagating")));
     busy.extend((activity.writes_in_flight > 0).then(|| "a write is in flight".into()));
     busy.extend(activity.awaits_slots.then(|| "not all slots have started".into()));
     busy

@@ -77,3 +77,26 @@ async fn a_sharded_operator_is_not_idle_before_its_slots_have_started() -> Resul
     assert!(test.get::<Secret>("made").await?.is_some());
     Ok(())
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn an_operator_is_not_idle_while_a_chain_of_collections_is_propagating() -> Result<(), Error>
+{
+    use kubeloop_collections::{StaticSet, collection};
+
+    let (numbers, last) = (StaticSet::new("numbers"), Arc::new(std::sync::Mutex::new(None)));
+    let (input, output) = (numbers.store(), last.clone());
+    let operator = Operator::new("test", move |manager| {
+        let listed = |name| collection(name).registry(&manager.collections());
+        let first = listed("first").map(&input, |_, _, n: &u8| Some(*n));
+        *output.lock().unwrap() = Some(listed("slow").map(&first, |_, _, n| {
+            tokio::task::block_in_place(|| std::thread::sleep(Duration::from_secs(2)));
+            Some(*n)
+        }));
+        Ok(())
+    });
+    let test = patient(operator).start().await?;
+    numbers.insert("a", 1);
+    test.idle().await?;
+    assert_eq!(last.lock().unwrap().as_ref().map(|it| it.len()), Some(1));
+    Ok(())
+}

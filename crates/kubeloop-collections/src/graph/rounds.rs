@@ -55,6 +55,7 @@ pub(super) async fn run(scope: Arc<Scope>, newcomers: UnboundedReceiver<Member>)
 impl Rounds {
     /// Waits for a reason to have a round, and cuts. Gives `false` if there will be no more.
     fn poll_begin(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
+        self.scope.at_work.set(true);
         loop {
             while let Poll::Ready(Some(mut member)) = self.newcomers.poll_recv(cx) {
                 self.stops.extend(member.stop.take());
@@ -75,6 +76,7 @@ impl Rounds {
             return Poll::Ready(true);
         }
         self.budget = Budget::full();
+        self.scope.at_work.set(false);
         Poll::Pending
     }
 

@@ -15,7 +15,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, error::SendError, unbounded_channel};
 
 use super::{Feed, Member, rounds, tap::Taps};
-use crate::{Key, Value, absences::Absences};
+use crate::{Key, Value, absences::Absences, task::AtWork};
 
 type Erased = Weak<dyn Any + Send + Sync>;
 
@@ -24,6 +24,7 @@ pub(crate) struct Scope {
     /// Write-locked for a commit.
     pub(super) gate: RwLock<()>,
     pub(super) taps: Taps,
+    pub(crate) at_work: AtWork,
     /// Each with the ID of the store that it copies.
     pub(super) mirrors: Mutex<Vec<(u64, Erased)>>,
     /// By the IDs of their stores.
@@ -36,8 +37,8 @@ pub(crate) struct Scope {
 
 impl Scope {
     pub(super) fn new(name: &str) -> Self {
-        let (gate, taps, mirrors, feeds, task, again) = Default::default();
-        Self { name: name.into(), gate, taps, mirrors, feeds, task, again }
+        let (gate, taps, at_work, mirrors, feeds, task, again) = Default::default();
+        Self { name: name.into(), gate, taps, at_work, mirrors, feeds, task, again }
     }
 
     /// Makes `writer`'s store one of the graph's.
@@ -64,6 +65,7 @@ impl Scope {
 
     /// Starts the task if need be.
     pub(crate) fn admit(self: &Arc<Self>, mut member: Member) {
+        self.at_work.set(true);
         let mut task = self.task.lock();
         if let Some(sender) = &*task {
             // It fails if the runtime that had the task is gone.

@@ -1,6 +1,8 @@
 //! The shape of the graph, without keys or values.
 
-use super::Registry;
+use std::time::Duration;
+
+use super::{LOCK_TIMEOUT, Registry};
 
 /// One collection, or a store that one reads.
 // Hidden: for a manager's snapshot.
@@ -20,7 +22,7 @@ impl Registry {
     // Hidden: as for `Outline`.
     #[doc(hidden)]
     pub fn outline(&self) -> Vec<Outline> {
-        let all = self.live(|_| None).into_iter().map(|(id, live)| Outline {
+        let all = self.live(LOCK_TIMEOUT, |_| None).into_iter().map(|(id, live)| Outline {
             id,
             name: live.store.name().into(),
             is_synced: live.store.is_synced(),
@@ -30,5 +32,17 @@ impl Registry {
             fetches: live.fetches,
         });
         all.collect()
+    }
+
+    /// The names of the collections that are at work, and of the stores among them whose changes are
+    /// still on their way to a subscriber. It waits for no function.
+    // Hidden: for the test kit, which must know when an operator is idle.
+    #[doc(hidden)]
+    pub fn propagating(&self) -> Vec<String> {
+        let all = self.live(Duration::ZERO, |_| None).into_values().filter(|live| {
+            let at_work = live.listing.as_ref().and_then(|it| it.at_work.as_ref());
+            live.busy || at_work.is_some_and(|it| it.get()) || live.store.is_delivering()
+        });
+        all.map(|live| live.store.name().into()).collect()
     }
 }

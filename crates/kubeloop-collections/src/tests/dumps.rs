@@ -82,3 +82,20 @@ async fn a_dump_does_not_hang_on_a_function_that_is_running() {
     settle().await;
     assert_eq!(contents(&output), [((), json!(true))]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_change_is_propagating_until_it_is_through_a_chain() {
+    for place in [Place(None), Place(Some(Graph::new("graph")))] {
+        let (registry, numbers) = (Registry::new(), set_of([(0, 0)]));
+        let (listed, source) = (|name| place.collection(name).registry(&registry), numbers.store());
+        let first = listed("first").flat_singleton(move |cx| cx.all(&source).project(|n| *n));
+        let last = listed("last").map(&first, |_, _, n| Some(*n));
+        for len in [1, 2_000] {
+            (0..len).for_each(|n| numbers.insert(n, n));
+            while !registry.propagating().is_empty() {
+                tokio::task::yield_now().await;
+            }
+            assert_eq!(last.len(), len);
+        }
+    }
+}

@@ -180,9 +180,14 @@ impl Default for SharedPace {
 
 /// Drops a collection of `len` items: on the runtime's blocking pool, if that would take long.
 pub fn discard<T: Send + 'static>(collection: T, len: usize) {
-    if len >= MANY
-        && let Ok(runtime) = Handle::try_current()
-    {
+    if len >= MANY {
+        drop_aside(Box::new(collection));
+    }
+}
+
+/// Not generic, since tokio compiles its whole task for each type that is spawned.
+fn drop_aside(collection: Box<dyn Send>) {
+    if let Ok(runtime) = Handle::try_current() {
         runtime.spawn_blocking(move || drop(collection));
     }
 }

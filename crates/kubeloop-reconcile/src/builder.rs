@@ -35,10 +35,8 @@ pub struct Builder<P> {
 }
 
 /// What a controller does with a kind.
-// Hidden: for the manager's builder, which has options for each kind.
-#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Usage {
+enum Usage {
     Manages,
     Reads,
     ReadsOnDemand,
@@ -89,19 +87,19 @@ impl<P: Object> Builder<P> {
 
     /// Watches all objects of a kind, so that reads of it come from the cache and subscribe.
     pub fn reads<T: Object>(self, kind: KindOf<T>) -> Self {
-        self.declare(kind, Usage::Reads, Vec::new(), None)
+        self.declare_read(kind, Vec::new(), None)
     }
 
     /// Like [`reads`](Self::reads), but watches only metadata, without annotations. A get fetches the
     /// whole object, which stays in memory while it is current and a reconcile depends on it. A list
     /// always asks the server. This suits Secrets.
     pub fn reads_on_demand<T: Object>(self, kind: KindOf<T>) -> Self {
-        self.declare(kind, Usage::ReadsOnDemand, Vec::new(), None)
+        self.declare_on_demand(kind, Vec::new(), None)
     }
 
     /// Watches this controller's [children](crate::Children) of a kind, and no other objects of it.
     pub fn manages<T: Object>(self, kind: KindOf<T>) -> Self {
-        self.declare(kind, Usage::Manages, Vec::new(), None)
+        self.declare_managed(kind, Vec::new(), None)
     }
 
     /// Ignores the changes to primary objects that `predicate` rejects.
@@ -130,38 +128,81 @@ impl<P: Object> Builder<P> {
         Self { records_failures, ..self }
     }
 
-    // Hidden: as for `Usage`. A kind that is read on demand ignores `predicates`.
+    // Hidden: for the manager's builder, which has options for each kind. Each usage has a method
+    // of its own, so that a program compiles only those that it has.
     #[doc(hidden)]
-    pub fn declare<T: Object>(
+    pub fn declare_read<T: Object>(
+        self,
+        kind: KindOf<T>,
+        predicates: Vec<Predicate<T>>,
+        if_missing: Option<IfMissing>,
+    ) -> Self {
+        self.declare(
+            kind,
+            Usage::Reads,
+            predicates,
+            if_missing,
+            move |parts, kind, predicates, _| {
+                parts.watch(kind, Role::Read, None, predicates, if_missing);
+            },
+        )
+    }
+
+    // Hidden: as for `declare_read`.
+    #[doc(hidden)]
+    pub fn declare_managed<T: Object>(
+        self,
+        kind: KindOf<T>,
+        predicates: Vec<Predicate<T>>,
+        if_missing: Option<IfMissing>,
+    ) -> Self {
+        let add = move |parts: &mut Parts, kind, predicates, is_shared: bool| {
+            let variant = (!is_shared).then(|| parts.children.clone());
+            parts.watch(kind, Role::Children { is_shared }, variant, predicates, if_missing);
+        };
+        self.declare(kind, Usage::Manages, predicates, if_missing, add)
+    }
+
+    // Hidden: as for `declare_read`. It ignores `predicates`.
+    #[doc(hidden)]
+    pub fn declare_on_demand<T: Object>(
+        self,
+        kind: KindOf<T>,
+        predicates: Vec<Predicate<T>>,
+        if_missing: Option<IfMissing>,
+    ) -> Self {
+        self.declare(
+            kind,
+            Usage::ReadsOnDemand,
+            predicates,
+            if_missing,
+            move |parts, kind, _, _| {
+                let metadata = KindOf::dynamic(kind.gvk().clone());
+                let variant = Some(Arc::new(OnDemand::variant()));
+                let watch = parts.watch(metadata, Role::OnDemand, variant, Vec::new(), if_missing);
+                parts.on_demand.push(OnDemand::new::<T>(watch));
+            },
+        )
+    }
+
+    /// `add` is an [`AddWatch`] that gets the kind and the predicates back.
+    fn declare<T: Object>(
         mut self,
         kind: KindOf<T>,
         usage: Usage,
         predicates: Vec<Predicate<T>>,
         if_missing: Option<IfMissing>,
+        add: impl FnOnce(&mut Parts, KindOf<T>, Vec<Predicate<T>>, bool) + Send + 'static,
     ) -> Self {
         let (gvk, object_type) = (kind.gvk().clone(), TypeId::of::<T>());
         let has_predicates = !predicates.is_empty();
-        let add = move |parts: &mut Parts, is_shared: bool| match usage {
-            Usage::Reads => _ = parts.watch(kind, Role::Read, None, predicates, if_missing),
-            Usage::Manages => {
-                let variant = (!is_shared).then(|| parts.children.clone());
-                parts.watch(kind, Role::Children { is_shared }, variant, predicates, if_missing);
-            }
-            Usage::ReadsOnDemand => {
-                let (metadata, variant) =
-                    (KindOf::dynamic(kind.gvk().clone()), OnDemand::variant());
-                let variant = Some(Arc::new(variant));
-                let watch = parts.watch(metadata, Role::OnDemand, variant, Vec::new(), if_missing);
-                parts.on_demand.push(OnDemand::new::<T>(watch));
-            }
-        };
         self.declared.push(Declared {
             gvk,
             object_type,
             usage,
             has_predicates,
             if_missing,
-            add: Box::new(add),
+            add: Box::new(move |parts, is_shared| add(parts, kind, predicates, is_shared)),
         });
         self
     }

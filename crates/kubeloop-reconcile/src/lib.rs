@@ -75,7 +75,7 @@ mod unwatched;
 mod variants;
 mod watch;
 
-pub use builder::{Builder, Usage};
+pub use builder::Builder;
 pub use children::{Child, ChildError, Children};
 pub use conflict::is_conflict;
 pub use gate::NamespaceGate;

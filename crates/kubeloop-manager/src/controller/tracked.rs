@@ -5,7 +5,7 @@ use std::{mem, sync::Arc};
 use kubeloop_client::Client;
 use kubeloop_controller::{Action, Controller, Error};
 use kubeloop_core::{KindOf, Object, ObjectKey, TypedObject};
-use kubeloop_reconcile::{Builder, Usage};
+use kubeloop_reconcile::Builder;
 use kubeloop_source::{Enqueue, IfMissing, Owners, Predicate};
 
 use super::{Common, ControllerBuilder, WatchBuilder, absent::AbsentKeys, primary::Primary};
@@ -23,6 +23,8 @@ pub(super) struct Tracked<P> {
 }
 
 type Declare<P> = Box<dyn FnOnce(&Common, Builder<P>) -> Builder<P> + Send>;
+type DeclareKind<P, T> =
+    fn(Builder<P>, KindOf<T>, Vec<Predicate<T>>, Option<IfMissing>) -> Builder<P>;
 type Fallback<P> = Box<dyn FnOnce(ControllerBuilder<P>) -> ControllerBuilder<P> + Send>;
 
 impl<P: Object> Tracked<P> {
@@ -32,9 +34,8 @@ impl<P: Object> Tracked<P> {
     }
 
     pub(super) fn imply<T: Object>(&mut self, kind: KindOf<T>, if_missing: Option<IfMissing>) {
-        let declare = move |_: &Common, it: Builder<P>| {
-            it.declare(kind, Usage::Reads, Vec::new(), if_missing)
-        };
+        let declare =
+            move |_: &Common, it: Builder<P>| it.declare_read(kind, Vec::new(), if_missing);
         self.implied.push(Box::new(declare));
     }
 }
@@ -169,42 +170,40 @@ impl<P: Object, T: Object> WatchBuilder<P, T> {
     /// A change concerns the primary objects whose last reconcile read the object, or made a list that
     /// selects it; see [`reconcile_with`](ControllerBuilder::reconcile_with).
     pub fn read(self) -> ControllerBuilder<P> {
-        self.declare(Usage::Reads)
+        self.declare(Builder::declare_read, |watch| watch.enqueue(Enqueue::with(|_, _| {})))
     }
 
     /// Like [`read`](Self::read), but watches only metadata, without annotations, and ignores predicates.
     /// A get fetches the whole object, which stays in memory while it is current and a reconcile depends
     /// on it. A list always asks the server.
     pub fn read_on_demand(self) -> ControllerBuilder<P> {
-        self.declare(Usage::ReadsOnDemand)
+        self.declare(Builder::declare_on_demand, |watch| watch.controller)
     }
 
     /// Only this controller's [children](kubeloop_reconcile::Children) are watched, and a change concerns
     /// their owner.
-    pub fn managed(self) -> ControllerBuilder<P> {
-        self.in_role(Role::Managed).declare(Usage::Manages)
+    pub fn managed(mut self) -> ControllerBuilder<P> {
+        let controller = self.controller.calls_for(&self.kind, [Call::Apply, Call::Delete]);
+        // The owner has the record of its children.
+        self.controller = controller.calls_primary([Call::Patch, Call::SetController]);
+        self.in_role(Role::Managed)
+            .declare(Builder::declare_managed, |watch| watch.owned(Owners::Controller))
     }
 
-    fn declare(self, usage: Usage) -> ControllerBuilder<P> {
+    fn declare(
+        self,
+        declare: DeclareKind<P, T>,
+        fallback: fn(Self) -> ControllerBuilder<P>,
+    ) -> ControllerBuilder<P> {
         let Self { mut controller, kind, predicates, if_missing, role } = self;
         controller.stores.iter().for_each(|stores| stores.add(kind.gvk(), role));
-        if usage == Usage::Manages {
-            controller = controller.calls_for(&kind, [Call::Apply, Call::Delete]);
-            // The owner has the record of its children.
-            controller = controller.calls_primary([Call::Patch, Call::SetController]);
-        }
         let tracked = &mut controller.tracked;
         let own: (_, Vec<Predicate<T>>) = (kind.clone(), predicates.clone());
         tracked.declared.push(Box::new(move |common, builder| {
-            builder.declare(own.0, usage, common.predicates(own.1).collect(), if_missing)
+            declare(builder, own.0, common.predicates(own.1).collect(), if_missing)
         }));
         tracked.fallbacks.push(Box::new(move |controller| {
-            let watch = WatchBuilder { controller, kind, predicates, if_missing, role };
-            match usage {
-                Usage::Manages => watch.owned(Owners::Controller),
-                Usage::Reads => watch.enqueue(Enqueue::with(|_, _| {})),
-                Usage::ReadsOnDemand => watch.controller,
-            }
+            fallback(WatchBuilder { controller, kind, predicates, if_missing, role })
         }));
         controller
     }

@@ -124,6 +124,33 @@ impl<T: Object> Objects<T> {
         self.rediscovering(self.resolve().await?, attempt).await
     }
 
+    /// Like a live [`get`](Self::get) that is not tracked.
+    // Hidden: every controller asks what its watch may hide, and should not compile cached reads for that.
+    #[doc(hidden)]
+    pub async fn get_from_server(&self, key: &ObjectKey) -> Result<Option<T>, Error> {
+        self.note(Verb::Get, Some(key), Reason::Live);
+        self.get_raw(key).await?.map(|raw| self.decode(&raw)).transpose()
+    }
+
+    /// Whether the server has this object, and selects it by `fields`.
+    // Hidden: as for `get_from_server`.
+    #[doc(hidden)]
+    pub async fn server_selects(
+        &self,
+        key: &ObjectKey,
+        fields: &FieldFilter,
+    ) -> Result<bool, Error> {
+        self.note(Verb::List, None, Reason::Live);
+        let name = FieldFilter::equal("metadata.name", key.name())?;
+        let fields = &fields.clone().and(name).to_string();
+        let attempt = |resource: ResourceInfo| async move {
+            let key = self.locate(&resource, key)?;
+            let query = self.query(&resource, &Selection::new()).namespace(key.namespace());
+            self.fetch_all(&query.fields(fields), 1, |_| Some(())).await
+        };
+        Ok(!self.rediscovering(self.resolve().await?, attempt).await?.is_empty())
+    }
+
     /// The selected objects, in key order. One that does not fit `T` is logged by name and left
     /// out, unless the cache has an earlier version that does.
     pub async fn list(&self, selection: &Selection<T>) -> Result<Vec<Arc<T>>, Error> {

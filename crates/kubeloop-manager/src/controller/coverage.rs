@@ -9,9 +9,8 @@ use std::{
     time::Duration,
 };
 
-use kubeloop_cache::Selection;
 use kubeloop_client::Client;
-use kubeloop_core::{FieldFilter, KindOf, Object, ObjectKey, Summary};
+use kubeloop_core::{KindOf, Object, ObjectKey, Summary};
 use kubeloop_informer::{Informer, WatchHandle};
 use kubeloop_reconcile::count_unwatched;
 use kubeloop_source::{Held, Metadata};
@@ -129,7 +128,6 @@ impl<T: Object> Coverage<T> {
 
     /// Asks the server about the keys that a selector may hide, until it has found one.
     pub(super) async fn look_up(self: Arc<Self>, client: Client) -> Infallible {
-        let client = client.live();
         while let Some(claim) = self.lookups.next().await {
             let key = claim.key();
             match self.hiding_scope(&client, key).await {
@@ -158,31 +156,25 @@ impl<T: Object> Coverage<T> {
     /// What keeps the object out of the watch, if it exists and anything does.
     async fn hiding_scope(
         &self,
-        live: &Client,
+        client: &Client,
         key: &ObjectKey,
     ) -> Result<Option<String>, kubeloop_client::Error> {
         let Some(informer) = self.held.informer() else { return Ok(None) };
         let watches = informer.watches();
         let Some(watch) = watches.iter().find(|watch| watch.covers(key)) else { return Ok(None) };
         // Not the contents, which the selector may be there to keep out of this process.
-        let metadata = live.of(&KindOf::<Metadata>::dynamic(informer.gvk().clone()));
-        let Some(object) = metadata.get(key).await? else { return Ok(None) };
-        if !watch.labels().matches(Summary::of(&*object).labels()) {
+        let metadata = client.of(&KindOf::<Metadata>::dynamic(informer.gvk().clone()));
+        let Some(object) = metadata.get_from_server(key).await? else { return Ok(None) };
+        if !watch.labels().matches(Summary::of(&object).labels()) {
             return Ok(Some(format!("labels {}", watch.labels())));
         }
-        if !watch.fields().is_empty() {
-            let fields =
-                watch.fields().clone().and(FieldFilter::equal("metadata.name", key.name())?);
-            let selection =
-                key.namespace().into_iter().fold(Selection::new(), Selection::namespace);
-            if metadata.list(&selection.fields(fields)).await?.is_empty() {
-                return Ok(Some(format!("fields {}", watch.fields())));
-            }
+        if !watch.fields().is_empty() && !metadata.server_selects(key, watch.fields()).await? {
+            return Ok(Some(format!("fields {}", watch.fields())));
         }
         if !watch.is_filtered() {
             return Ok(None);
         }
-        let object = live.of(self.kind()).get(key).await?.and_then(Arc::into_inner);
+        let object = client.of(self.kind()).get_from_server(key).await?;
         // If the user's filter panics, the informer reports that itself.
         let is_rejected =
             catch_unwind(AssertUnwindSafe(|| object.is_some_and(|it| watch.admit(it).is_none())));

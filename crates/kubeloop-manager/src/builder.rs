@@ -36,7 +36,7 @@ pub struct Builder {
     request_rate: Option<(f64, u32)>,
     cache: kubeloop_cache::Builder,
     client: kubeloop_client::Builder,
-    namespace_selector: Option<LabelFilter>,
+    namespace_selector: Option<Box<dyn FnOnce(kube_client::Client) -> NamespaceSet + Send>>,
     cluster_wide_watch: bool,
     lease: Option<String>,
     elector: Box<dyn FnOnce(ElectorBuilder) -> ElectorBuilder + Send>,
@@ -128,8 +128,10 @@ impl Builder {
     /// Watches the Namespaces that have these labels as they come and go, in place of the cache's
     /// default namespaces. It declares `list` and `watch` on Namespaces. For any other
     /// [`NamespaceSet`], configure the [`cache`](Self::cache).
+    #[inline] // So that only a program that calls it compiles the informer of Namespaces.
     pub fn namespace_selector(self, labels: LabelFilter) -> Self {
-        Self { namespace_selector: Some(labels), ..self }
+        let select = Box::new(|kube| NamespaceSet::selected(kube, labels));
+        Self { namespace_selector: Some(select), ..self }
     }
 
     /// Gives the set of [`namespace_selector`](Self::namespace_selector) a
@@ -281,10 +283,9 @@ impl Builder {
                  `NamespaceSet` of your own, call its `cluster_wide_watch`"
             );
         }
-        let selected = self.namespace_selector.map(|it| {
-            NamespaceSet::selected(self.kube.clone(), it)
-                .cluster_wide_watch(self.cluster_wide_watch)
-        });
+        let selected = self
+            .namespace_selector
+            .map(|select| select(self.kube.clone()).cluster_wide_watch(self.cluster_wide_watch));
         let cache =
             selected.iter().cloned().fold(self.cache, kubeloop_cache::Builder::namespace_set);
         let informers = cache.build()?;

@@ -26,6 +26,7 @@ impl NamespaceSet {
     /// The Namespaces that have these labels. One that is terminating stays until it is gone.
     ///
     /// It needs `list` and `watch` on Namespaces, and begins to watch them when a cache first uses it.
+    #[inline] // So that only a program that calls it compiles this informer.
     pub fn selected(client: Client, labels: LabelFilter) -> Self {
         Self::fed_by(move |set| {
             let gvk = GroupVersionKind::gvk("", "v1", "Namespace");

@@ -9,7 +9,7 @@ use std::{
 
 use async_trait::async_trait;
 use foldhash::{HashMap, HashSet};
-use futures::{TryStreamExt, future::join_all, stream::FuturesUnordered};
+use futures::{FutureExt, TryStreamExt, future::join_all, stream::FuturesUnordered};
 use kube_client::Client;
 use kubeloop_core::{GroupVersionKind, ResourceInfo, describe_kind};
 use kubeloop_informer::{Monitor, Settings, Share, Status};
@@ -95,7 +95,7 @@ impl InformerCache {
 
     /// The slots stay until the end, so that a second caller waits for them too.
     async fn retire(&self, monitors: &[Monitor]) {
-        join_all(monitors.iter().map(Monitor::stop)).await;
+        join_all(Vec::from_iter(monitors.iter().map(|it| it.stop().boxed()))).await;
         self.0.state.write().sweep();
     }
 }
@@ -166,7 +166,7 @@ impl Slot {
     fn acquire(&mut self, pin: bool) -> Option<Acquired> {
         let acquired = self.upgrade()?;
         if pin && !self.is_pinned() {
-            self.pin = Some(AbortOnDropHandle::new(tokio::spawn(hold(acquired.clone()))));
+            self.pin = Some(AbortOnDropHandle::new(tokio::spawn(hold(acquired.clone()).boxed())));
         }
         Some(acquired)
     }

@@ -4,7 +4,7 @@ mod series;
 use std::{fmt, sync::Arc, time::Duration};
 
 pub use event::NewEvent;
-use futures::future::join_all;
+use futures::{FutureExt, future::join_all};
 use http::Method;
 use kubeloop_core::{AsObject, GroupVersionKind, ResourceInfo, TypedObject};
 use kubeloop_wire::path;
@@ -111,7 +111,7 @@ impl Recorder {
         if task.as_ref().is_none_or(AbortOnDropHandle::is_finished)
             && let Ok(runtime) = Handle::try_current()
         {
-            *task = Some(AbortOnDropHandle::new(runtime.spawn(owner.sink.clone().run())));
+            *task = Some(AbortOnDropHandle::new(runtime.spawn(owner.sink.clone().run().boxed())));
         }
     }
 

@@ -1,5 +1,6 @@
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
+use futures::FutureExt;
 use kube_client::Client;
 use kubeloop_core::{FieldFilter, KindOf, LabelFilter, Object, ObjectKey, ResourceInfo};
 use kubeloop_store::Store;
@@ -220,7 +221,8 @@ impl<T: Object> Builder<T> {
         };
         let shared =
             Shared { gvk: context.gvk.clone(), watches, is_sharded, stop: Some(stop.clone()) };
-        tokio::spawn(reflector::run(context, tasks, writer, stop));
+        // Boxed, or tokio would compile its whole task for each `T`.
+        tokio::spawn(reflector::run(context, tasks, writer, stop).boxed());
         Ok(Informer { store, shared: Arc::new(shared) })
     }
 

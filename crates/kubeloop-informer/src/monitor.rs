@@ -5,7 +5,10 @@ use std::{
     time::Duration,
 };
 
-use futures::future::{BoxFuture, join_all};
+use futures::{
+    FutureExt,
+    future::{BoxFuture, join_all},
+};
 use kubeloop_core::{GroupVersionKind, Object, ObjectKey, Slots, Summary, describe_kind};
 use kubeloop_store::{Ended, Store, WeakStore};
 use serde_json::Value;
@@ -233,13 +236,17 @@ impl Monitor {
             let is_one_of_several = all.len() > 1 || self.shared.set().is_some();
             !status.is_synced() || status.is_void() || (status.is_forbidden() && is_one_of_several)
         };
-        let waits = Vec::from_iter(stale().map(|watch| async {
-            let claim = watch.plan.freshness.hurry();
-            tokio::select! {
-                _ = watch.plan.freshness.until(|claims| claims.met >= claim) => {}
-                _ = watch.wait_for_transition(&is_exempt) => {}
-            }
-        }));
+        let waits = Vec::from_iter(
+            stale()
+                .map(|watch| async {
+                    let claim = watch.plan.freshness.hurry();
+                    tokio::select! {
+                        _ = watch.plan.freshness.until(|claims| claims.met >= claim) => {}
+                        _ = watch.wait_for_transition(&is_exempt) => {}
+                    }
+                })
+                .map(FutureExt::boxed),
+        );
         tokio::time::timeout(limit, join_all(waits)).await.map(drop).map_err(|_| {
             let source = stale().find_map(|watch| watch.status().failure().cloned());
             SyncError::TimedOut { kind: describe_kind(self.gvk()), limit, source }

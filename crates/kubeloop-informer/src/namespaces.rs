@@ -14,6 +14,7 @@ use std::{
     time::Duration,
 };
 
+use futures::FutureExt;
 use kubeloop_core::is_namespace_name;
 use tokio::{sync::watch, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -181,7 +182,7 @@ impl NamespaceSet {
         state.wanted.remove(name);
         if let Some(member) = state.all.get(name).filter(|it| !it.revoked.is_cancelled()) {
             member.revoked.cancel();
-            tokio::spawn(self.clone().leave(name.into(), member.clone()));
+            tokio::spawn(self.clone().leave(name.into(), member.clone()).boxed());
         }
     }
 

@@ -18,7 +18,7 @@ use std::{
     time::Duration,
 };
 
-use futures::future::join_all;
+use futures::{FutureExt, future::join_all};
 use kube_client::Client;
 use kubeloop_core::{
     FieldFilter, GroupVersionKind, Object, ObjectKey, ResourceInfo, ResourceVersion, describe_kind,
@@ -107,7 +107,8 @@ async fn run_fixed<T: Object>(
         let (status, span) = (task.status.subscribe(), context.span(&task.plan));
         let mut reflector =
             Reflector::new(context, task, writer, turns.as_ref(), &unsynced, suspicion);
-        async move { reflector.run(status, suspicion).await }.instrument(span)
+        // Boxed, so that `join_all` is compiled once for all types.
+        async move { reflector.run(status, suspicion).await }.instrument(span).boxed()
     });
     join_all(Vec::from_iter(reflectors)).await;
 }

@@ -52,13 +52,14 @@ impl Manager {
     pub async fn run(&self) -> Result<(), Error> {
         let mut signals = Termination::listen().map_err(|error| Error::Signals(error.into()))?;
         let manager = self.clone();
-        let _signals = AbortOnDropHandle::new(tokio::spawn(async move {
+        let on_signals = async move {
             signals.next().await;
             manager.shut_down();
             signals.next().await;
             tracing::error!("received a second signal; exiting at once");
             std::process::exit(1);
-        }));
+        };
+        let _signals = AbortOnDropHandle::<()>::new(tokio::spawn(on_signals.boxed()));
         self.run_until(std::future::pending()).await
     }
 

@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use futures::future::try_join_all;
+use futures::{TryStreamExt, stream::FuturesUnordered};
 use kubeloop_cache::InformerCache;
 use kubeloop_informer::{Monitor, SyncError};
 use kubeloop_shard::{Layout, Shard, SlotClaim, Slots};
@@ -75,7 +75,9 @@ impl Sharding {
         let must_list = |it: &Monitor| it.is_sharded() || (reads_stores && !only_read.contains(it));
         all.iter().for_each(|informer| informer.claimed(claim.slots(), must_list(informer)));
         all.retain(must_list);
-        try_join_all(Vec::from_iter(all.iter().map(|it| it.wait_fresh(|_| true, limit)))).await?;
+        let waits =
+            FuturesUnordered::from_iter(all.iter().map(|it| it.wait_fresh(|_| true, limit)));
+        waits.try_collect::<()>().await?;
         let number = self.latest_start.fetch_add(1, SeqCst) + 1;
         let slots = claim.start();
         if !slots.is_empty() {

@@ -1,6 +1,7 @@
 use std::{error::Error, mem, sync::Arc};
 
 use foldhash::HashSet;
+use futures::FutureExt;
 use kube_core::Resource;
 use kubeloop_cache::Cache;
 use kubeloop_core::{Details, GroupVersionKind, ObjectKey, describe_kind};
@@ -58,7 +59,9 @@ pub(super) async fn begin<T: Resource + 'static>(
 
     let is_unknown = matches!(*scope.lock(), Scope::Unknown(_));
     let lookup = is_unknown.then(|| {
-        AbortOnDropHandle::new(tokio::spawn(await_kind(cache, gvk.clone(), scope.clone(), feed)))
+        AbortOnDropHandle::new(tokio::spawn(
+            await_kind(cache, gvk.clone(), scope.clone(), feed).boxed(),
+        ))
     });
     Rule::Now(Arc::new(move |change, keys| {
         let _owned_by_the_rule = &lookup;

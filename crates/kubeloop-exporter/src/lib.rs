@@ -3,7 +3,8 @@
 //!
 //! - A series can be removed, so a metric about things that come and go does not grow for ever.
 //! - A histogram has the buckets that you choose, and takes the same memory however much it records.
-//! - The process's registry also reports the standard `process_*` metrics, on Linux.
+//! - With the feature `process-metrics`, the process's registry also reports the standard `process_*`
+//!   metrics, on Linux.
 //!
 //! # Using it alone
 //!
@@ -33,6 +34,7 @@
 mod page;
 mod process;
 mod registry;
+mod series;
 mod storage;
 #[cfg(test)]
 mod tests;

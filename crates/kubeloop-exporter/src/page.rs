@@ -6,10 +6,6 @@ use std::{
 };
 
 use metrics::Key;
-use metrics_exporter_prometheus::{
-    LabelSet,
-    formatting::{sanitize_metric_name, write_help_line, write_metric_line, write_type_line},
-};
 
 use crate::storage::Buckets;
 
@@ -38,7 +34,7 @@ impl Page {
         value: impl Display,
     ) {
         self.add(key, kind, help, |lines, name, labels| {
-            write_metric_line(lines, name, None, labels, None::<(_, &str)>, value, None);
+            write_sample(lines, name, labels, &value);
         });
     }
 
@@ -46,8 +42,9 @@ impl Page {
         let totals = buckets.totals.lock().clone();
         self.add(key, "histogram", help, |lines, name, labels| {
             let mut line = |suffix: &str, bound: Option<String>, value: &dyn Display| {
-                let (name, bound) = (format!("{name}_{suffix}"), bound.map(|it| ("le", it)));
-                write_metric_line(lines, &name, None, labels, bound, value, None);
+                let mut labels = labels.to_vec();
+                labels.extend(bound.map(|bound| format!("le=\"{bound}\"")));
+                write_sample(lines, &format!("{name}_{suffix}"), &labels, value);
             };
             let bounds = buckets.bounds.iter().map(|&bound| as_in_go(bound)).chain(["+Inf".into()]);
             let mut count = 0_u64;
@@ -65,10 +62,10 @@ impl Page {
         key: &Key,
         kind: &'static str,
         help: Option<&str>,
-        write: impl FnOnce(&mut String, &str, &LabelSet),
+        write: impl FnOnce(&mut String, &str, &[String]),
     ) {
-        let (name, mut lines) = (sanitize_metric_name(key.name()), String::new());
-        write(&mut lines, &name, &LabelSet::from_key_and_global(key, &Default::default()));
+        let (name, mut lines) = (valid_name(key.name()), String::new());
+        write(&mut lines, &name, &labels(key));
         let metric = self.0.entry((name, kind)).or_default();
         metric.help = metric.help.take().or_else(|| help.map(str::to_owned));
         metric.series.push(lines);
@@ -77,13 +74,46 @@ impl Page {
     pub(crate) fn into_text(self) -> String {
         let mut text = String::new();
         for ((name, kind), Metric { help, mut series }) in self.0 {
-            help.inspect(|help| write_help_line(&mut text, &name, None, None, help));
-            write_type_line(&mut text, &name, None, None, kind);
+            if let Some(help) = help {
+                _ = writeln!(text, "# HELP {name} {}", escaped(&help));
+            }
+            _ = writeln!(text, "# TYPE {name} {kind}");
             series.sort_unstable();
             _ = writeln!(text, "{}", series.concat());
         }
         text
     }
+}
+
+fn write_sample(lines: &mut String, name: &str, labels: &[String], value: &dyn Display) {
+    _ = match labels {
+        [] => writeln!(lines, "{name} {value}"),
+        _ => writeln!(lines, "{name}{{{}}} {value}", labels.join(",")),
+    };
+}
+
+/// Each as `name="value"`. Of several values for one name the last counts.
+fn labels(key: &Key) -> Vec<String> {
+    let mut all = Vec::<String>::new();
+    for label in key.labels() {
+        let start = valid_name(label.key()).replace(':', "_") + "=";
+        let text = format!("{start}\"{}\"", escaped(label.value()).replace('"', "\\\""));
+        match all.iter_mut().find(|it| it.starts_with(&start)) {
+            Some(earlier) => *earlier = text,
+            None => all.push(text),
+        }
+    }
+    all
+}
+
+/// With `_` for each character that a metric's name cannot have.
+fn valid_name(name: &str) -> String {
+    let fits = |at, c: char| c.is_ascii_alphabetic() || c == ':' || (at > 0 && c.is_ascii_digit());
+    name.char_indices().map(|(at, c)| if fits(at, c) { c } else { '_' }).collect()
+}
+
+fn escaped(text: &str) -> String {
+    text.replace('\\', r"\\").replace('\n', r"\n")
 }
 
 /// A bucket's bound is a label, which a query may match as text, and Go writes some as `1e-08`.

@@ -1,7 +1,7 @@
 //! The `process_*` metrics that Prometheus's client libraries have in common.
 
 /// Each metric's name, help and value. Those that `/proc` does not give are left out.
-#[cfg(target_os = "linux")]
+#[cfg(all(feature = "process-metrics", target_os = "linux"))]
 pub(crate) fn collect() -> Vec<(&'static str, &'static str, f64)> {
     use procfs::process::{Limit, LimitValue, Process};
 
@@ -47,7 +47,7 @@ pub(crate) fn collect() -> Vec<(&'static str, &'static str, f64)> {
     all.into_iter().filter_map(|(name, help, value)| Some((name, help, value?))).collect()
 }
 
-#[cfg(not(target_os = "linux"))]
+#[cfg(not(all(feature = "process-metrics", target_os = "linux")))]
 pub(crate) fn collect() -> Vec<(&'static str, &'static str, f64)> {
     Vec::new()
 }

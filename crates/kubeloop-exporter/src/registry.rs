@@ -14,7 +14,7 @@ use crate::{page::Page, process, storage::Storage};
 pub struct MetricsRegistry(Arc<Inner>);
 
 struct Inner {
-    series: metrics_util::registry::Registry<Key, Storage>,
+    series: Storage,
     /// By metric name. The first description stays.
     help: Mutex<HashMap<String, SharedString>>,
     /// Whether it became the process's recorder, once that has been tried.
@@ -42,7 +42,7 @@ pub enum Error {
 impl MetricsRegistry {
     /// An empty registry of your own, as for a test with [`metrics::with_local_recorder`].
     pub fn new() -> Self {
-        let series = metrics_util::registry::Registry::new(Storage::default());
+        let series = Storage::default();
         Self(Arc::new(Inner { series, help: Mutex::default(), installed: OnceLock::new() }))
     }
 
@@ -71,7 +71,7 @@ impl MetricsRegistry {
         if !bounds.iter().all(|it| it.is_finite()) || !bounds.is_sorted_by(|a, b| a < b) {
             return refuse("be finite and ascending");
         }
-        let mut all = self.0.series.storage().bounds.lock();
+        let mut all = self.0.series.bounds.lock();
         if **all.entry(metric.into()).or_insert_with(|| bounds.into()) != *bounds {
             return refuse("be set once, before the histogram is first used");
         }
@@ -87,30 +87,30 @@ impl MetricsRegistry {
             labels.iter().map(|&(name, value)| Label::new(name.to_owned(), value.to_owned()));
         let (key, series) =
             (Key::from_parts(metric.to_owned(), Vec::from_iter(labels)), &self.0.series);
-        series.delete_counter(&key) | series.delete_gauge(&key) | series.delete_histogram(&key)
+        series.counters.remove(&key) | series.gauges.remove(&key) | series.histograms.remove(&key)
     }
 
     /// [Removes](Self::remove) every series that `which` picks. It visits them all, and must not
     /// record anything.
     pub fn remove_if(&self, mut which: impl FnMut(&Key) -> bool) {
-        self.0.series.retain_counters(|key, _| !which(key));
-        self.0.series.retain_gauges(|key, _| !which(key));
-        self.0.series.retain_histograms(|key, _| !which(key));
+        self.0.series.counters.remove_if(&mut which);
+        self.0.series.gauges.remove_if(&mut which);
+        self.0.series.histograms.remove_if(&mut which);
     }
 
-    /// Every series, in Prometheus's text format. Once the registry is installed, that includes each
-    /// `process_*` metric that you do not record yourself.
+    /// Every series, in Prometheus's text format. With the feature `process-metrics`, an installed
+    /// registry adds each `process_*` metric that you do not record yourself.
     pub fn render(&self) -> String {
         let (series, described) = (&self.0.series, self.0.help.lock().clone());
         let help = |key: &Key| described.get(key.name()).map(|help| &**help);
         let mut page = Page::default();
-        for (key, value) in series.get_counter_handles() {
+        for (key, value) in series.counters.all() {
             page.value(&key, "counter", help(&key), value.load(Acquire));
         }
-        for (key, bits) in series.get_gauge_handles() {
+        for (key, bits) in series.gauges.all() {
             page.value(&key, "gauge", help(&key), f64::from_bits(bits.load(Acquire)));
         }
-        for (key, buckets) in series.get_histogram_handles() {
+        for (key, buckets) in series.histograms.all() {
             page.histogram(&key, help(&key), &buckets);
         }
         if self.0.installed.get() == Some(&true) {
@@ -146,15 +146,16 @@ impl metrics::Recorder for MetricsRegistry {
     }
 
     fn register_counter(&self, key: &Key, _: &Metadata<'_>) -> Counter {
-        self.0.series.get_or_create_counter(key, |it| Counter::from_arc(it.clone()))
+        Counter::from_arc(self.0.series.counters.get_or_insert(key, Arc::default))
     }
 
     fn register_gauge(&self, key: &Key, _: &Metadata<'_>) -> Gauge {
-        self.0.series.get_or_create_gauge(key, |it| Gauge::from_arc(it.clone()))
+        Gauge::from_arc(self.0.series.gauges.get_or_insert(key, Arc::default))
     }
 
     fn register_histogram(&self, key: &Key, _: &Metadata<'_>) -> Histogram {
-        self.0.series.get_or_create_histogram(key, |it| Histogram::from_arc(it.clone()))
+        let series = &self.0.series;
+        Histogram::from_arc(series.histograms.get_or_insert(key, || series.new_histogram(key)))
     }
 }
 

@@ -5,11 +5,17 @@ use std::{collections::HashMap, sync::Arc};
 use metrics::{HistogramFn, Key, atomics::AtomicU64};
 use parking_lot::Mutex;
 
+use crate::series::Series;
+
 /// Prometheus's default bounds.
 const DEFAULT_BOUNDS: &[f64] = &[0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0];
 
 #[derive(Default)]
 pub(crate) struct Storage {
+    pub(crate) counters: Series<AtomicU64>,
+    /// Each holds the bits of an `f64`.
+    pub(crate) gauges: Series<AtomicU64>,
+    pub(crate) histograms: Series<Buckets>,
     /// By metric name. Fixed once a metric has been given bounds or has had a series, since series
     /// with different bounds cannot be summed.
     pub(crate) bounds: Mutex<HashMap<String, Arc<[f64]>>>,
@@ -28,20 +34,8 @@ pub(crate) struct Totals {
     pub(crate) sum: f64,
 }
 
-impl metrics_util::registry::Storage<Key> for Storage {
-    type Counter = Arc<AtomicU64>;
-    type Gauge = Arc<AtomicU64>;
-    type Histogram = Arc<Buckets>;
-
-    fn counter(&self, _: &Key) -> Self::Counter {
-        Arc::default()
-    }
-
-    fn gauge(&self, _: &Key) -> Self::Gauge {
-        Arc::default()
-    }
-
-    fn histogram(&self, key: &Key) -> Self::Histogram {
+impl Storage {
+    pub(crate) fn new_histogram(&self, key: &Key) -> Arc<Buckets> {
         let mut all = self.bounds.lock();
         let bounds = all.entry(key.name().into()).or_insert_with(|| DEFAULT_BOUNDS.into()).clone();
         let totals = Totals { counts: vec![0; bounds.len() + 1].into(), sum: 0.0 };

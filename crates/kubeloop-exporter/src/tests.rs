@@ -1,4 +1,4 @@
-use metrics::{counter, describe_counter, gauge, histogram, with_local_recorder};
+use metrics::{counter, describe_counter, describe_gauge, gauge, histogram, with_local_recorder};
 
 use crate::*;
 
@@ -30,6 +30,25 @@ wait_bucket{le="2.5e+06"} 2
 wait_bucket{le="+Inf"} 3
 wait_sum 10000002
 wait_count 3
+
+"#;
+    assert_eq!(registry.render(), expected);
+}
+
+#[test]
+fn names_are_made_valid_and_different_label_values_stay_different() {
+    let registry = MetricsRegistry::new();
+    with_local_recorder(&registry, || {
+        describe_gauge!("1é:b2", r#"a "b" \"#);
+        for value in [r"\", r"\\", r#"\""#] {
+            gauge!("1é:b2", "0a:1" => "first", "z" => "", "0a:1" => value).set(1);
+        }
+    });
+    let expected = r#"# HELP __:b2 a "b" \\
+# TYPE __:b2 gauge
+__:b2{_a_1="\\",z=""} 1
+__:b2{_a_1="\\\"",z=""} 1
+__:b2{_a_1="\\\\",z=""} 1
 
 "#;
     assert_eq!(registry.render(), expected);
@@ -93,7 +112,7 @@ fn thousands_of_series_are_recorded_and_removed_from_several_threads() {
     assert!(page.contains("shared_sum 8000\nshared_count 8000\n"));
 }
 
-#[cfg(target_os = "linux")]
+#[cfg(all(feature = "process-metrics", target_os = "linux"))]
 #[test]
 fn the_installed_registry_reports_on_the_process_unless_the_program_does() {
     let registry = MetricsRegistry::global();

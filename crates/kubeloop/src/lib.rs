@@ -41,8 +41,9 @@
 //! The default features are `latest`, which builds `k8s-openapi` for its newest Kubernetes version, and
 //! `rustls-tls` and `ring`, which are `kube-client`'s. Without them, choose a version with a feature of
 //! `k8s-openapi`, such as `v1_33`. The feature `operator` adds the standard `main` and generated
-//! manifests, and includes `inspect`, which adds the debug page. `webhook` adds webhooks and protected
-//! metrics, `files` adds stores that follow a folder, and `serve-tls` adds HTTPS to [`serve`].
+//! manifests. It includes `inspect`, which adds the debug page, and `process-metrics`, which adds the
+//! `process_*` metrics. `webhook` adds webhooks and protected metrics, `files` adds stores that follow
+//! a folder, and `serve-tls` adds HTTPS to [`serve`].
 
 #[cfg(doctest)]
 mod manual;

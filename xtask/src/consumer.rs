@@ -1,12 +1,12 @@
 //! Uses kubeloop as another project would: copies the template out of the checkout, tests it from the
-//! packages and from git, and builds it as its Dockerfile does.
+//! packages and from git, and builds it as its Dockerfile does. It also checks the front pages.
 
 use std::{fs, path::Path};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use crate::{install, package, shell, workspace::Workspace};
+use crate::{front_pages, install, package, shell, workspace::Workspace};
 
 pub(crate) const TEMPLATE: &str = "docs/template";
 const FILES: [&str; 3] = ["Cargo.toml", "src/main.rs", ".cargo/config.toml"];
@@ -16,20 +16,16 @@ pub(crate) fn run() -> Result<()> {
     install::ensure()?;
     let workspace = Workspace::load()?;
     let work = tempfile::tempdir()?;
-    let cargo = |project: &Path, args: &str| {
-        let mut command = shell::cargo(args);
-        // Shared by the builds and kept, so that other people's crates are compiled once.
-        command.env("CARGO_TARGET_DIR", workspace.target.join("consumer"));
-        // Only this repository sets the variable, so the operator must build without it.
-        command.current_dir(project).env_remove(shell::KUBERNETES_VERSION);
-        command
-    };
+    // Shared by the builds and kept, so that other people's crates are compiled once.
+    let target = workspace.target.join("consumer");
+    let cargo = |project: &Path, args: &str| shell::cargo_outside(args, project, &target);
 
     eprintln!("\n==> from the packages");
     package::unpack(&workspace, &work.path().join("packages"))?;
     let project = work.path().join("from-packages");
     copy(&project, &package::patches(&workspace, "../packages"))?;
     shell::run(&mut cargo(&project, "test")).context("the template failed with the packages")?;
+    front_pages::check(&workspace, work.path(), &[])?;
 
     eprintln!("\n==> from git, at HEAD");
     let commit = shell::read(&mut shell::git("rev-parse HEAD"))?;

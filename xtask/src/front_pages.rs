@@ -1,57 +1,82 @@
-//! Checks that each crate's front page lists the dependencies that its example needs. A doc test
-//! cannot, since it sees all of the crate's own.
+//! Checks that the program on each crate's front page builds with only the dependencies that the page
+//! lists. A doc test cannot, since it sees all of the crate's own.
 
-use std::fs;
+#[cfg(test)]
+mod tests;
 
-use crate::shell;
+use std::{fs, path::Path};
 
-/// The crates that `example` starts a path with, and that `manifest` does not list.
-fn unlisted(manifest: &str, example: &str) -> Vec<String> {
-    let listed = |name: &str| {
-        manifest.lines().any(|line| line.replace('-', "_").starts_with(&format!("{name} = ")))
-    };
-    let is_crate = |name: &str| {
-        name.starts_with("kube")
-            || ["anyhow", "futures", "k8s_openapi", "serde", "serde_json", "tokio", "tokio_util"]
-                .contains(&name)
-    };
-    let paths = example.split(|c: char| !c.is_alphanumeric() && !"_:".contains(c));
-    let roots = paths.filter_map(|path| Some(path.split_once("::")?.0));
-    roots.filter(|root| is_crate(root) && !listed(root)).map(String::from).collect()
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::{package, shell, workspace::Workspace};
+
+/// The first two blocks of a crate's documentation.
+pub(crate) struct FrontPage {
+    dependencies: String,
+    program: String,
 }
 
-#[test]
-fn a_missing_dependency_is_named() {
-    let example = "use kubeloop_core::KindOf; #[tokio::main] fn main() { kube::Api::all() }";
-    assert_eq!(
-        unlisted("kube-client = \"5\"\nkubeloop-core = \"0.1\"", example),
-        ["tokio", "kube"]
-    );
-}
-
-#[test]
-fn every_front_page_has_a_whole_program_and_its_dependencies() {
-    let mut checked = 0;
-    for folder in fs::read_dir(shell::root().join("crates")).unwrap() {
-        let folder = folder.unwrap().path();
-        if fs::read_to_string(folder.join("Cargo.toml")).unwrap().contains("publish = false") {
-            continue;
-        }
-        let source = fs::read_to_string(folder.join("src/lib.rs")).unwrap();
+impl FrontPage {
+    /// That of the crate in `folder`.
+    pub(crate) fn read(folder: &Path) -> Result<Self> {
+        let path = folder.join("src/lib.rs");
+        let source = fs::read_to_string(&path)
+            .with_context(|| format!("could not read {}", path.display()))?;
         // An example that needs a feature opens its block with an attribute.
         let source =
             source.replace(r#"#![cfg_attr(feature = "operator", doc = "```no_run")]"#, "//! ```");
         let lines = source.lines().filter_map(|line| line.strip_prefix("//!"));
-        let page = lines.map(str::trim).collect::<Vec<_>>().join("\n");
-
-        let name = folder.display();
-        let [_, manifest, _, example, ..] = page.split("```").collect::<Vec<_>>()[..] else {
-            panic!("{name} needs a `toml` block and then an example");
+        let page = Vec::from_iter(lines.map(|it| it.strip_prefix(' ').unwrap_or(it))).join("\n");
+        let mut blocks = page.split("```").skip(1).step_by(2).map(|block| block.split_once('\n'));
+        let (Some(Some(("toml", dependencies))), Some(Some((_, program)))) =
+            (blocks.next(), blocks.next())
+        else {
+            bail!("{} needs a `toml` block and then an example", path.display());
         };
-        assert!(example.contains("fn main()"), "{name} needs a whole program");
-        assert!(!example.contains("\n# "), "{name} hides lines that a copy would need");
-        assert_eq!(unlisted(manifest, example), [""; 0], "{name} does not list these");
-        checked += 1;
+        Ok(Self { dependencies: dependencies.into(), program: program.into() })
     }
-    assert!(checked > 0);
+
+    /// Makes `project` a package of its own, with `patches` at the end of its manifest.
+    pub(crate) fn write(&self, project: &Path, name: &str, patches: &str) -> Result<()> {
+        let package = format!("[package]\nname = \"{name}\"\nedition = \"2024\"\n\n[workspace]\n");
+        fs::create_dir_all(project.join("src"))?;
+        fs::write(
+            project.join("Cargo.toml"),
+            format!("{package}\n{}{patches}", self.dependencies),
+        )?;
+        Ok(fs::write(project.join("src/main.rs"), &self.program)?)
+    }
+}
+
+/// Checks the pages of `crates`, or of all that are published.
+pub(crate) fn run(crates: &[String]) -> Result<()> {
+    let workspace = Workspace::load()?;
+    for name in crates {
+        ensure!(workspace.published().any(|it| it.name == *name), "{name} is no published crate");
+    }
+    let work = tempfile::tempdir()?;
+    package::unpack(&workspace, &work.path().join("packages"))?;
+    check(&workspace, work.path(), crates)
+}
+
+/// Like [`run`], with the packages already unpacked to `work/packages`.
+pub(crate) fn check(workspace: &Workspace, work: &Path, crates: &[String]) -> Result<()> {
+    let patches = package::patches(workspace, "../packages");
+    let mut failed = Vec::new();
+    for member in workspace.published().filter(|it| crates.is_empty() || crates.contains(&it.name))
+    {
+        eprintln!("\n==> the front page of {}", member.name);
+        let name = format!("{}-front-page", member.name);
+        let project = work.join(&name);
+        FrontPage::read(&work.join("packages").join(member.release()))?
+            .write(&project, &name, &patches)?;
+        // Quiet, or cargo would warn of each patch that this page has no use for.
+        let mut cargo =
+            shell::cargo_outside("check --quiet", &project, &workspace.target.join("consumer"));
+        if shell::run(&mut cargo).is_err() {
+            failed.push(&*member.name);
+        }
+    }
+    ensure!(failed.is_empty(), "these front pages do not build alone: {}", failed.join(", "));
+    Ok(())
 }

@@ -2,12 +2,12 @@
 
 mod alone;
 mod bench;
+mod build_time;
 mod ci;
 mod consumer;
 mod deny;
 mod docs_rs;
 mod earliest;
-#[cfg(test)]
 mod front_pages;
 #[cfg(test)]
 mod frozen;
@@ -21,6 +21,7 @@ mod package;
 mod pins;
 mod programs;
 mod protobuf_table;
+mod revision;
 mod scripts;
 mod semver;
 mod shell;
@@ -38,6 +39,12 @@ enum Command {
     Alone,
     /// Measures kubeloop beside kube-runtime and client-go
     Bench(bench::Args),
+    /// Compares a cold build of a revision's front page against that revision and the checkout
+    BuildTime {
+        /// A git tag, branch or commit
+        #[arg(value_name = "REV")]
+        revision: String,
+    },
     /// Runs every check and test
     Ci(ci::Args),
     /// Builds and tests an operator outside the checkout, from the packages and from git
@@ -51,6 +58,12 @@ enum Command {
     DocsRs,
     /// Checks the earliest versions of the dependencies, and of Kubernetes
     Earliest,
+    /// Checks each published crate's front page as a project of its own
+    FrontPages {
+        /// Only these crates
+        #[arg(value_name = "CRATE")]
+        crates: Vec<String>,
+    },
     /// Fuzzes the parsers of responses and selectors
     Fuzz(fuzz::Args),
     /// Checks the benchmarks' Go code
@@ -83,12 +96,14 @@ fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Alone => alone::run(),
         Command::Bench(args) => bench::run(args),
+        Command::BuildTime { revision } => build_time::run(&revision),
         Command::Ci(args) => ci::run(&args),
         Command::Consumer => consumer::run(),
         Command::Demo(args) => programs::run("demo", &args),
         Command::Deny => deny::run(),
         Command::DocsRs => docs_rs::run(),
         Command::Earliest => earliest::run(),
+        Command::FrontPages { crates } => front_pages::run(&crates),
         Command::Fuzz(args) => fuzz::run(&args),
         Command::Go => go::check(),
         Command::Install(args) => install::run(&args),

@@ -18,7 +18,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::{
-    shell,
+    revision, shell,
     tool::{Origin, Tool},
     workspace::{Package, Workspace},
 };
@@ -30,9 +30,7 @@ const RUSTDOC_FLAGS: &str = "-Zunstable-options --output-format=json --document-
 const METADATA: &str = "metadata.json";
 
 pub(crate) fn run(revision: &str) -> Result<()> {
-    let mut parse = shell::git("rev-parse --verify --quiet --end-of-options");
-    let commit = shell::read(parse.arg(format!("{revision}^{{commit}}")))
-        .with_context(|| format!("{revision:?} is not a commit of this repository"))?;
+    let commit = revision::commit(revision)?;
     let tool = TOOL.path()?;
 
     let current = Workspace::load()?;
@@ -42,7 +40,7 @@ pub(crate) fn run(revision: &str) -> Result<()> {
     let lock = File::create(target.join("lock"))?;
     lock.lock()?;
 
-    let old_docs = document_commit(commit.trim(), &target)
+    let old_docs = document_commit(&commit, &target)
         .with_context(|| format!("could not document {revision}"))?;
     let baseline = Workspace::parse(&fs::read_to_string(old_docs.join(METADATA))?)?;
     let new_docs = document(shell::root(), &current, &target)?;
@@ -87,9 +85,7 @@ fn document_commit(commit: &str, target: &Path) -> Result<PathBuf> {
     }
 
     let work = tempfile::tempdir()?;
-    let (archive, sources) = (work.path().join("sources.tar"), work.path().join("sources"));
-    shell::run(shell::git("archive --output").arg(&archive).arg(commit))?;
-    tar::Archive::new(File::open(archive)?).unpack(&sources)?;
+    let sources = revision::unpack(commit, work.path())?;
     let metadata = Workspace::metadata(&sources)?;
     let workspace = Workspace::parse(&metadata)?;
     let docs = document(&sources, &workspace, target)?;

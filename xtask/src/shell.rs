@@ -34,6 +34,14 @@ pub(crate) fn cargo(args: &str) -> Command {
     command
 }
 
+/// Like [`cargo`], for a user's `project`, and building into `target`.
+pub(crate) fn cargo_outside(args: &str, project: &Path, target: &Path) -> Command {
+    let mut command = cargo(args);
+    // Only this repository sets the variable, so the project must build without it.
+    command.current_dir(project).env("CARGO_TARGET_DIR", target).env_remove(KUBERNETES_VERSION);
+    command
+}
+
 /// git, at the top of the repository, with `args` split at spaces.
 pub(crate) fn git(args: &str) -> Command {
     let mut command = Command::new("git");

@@ -1,0 +1,78 @@
+//! Compares how long a program that uses nothing new takes to build from cold: the front page of an
+//! earlier revision, against that revision and against the checkout.
+
+use std::{fs, path::Path, process::Command, time::Instant};
+
+use anyhow::{Context, Result};
+
+use crate::{front_pages::FrontPage, revision, shell};
+
+const FACADE: &str = "crates/kubeloop";
+
+struct Seconds {
+    wall: f64,
+    cpu: f64,
+}
+
+pub(crate) fn run(revision: &str) -> Result<()> {
+    let work = tempfile::tempdir()?;
+    let sources = revision::unpack(&revision::commit(revision)?, work.path())?;
+    let page = FrontPage::read(&sources.join(FACADE))?;
+
+    eprintln!("==> against {revision}");
+    let old = build(&page, &sources, &work.path().join("old"))?;
+    eprintln!("==> against the checkout");
+    let new = build(&page, shell::root(), &work.path().join("new"))?;
+
+    println!("{:>9} {:>9}", "wall", "CPU");
+    println!("{:>7.1} s {:>7.1} s  {revision}", old.wall, old.cpu);
+    println!("{:>7.1} s {:>7.1} s  the checkout", new.wall, new.cpu);
+    println!("{:>9.2} {:>9.2}  ratio", new.wall / old.wall, new.cpu / old.cpu);
+    Ok(())
+}
+
+fn build(page: &FrontPage, sources: &Path, project: &Path) -> Result<Seconds> {
+    let cargo = |args| shell::cargo_outside(args, project, &project.join("target"));
+    page.write(project, "program", "")?;
+    // Both builds get the same versions of other people's crates.
+    fs::copy(shell::root().join("Cargo.lock"), project.join("Cargo.lock"))?;
+    shell::run(cargo("add --quiet kubeloop --path").arg(sources.join(FACADE)))?;
+    shell::run(&mut cargo("fetch --quiet"))?;
+    // A wrapper may be a cache.
+    time(cargo("build --quiet --offline").env("RUSTC_WRAPPER", ""))
+}
+
+/// Runs `command` in a shell, since the standard library cannot ask for a child's CPU time.
+fn time(command: &Command) -> Result<Seconds> {
+    let mut timed = Command::new("sh");
+    timed
+        .args(["-c", r#""$@" && times"#, "sh"])
+        .arg(command.get_program())
+        .args(command.get_args());
+    timed.current_dir(command.get_current_dir().unwrap_or(shell::root()));
+    for (name, value) in command.get_envs() {
+        match value {
+            Some(value) => timed.env(name, value),
+            None => timed.env_remove(name),
+        };
+    }
+    let start = Instant::now();
+    let printed = shell::read(timed.env("LC_ALL", "C"))?;
+    let cpu = children_cpu(&printed).with_context(|| format!("`times` printed {printed:?}"))?;
+    Ok(Seconds { wall: start.elapsed().as_secs_f64(), cpu })
+}
+
+/// The last line of `times` has the user and the system time of the shell's children.
+fn children_cpu(times: &str) -> Option<f64> {
+    let seconds = |time: &str| {
+        let (minutes, seconds) = time.strip_suffix('s')?.split_once('m')?;
+        Some(minutes.parse::<f64>().ok()? * 60.0 + seconds.parse::<f64>().ok()?)
+    };
+    times.lines().last()?.split(' ').map(seconds).sum()
+}
+
+#[test]
+fn the_cpu_time_is_the_childrens_user_and_system_time() {
+    assert_eq!(children_cpu("0m0.010s 0m0.002s\n2m3.500s 0m10.250s\n"), Some(133.75));
+    assert_eq!(children_cpu("something else"), None);
+}

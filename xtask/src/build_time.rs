@@ -43,6 +43,7 @@ fn build(page: &FrontPage, sources: &Path, project: &Path) -> Result<Seconds> {
 }
 
 /// Runs `command` in a shell, since the standard library cannot ask for a child's CPU time.
+#[expect(clippy::disallowed_methods, reason = "xtask has no tokio, and measures real time")]
 fn time(command: &Command) -> Result<Seconds> {
     let mut timed = Command::new("sh");
     timed

@@ -130,7 +130,7 @@ impl Reason {
             Self::Shard => (
                 "shard",
                 "this replica caches only its share of the kind; if that recurs, watch the kind \
-                 `whole`",
+                 `unsharded`",
             ),
             Self::Handover => ("handover", "slots have arrived, and the watch has yet to catch up"),
             Self::Behind => (

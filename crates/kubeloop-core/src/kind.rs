@@ -10,7 +10,8 @@ use serde::de::DeserializeOwned;
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a Kubernetes object type",
     note = "it must implement `kube::Resource` and `serde::Deserialize`; for a custom resource use \
-            the type that `#[derive(CustomResource)]` generates, not its spec"
+            the type that `#[derive(CustomResource)]` generates, not its spec",
+    note = "a reference to an object, or an `Arc` of one, is not an object type; pass the object itself"
 )]
 pub trait Object: Resource + DeserializeOwned + Send + Sync + 'static {}
 

@@ -177,7 +177,7 @@ impl Builder {
     /// How keys are divided with [`sharding`](Self::sharding); by [`Layout::Key`] by default.
     ///
     /// With [`Layout::Namespace`], a controller of a namespaced kind watches its other namespaced kinds
-    /// only in its own replica's namespaces, unless they are [`whole`](crate::WatchBuilder::unsharded).
+    /// only in its own replica's namespaces, unless they are [`unsharded`](crate::WatchBuilder::unsharded).
     pub fn shard_layout(self, layout: Layout) -> Self {
         Self { layout, ..self }
     }

@@ -79,6 +79,10 @@ impl Builder {
         Self { timeout, ..self }
     }
 
+    pub(crate) fn selects_among_other_tests(&self) -> bool {
+        self.plane.is_some() && selector::given(&self.flags).is_some()
+    }
+
     /// Installs the operator in one new namespace, has it watch another, starts it, and waits until
     /// it is idle. Its webhooks are served, and called for that namespace.
     ///

@@ -101,6 +101,13 @@ impl Explorer {
     /// If the clean runs fail or differ, if the operator writes what is neither compared nor checked,
     /// or with the first five cases that fail: each with its write and what differed.
     pub async fn run(self) -> Result<Report, Error> {
+        if self.builder.selects_among_other_tests() {
+            let problem =
+                "with --namespace-selector, each case would see the namespaces of earlier ones";
+            return Err(
+                format!("{problem}; leave out `control_plane`, and each gets its own").into()
+            );
+        }
         let (clean, again) = (self.clean().await?, self.clean().await?);
         let mut uncompared = &clean.uncompared | &again.uncompared;
         self.require_check(&uncompared)?;

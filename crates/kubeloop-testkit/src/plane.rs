@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::OnceCell;
 
-use crate::{Error, admin::Admin};
+use crate::{Error, admin::Admin, selector};
 
 const ENFORCED: &str = "--enable-admission-plugins=OwnerReferencesPermissionEnforcement";
 
@@ -38,7 +38,9 @@ impl Plane {
             return Ok(Self::new(given, false));
         }
         let builder = || ControlPlane::builder().api_server_arg(ENFORCED).crds(crds.clone());
-        if !converts(installation) {
+        let is_cluster_wide = selector::is_used(installation)
+            || installation.crds.iter().any(|crd| crd.spec.scope == "Cluster");
+        if !converts(installation) && !is_cluster_wide {
             let across_processes = env::var_os("KUBELOOP_SHARED_PLANE").is_some_and(|it| it == "1");
             let start = async || builder().shared(across_processes).start().await.map(Arc::new);
             let cell = PLANES.lock().entry(json!(crds).to_string()).or_default().clone();

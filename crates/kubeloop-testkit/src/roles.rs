@@ -86,15 +86,16 @@ impl Test {
     }
 
     pub(crate) async fn check_permitted(&self) -> Result<(), Error> {
-        let mut lines = BTreeSet::new();
-        for request in self.proxy().forbidden_requests().iter().take(20) {
-            let advice = self.advice(request).await?;
-            lines.insert(format!("{} {}: {advice}", verb(request), request.path()));
-        }
-        if lines.is_empty() {
+        let forbidden = self.proxy().forbidden_requests();
+        if forbidden.is_empty() {
             return Ok(());
         }
         self.expects_permission.store(false, Relaxed);
+        let mut lines = BTreeSet::new();
+        for request in forbidden.iter().take(20) {
+            let advice = self.advice(request).await?;
+            lines.insert(format!("{} {}: {advice}", verb(request), request.path()));
+        }
         let lines = Vec::from_iter(lines).join("\n  ");
         Err(format!(
             "the operator was refused with 403; unless a webhook or a quota did that:\n  {lines}"

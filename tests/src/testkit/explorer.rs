@@ -13,6 +13,14 @@ async fn assert_caught(scenario: Explorer, parts: &[&str]) {
 }
 
 #[tokio::test]
+async fn a_namespace_selector_cannot_be_explored_on_a_given_control_plane() {
+    let plane = kubeloop_envtest::ControlPlane::start().await.unwrap();
+    let builder = patient(webapp::operator()).flags(["--namespace-selector=a=b"]);
+    assert_caught(Explorer::new(builder.control_plane(plane)), &["leave out `control_plane`"])
+        .await;
+}
+
+#[tokio::test]
 async fn a_child_with_a_generated_name_is_caught() {
     let buggy = operator(async |config, client| {
         if !config.annotations().contains_key("child") {

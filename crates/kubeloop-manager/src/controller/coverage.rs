@@ -54,7 +54,7 @@ impl Warnings {
             Reason::Selector => {
                 ("selector", "widen the cache's selector, or make the object match")
             }
-            Reason::Shard => ("shard", "make the watch `whole`"),
+            Reason::Shard => ("shard", "make the watch `unsharded`"),
             Reason::Key => ("key", "give the key a namespace only if its kind is namespaced"),
         };
         let controller = &self.controller;

@@ -44,6 +44,11 @@ pub(super) async fn main(operator: &Operator) -> ExitCode {
 async fn run(operator: &Operator) -> Result<(), Error> {
     let flags = Flags::of_process(operator)?;
     start_logging(&flags.standard);
+    if flags.expects_secure_metrics {
+        tracing::warn!(
+            "unlike kubebuilder, this serves the metrics over plain HTTP to anyone; add --metrics-secure, or --metrics-secure=false to keep that"
+        );
+    }
     if let Some(options) = flags.manifests.clone() {
         let text = manifests(operator, flags, &options)?;
         return options.check.map_or_else(|| print(&text), |file| check(&file, &text));

@@ -157,6 +157,8 @@ pub(super) struct Flags {
     pub(super) manifests: Option<Manifests>,
     /// What was given, as the Deployment is to get it.
     pub(super) given: Vec<String>,
+    /// Whether they were written for kubebuilder, which protects the metrics unless it is told not to.
+    pub(super) expects_secure_metrics: bool,
     own: BTreeMap<String, (OwnFlag, Option<String>)>,
 }
 
@@ -185,10 +187,11 @@ impl Flags {
 
     pub(super) fn parse(
         operator: &Operator,
-        args: impl IntoIterator<Item = impl Into<OsString> + Clone>,
+        args: impl IntoIterator<Item = impl Into<OsString>>,
     ) -> Result<Self, Error> {
         let (mut command, usage) = (command(operator)?, |error| Error(Fault::Usage(error)));
-        let matches = command.try_get_matches_from_mut(args).map_err(usage)?;
+        let args = Vec::<OsString>::from_iter(args.into_iter().map(Into::into));
+        let matches = command.try_get_matches_from_mut(&args).map_err(usage)?;
         let mut standard = Standard::from_arg_matches(&matches).map_err(usage)?;
         let port = standard
             .webhook_port
@@ -216,7 +219,11 @@ impl Flags {
         let own = operator.flags.iter().map(|flag| {
             (flag.name.clone(), (flag.clone(), matches.get_one::<String>(&flag.name).cloned()))
         });
+        let expects_secure_metrics = standard.metrics_secure.is_none()
+            && standard.metrics_addr.and_then(Address::port).is_some()
+            && args.iter().any(|it| it.to_string_lossy().starts_with("--metrics-bind-address"));
         Ok(Self {
+            expects_secure_metrics,
             standard,
             manifests: manifests.transpose().map_err(usage)?,
             given: given(&command, &matches),

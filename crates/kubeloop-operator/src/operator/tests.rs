@@ -97,6 +97,20 @@ async fn the_deployment_gets_the_flags_and_kubebuilders_spellings_are_understood
     assert_eq!(print(&operator(), before).unwrap(), print(&operator(), after).unwrap());
 }
 
+#[test]
+fn only_kubebuilders_spelling_without_a_choice_expects_protected_metrics() {
+    for (args, expected) in [
+        ("--metrics-bind-address=:8443", true),
+        ("--metrics-bind-address :8443", true),
+        ("--metrics-bind-address=:8443 --metrics-secure=false", false),
+        ("--metrics-bind-address=0", false),
+        ("--metrics-addr=:8080", false),
+    ] {
+        let flags = Flags::parse(&operator(), args.split(' ')).unwrap();
+        assert_eq!(flags.expects_secure_metrics, expected, "{args}");
+    }
+}
+
 #[tokio::test]
 async fn each_bad_flag_is_named() {
     for (flags, named) in [

@@ -12,7 +12,6 @@ pub(super) struct Destinations {
     hosts: BTreeSet<String>,
 }
 
-#[derive(PartialEq, Eq)]
 struct Destination {
     host: String,
     /// That of a URL, since local runs differ in nothing else.
@@ -27,7 +26,9 @@ impl Destinations {
 
     pub(super) fn contains(&self, config: &Value) -> bool {
         Destination::of(config).is_some_and(|found| match &self.own {
-            Some(own) if own.host == found.host => *own == found,
+            Some(own) if own.host == found.host => {
+                own.port.zip(found.port).is_none_or(|(own, found)| own == found)
+            }
             _ => self.hosts.contains(&found.host),
         })
     }

@@ -122,6 +122,7 @@ fn only_what_leads_to_this_installation_is_its_own() {
         (service("b"), [true, false]),
         (service("c"), [true, false]),
         (service("other"), [false, false]),
+        (url("a.b.svc"), [true, false]),
         (url("[0::1]"), [true, false]),
         (url("127.0.0.1:1"), [false, true]),
         (url("127.0.0.1:2"), [false, false]),

@@ -153,6 +153,37 @@ async fn an_optional_kind_is_empty_and_wakes_its_readers_when_it_appears() {
     running.stop().await;
 }
 
+/// Until then nobody can say whether the kind has namespaces, or whether its watch sees the key.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_read_that_still_finds_nothing_is_repeated_when_its_optional_kind_appears() {
+    let (operator, optional) = (Operator::new().await, WidgetKind::fresh());
+    let kind = KindOf::<DynamicObject>::dynamic(optional.gvk());
+    let watched = kind.clone();
+    let declare =
+        |it: ControllerBuilder<Widget>| it.watch(watched).if_missing(IfMissing::Empty).read();
+    let running = operator.start(declare, move |widget, client| {
+        let objects = client.of(&kind);
+        async move {
+            if widget.spec.size == 1 {
+                objects.get(&ObjectKey::of(&widget)).await?;
+            } else {
+                objects.list(&Selection::new().namespace(&widget.namespace().unwrap())).await?;
+            }
+            Ok(())
+        }
+    });
+    for (name, size) in [("get", 1), ("list", 2)] {
+        operator.put(name, size).await;
+        operator.ran(name).await;
+    }
+    optional.install(shared_plane()).await;
+    for name in ["get", "list"] {
+        let has_run = async || operator.runs.lock().contains(&(name.into(), None));
+        eventually(&format!("another {name}"), has_run).await;
+    }
+    running.stop().await;
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_child_of_an_optional_kind_is_applied_when_that_appears() {
     let (operator, optional) = (Operator::new().await, WidgetKind::fresh());

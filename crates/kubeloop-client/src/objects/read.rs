@@ -30,11 +30,14 @@ impl<T: Object> Objects<T> {
         let (gvk, may_be_held) = (self.kind.gvk(), !self.client.options.live);
         observer.will_get(gvk, key);
         let found = match observer.fetch(gvk, TypeId::of::<T>(), key).filter(|_| may_be_held) {
-            Some(held) => self
-                .or_nothing(held.await)?
-                .map(|it| it.downcast().expect("this type was asked for")),
-            None => self.or_nothing(self.read(key).await)?,
+            Some(held) => {
+                held.await.map(|it| it.map(|it| it.downcast().expect("this type was asked for")))
+            }
+            None => self.read(key).await,
         };
+        // A kind that is not served leaves the read unanswered, so it is repeated when the kind
+        // appears. Only then is it known whether a watch sees this key.
+        let Some(found) = self.or_nothing(found.map(Some))? else { return Ok(None) };
         observer.got(gvk, key, found.as_deref().map(T::meta));
         Ok(found)
     }

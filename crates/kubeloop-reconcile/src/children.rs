@@ -12,18 +12,22 @@ mod record;
 mod search;
 mod takeover;
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+};
 
 use foldhash::HashSet;
 use kube_core::ObjectMeta;
 use kubeloop_cache::Selection;
-use kubeloop_client::{Client, NewCondition, Written};
+use kubeloop_client::{Client, NewCondition, Observer, Written};
 use kubeloop_core::{KindOf, Object, ObjectKey, TypedObject};
 use parking_lot::Mutex;
 use serde::Serialize;
 
 pub use self::{child::Child, error::ChildError};
-use self::{error::Cause, owner::Owner};
+use self::{error::Cause, owner::Owner, record::Place};
 pub(crate) use self::{
     finalize::Deletions,
     marks::{Marks, OWNER_LABEL, controller},
@@ -137,6 +141,9 @@ impl Children {
     /// If the name [is someone else's](ChildError::is_foreign), the server refuses, or this reconcile
     /// has already applied the child or has pruned. While the owner is being deleted, the error is one
     /// that ends the reconcile as a success if it is passed on with `?`.
+    ///
+    /// It also fails while an optional kind is not served. You may skip that error: the child then
+    /// counts as [kept](Self::keep).
     pub async fn apply<T: Object + Serialize>(
         &self,
         child: impl Into<Child<T>>,
@@ -156,6 +163,15 @@ impl Children {
         };
         let now = written.as_ref().ok().map(|it| it.meta());
         scope.run.notes().child_was(&id.kind, &id.key, result, now);
+        if matches!(&written, Err(Cause::Client(error)) if error.is_not_served())
+            && scope.run.is_missing_optional(child.kind.gvk())
+        {
+            // The kind may appear before this reconcile prunes.
+            scope.keep(&id.kind, &id.key);
+            let mut set = set.lock();
+            set.applied.retain(|other, readiness| *other != id || readiness.is_some());
+            set.unfinished -= 1;
+        }
         let written = written.map_err(|cause| failed(&id, cause))?;
         let mut set = set.lock();
         set.applied.insert(id, Some(child.readiness_of(written.clone().into_object())));
@@ -178,13 +194,10 @@ impl Children {
                 return tracing::error!(%kind, %key, "could not keep a child: {problem}");
             }
         };
-        // Whichever scope the kind has.
-        let namespace = key.namespace().or(scope.run.id.key.namespace());
-        let keys = [ObjectKey::new(namespace, key.name()), ObjectKey::cluster(key.name())];
-        let ids = keys.map(|key| ChildId { kind: GroupKind::of(kind.gvk()), key });
-        scope.run.notes().child(&ids[0].kind, key);
-        scope.run.notes().child_was(&ids[0].kind, key, "kept", None);
-        scope.run.children.set.lock().kept.extend(ids);
+        let kind = GroupKind::of(kind.gvk());
+        scope.run.notes().child(&kind, key);
+        scope.run.notes().child_was(&kind, key, "kept", None);
+        scope.keep(&kind, key);
     }
 
     /// The children of one kind that exist, in key order. A later change to any triggers a reconcile.
@@ -263,11 +276,45 @@ impl Scope {
         &self.run.shared.hub.marks
     }
 
+    fn keep(&self, kind: &GroupKind, key: &ObjectKey) {
+        // Whichever scope the kind has.
+        let namespace = key.namespace().or(self.run.id.key.namespace());
+        let keys = [ObjectKey::new(namespace, key.name()), ObjectKey::cluster(key.name())];
+        self.run
+            .children
+            .set
+            .lock()
+            .kept
+            .extend(keys.map(|key| ChildId { kind: kind.clone(), key }));
+    }
+
+    /// Wherever pruning could find a child of this kind. The record alone lacks one whose creation
+    /// timed out, and was stored after its entry had been removed.
+    async fn places_of(&self, kind: &GroupKind, owner: &Owner) -> Result<BTreeSet<Place>, Cause> {
+        let record = owner.record()?;
+        let mut places = BTreeSet::from_iter(record.places_of(kind));
+        if self.declared_at_home().any(|it| it == *kind)
+            && self.is_watched(kind, owner.key.namespace())
+        {
+            places.insert(Place::Home);
+        }
+        let is_recorded =
+            |key: &ObjectKey| record.entry(kind, &Place::of(key, &owner.key)).is_some();
+        for watch in self.run.shared.child_watches() {
+            if kind.is(watch.gvk()) {
+                let labelled = watch.labelled(&owner.uid, &is_recorded).await.into_iter();
+                let children = labelled.filter_map(|meta| self.proven(watch.gvk(), meta, owner));
+                places.extend(children.map(|child| Place::of(&child.id.key, &owner.key)));
+            }
+        }
+        Ok(places)
+    }
+
     async fn list<T: Object>(&self, kind: &KindOf<T>) -> Result<Vec<Arc<T>>, Cause> {
         let (owner, group_kind) = (self.owner().await?, GroupKind::of(kind.gvk()));
         let tracked = self.client.observed_by(self.run.clone()).of(kind);
         let mut found = BTreeMap::new();
-        for place in owner.record()?.places_of(&group_kind) {
+        for place in self.places_of(&group_kind, &owner).await? {
             let selection = Selection::new().labels(self.marks().selector(&owner.uid)?);
             let namespace = place.namespace(&owner.key).into_iter();
             for object in tracked.list(&namespace.fold(selection, Selection::namespace)).await? {

@@ -166,8 +166,12 @@ async fn a_kind_is_recorded_only_while_it_has_children_so_an_upgrade_can_drop_it
     ] {
         operator.put("a", size).await;
         assert_eq!(operator.ran("a").await, ["a"]);
-        let lists = operator.rig.proxy.requests(&Select::lists().resource("secrets")).len();
-        assert!(size == 0 || lists == 0, "at size {size}");
+        // The watch's own list comes at size 0, and is for no one owner.
+        let uid = operator.widget("a").await.unwrap().uid().unwrap();
+        let lists = Select::lists().resource("secrets").when(move |it| {
+            size > 0 || it.query("labelSelector").is_some_and(|labels| labels.contains(&uid))
+        });
+        assert_eq!(operator.rig.proxy.requests(&lists).len(), 0, "at size {size}");
         assert_eq!(costs(), requests, "at size {size}");
         assert_eq!(operator.record("a").await, *record, "at size {size}");
     }
@@ -181,6 +185,73 @@ async fn a_kind_is_recorded_only_while_it_has_children_so_an_upgrade_can_drop_it
     let running = operator.start(|it| it.manages::<ConfigMap>(), one_map);
     let first = eventually_some("a reconcile", async || operator.runs.lock().first().cloned());
     assert_eq!(first.await, ("a".into(), None));
+    running.stop().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn children_that_the_record_lacks_are_listed_and_recorded_again() {
+    let (operator, elsewhere) = (Operator::new().await, Env::new().await);
+    let (home, other) = (operator.rig.env.namespace.clone(), elsewhere.namespace.clone());
+    let both = Config::new().namespace(&home).namespace(&other);
+    let manager = operator.rig.builder().cache(|it| it.kind::<ConfigMap>(both)).build().unwrap();
+    let places = [home, other.clone()];
+    let running = operator.start_with(
+        manager,
+        |it| it.manages::<ConfigMap>(),
+        move |widget, client| {
+            let places = places.clone();
+            async move {
+                let children = client.children(&widget);
+                for namespace in places.into_iter().filter(|_| widget.spec.size == 1) {
+                    let mut map = config_map("a", "x");
+                    map.metadata.namespace = Some(namespace);
+                    children.apply(map).await?;
+                }
+                for map in children.list::<ConfigMap>().await? {
+                    children.keep::<ConfigMap>(&ObjectKey::of(&map));
+                }
+                children.prune().await?;
+                Ok(())
+            }
+        },
+    );
+    operator.put("a", 1).await;
+    operator.ran("a").await;
+    let record = json!({"ConfigMap": [".", other]});
+    assert_eq!(operator.record("a").await, record);
+
+    // As if both creations had timed out, and been stored after the next reconcile.
+    let forget = json!({"metadata": {"annotations": {RECORD: null}}, "spec": {"size": 0}});
+    operator.edit_widget("a", forget).await;
+    eventually_eq("the record", record, async || operator.record("a").await).await;
+    running.stop().await;
+    assert_eq!(operator.maps().await, ["a"]);
+    assert!(elsewhere.api::<ConfigMap>().get_opt("a").await.unwrap().is_some());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_skipped_child_of_an_unserved_optional_kind_does_not_stop_pruning() {
+    let operator = Operator::new().await;
+    let kind = KindOf::<kube_core::DynamicObject>::dynamic(WidgetKind::fresh().gvk());
+    let watched = kind.clone();
+    let declare = |it: ControllerBuilder<Widget>| {
+        it.manages::<ConfigMap>().watch(watched).if_missing(IfMissing::Empty).managed()
+    };
+    let running = operator.start(declare, move |widget, client| {
+        let child = Child::of_kind(&kind, object(json!({"metadata": {"name": "a"}})));
+        async move {
+            let children = client.children(&widget);
+            let error = children.apply(child).await.unwrap_err();
+            assert!(error.client_error().is_some_and(|it| it.is_not_served()), "{error}");
+            let condition = format!("{:?}", children.condition("Ready"));
+            assert!(condition.contains("ChildrenReady"), "{condition}");
+            many_maps(widget, client).await
+        }
+    });
+    operator.put("a", 2).await;
+    operator.expect_map("map-1", Some("x")).await;
+    operator.put("a", 1).await;
+    eventually_eq("the children", ["map-0"], async || operator.maps().await).await;
     running.stop().await;
 }
 

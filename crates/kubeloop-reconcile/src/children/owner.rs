@@ -123,7 +123,7 @@ impl Scope {
     }
 
     /// The managed kinds that have the scope of the owner's own.
-    fn declared_at_home(&self) -> impl Iterator<Item = GroupKind> {
+    pub(super) fn declared_at_home(&self) -> impl Iterator<Item = GroupKind> {
         let is_namespaced = self.given.key.namespace().is_some();
         let resources = self.run.shared.child_watches().filter_map(|watch| watch.resource());
         let at_home = resources.filter(move |it| it.is_namespaced() == is_namespaced);

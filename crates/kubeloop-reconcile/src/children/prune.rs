@@ -27,7 +27,7 @@ pub(super) fn failed(cause: Cause) -> ChildError {
 #[derive(Default)]
 struct Survey {
     unwanted: BTreeMap<ChildId, Found>,
-    /// The entries of the record that have a child which stays.
+    /// The entries that have a child which stays, whether or not the record has them.
     in_use: BTreeSet<Entry>,
 }
 
@@ -58,12 +58,16 @@ impl Scope {
         for child in &removal.remaining {
             unused.remove(&entry_of(child, record, &owner));
         }
-        if !unused.is_empty() && !owner.is_deleting {
-            let forget = |_: &Owner, record: &mut Record| {
+        // A child can be stored after its entry was removed, if its creation timed out.
+        let mut unrecorded = survey.in_use;
+        unrecorded.retain(|(kind, place)| record.entry(kind, place).is_none());
+        if !(owner.is_deleting || (unused.is_empty() && unrecorded.is_empty())) {
+            let correct = |_: &Owner, record: &mut Record| {
                 unused.iter().for_each(|(kind, place)| record.remove(kind, place));
+                unrecorded.iter().for_each(|(kind, place)| record.insert(kind, place.clone()));
                 Ok(())
             };
-            self.edit_record(forget).await.map_err(failed)?;
+            self.edit_record(correct).await.map_err(failed)?;
         }
         failures.into_result().map(|()| removal.deleted)
     }
@@ -83,7 +87,7 @@ impl Scope {
         self.run.children.set.lock().applied.contains_key(id)
     }
 
-    fn is_watched(&self, kind: &GroupKind, namespace: Option<&str>) -> bool {
+    pub(super) fn is_watched(&self, kind: &GroupKind, namespace: Option<&str>) -> bool {
         let mut watches = self.run.shared.child_watches();
         watches.any(|watch| kind.is(watch.gvk()) && watch.sees_children_in(namespace))
     }

@@ -8,16 +8,25 @@ use std::{
     hash::Hash,
     ops::Bound,
     sync::{
-        Arc,
+        Arc, Once, OnceLock,
         atomic::{AtomicBool, Ordering::SeqCst},
     },
+    time::Duration,
 };
 
 use foldhash::HashMap;
 use kubeloop_store::{Changes, Store, WeakStore, Writer};
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use crate::{Key, Value};
+
+/// Past this many absent keys, a store forgets those older than [`MIN_AGE`].
+const MAX_KEYS: usize = 10_000;
+
+/// A forgotten key looks deleted. So however many leave at once, each is kept until the store's
+/// readers have had ample time to handle its removal.
+const MIN_AGE: Duration = Duration::from_secs(60 * 60);
 
 /// Says which keys are [out of scope](Store::is_out_of_scope).
 pub(crate) type Outside<K> = Arc<dyn Fn(&K) -> bool + Send + Sync>;
@@ -93,10 +102,13 @@ struct Shared<K> {
     is_used: AtomicBool,
     /// A departure is never asked under this lock, since it reads other stores.
     state: Mutex<State<K>>,
+    store_name: OnceLock<String>,
+    limit_warning: Once,
 }
 
 struct State<K> {
-    keys: BTreeMap<K, Departure>,
+    /// Each with the time that it left.
+    keys: BTreeMap<K, (Departure, Instant)>,
     /// Where the search for departures that are over goes on.
     sweep_from: Bound<K>,
 }
@@ -104,11 +116,13 @@ struct State<K> {
 impl<K: Key> Absences<K> {
     pub(crate) fn new() -> Self {
         let state = Mutex::new(State { keys: BTreeMap::new(), sweep_from: Bound::Unbounded });
-        Self(Arc::new(Shared { is_used: false.into(), state }))
+        let (store_name, limit_warning) = (OnceLock::new(), Once::new());
+        Self(Arc::new(Shared { is_used: false.into(), state, store_name, limit_warning }))
     }
 
     /// Makes `writer`'s store say that these keys are out of scope.
-    pub(crate) fn show_in<V: Value>(&self, writer: &Writer<K, V>) {
+    pub(crate) fn show_in<V: Value>(&self, writer: &Writer<K, V>, name: &str) {
+        self.0.store_name.get_or_init(|| name.into());
         let this = self.clone();
         writer.await_keys(move |key| this.departure(key).is_some_and(|it| it.lasts()));
     }
@@ -128,26 +142,47 @@ impl<K: Key> Absences<K> {
         };
         self.sweep_some();
         self.0.is_used.store(true, SeqCst);
-        self.0.state.lock().keys.insert(key.clone(), departure);
+        self.0.state.lock().keys.insert(key.clone(), (departure, Instant::now()));
         changes.remove_out_of_scope(key);
     }
 
     /// What caused the last removal of `key`, unless that was a deletion.
     pub(crate) fn departure(&self, key: &K) -> Option<Departure> {
-        self.0.is_used.load(SeqCst).then(|| self.0.state.lock().keys.get(key).cloned())?
+        self.0
+            .is_used
+            .load(SeqCst)
+            .then(|| self.0.state.lock().keys.get(key).map(|it| it.0.clone()))?
     }
 
-    /// Looks at two keys for each that is added, so those that were deleted while away cannot pile up.
+    /// Looks at two keys for each that is added, so that neither those that were deleted while away
+    /// nor those that never return can pile up.
     fn sweep_some(&self) {
         let mut state = self.0.state.lock();
         let rest = state.keys.range((state.sweep_from.as_ref(), Bound::Unbounded));
         let next = Vec::from_iter(rest.take(2).map(|(key, it)| (key.clone(), it.clone())));
         state.sweep_from =
             next.get(1).map_or(Bound::Unbounded, |(key, _)| Bound::Excluded(key.clone()));
+        let is_full = state.keys.len() >= MAX_KEYS;
         drop(state);
-        for (key, _) in next.iter().filter(|(_, departure)| !departure.lasts()) {
+        for (key, (departure, since)) in &next {
+            if departure.lasts() {
+                if !is_full || since.elapsed() < MIN_AGE {
+                    continue;
+                }
+                self.warn_of_limit();
+            }
             self.0.state.lock().keys.remove(key);
         }
+    }
+
+    fn warn_of_limit(&self) {
+        self.0.limit_warning.call_once(|| {
+            tracing::warn!(
+                store = self.0.store_name.get(),
+                "{MAX_KEYS} keys have left this store's scope, so it forgets some that left over an \
+                 hour ago; those now look deleted to whoever asks for them"
+            );
+        });
     }
 }
 
@@ -169,5 +204,27 @@ mod tests {
         (10..1000).for_each(|key| absences.remove(&mut changes, key, Some(over.clone())));
         assert!(absences.0.state.lock().keys.len() < 30);
         assert!((0..10).all(|key| absences.departure(&key).is_some()));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn keys_that_never_return_are_forgotten_but_only_when_many_and_old() {
+        let (absences, mut changes) = (Absences::new(), Changes::<usize, ()>::new());
+        let mut leave = |keys: std::ops::Range<usize>| {
+            for key in keys.clone() {
+                absences.remove(&mut changes, key, Some(Departure::OPEN_ENDED));
+            }
+            assert!(keys.into_iter().all(|key| absences.departure(&key).is_some()));
+            absences.0.state.lock().keys.len()
+        };
+        leave(0..100);
+        tokio::time::advance(MIN_AGE).await;
+        assert_eq!(leave(100..MAX_KEYS), MAX_KEYS);
+
+        let handover = 2 * MAX_KEYS;
+        for round in 1..=5 {
+            tokio::time::advance(MIN_AGE).await;
+            let kept = leave(round * handover..(round + 1) * handover);
+            assert!(kept <= 2 * handover, "{kept} keys after round {round}");
+        }
     }
 }

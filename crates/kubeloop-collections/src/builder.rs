@@ -312,7 +312,7 @@ impl Builder {
         outside: Option<Outside<K>>,
     ) -> (Outlet<K, V>, Store<K, V>) {
         let (writer, store) = Store::new(name);
-        absences.show_in(&writer);
+        absences.show_in(&writer, name);
         if let Some(outside) = outside {
             writer.limit_scope(move |key| outside(key));
         }

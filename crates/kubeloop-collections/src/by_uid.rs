@@ -75,7 +75,7 @@ impl<K: Key, T: Resource + Value> ByUid<K, T> {
         // Now, so that an object that is deleted before the task first runs is kept too.
         let first = self.source.subscribe();
         let (departures, absences) = (Departures::new(&self.source), Absences::new());
-        absences.show_in(&writer);
+        absences.show_in(&writer, store.name());
         tokio::spawn(async move {
             let state = State::default();
             let mut view = View { settings: &self, writer: &writer, departures, absences, state };

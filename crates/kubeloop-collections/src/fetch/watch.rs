@@ -139,10 +139,16 @@ impl<K: Key, V: Value> Watch<K, V> {
     }
 
     /// The store can be read, and every run that asked of it may have missed something.
-    /// `has_left` if that includes departures.
+    /// `has_left` if that includes departures. Only a fetch by key can tell whether they concern it.
     fn start_over(&mut self, dirty: &mut Dirty, has_left: bool) {
         self.synced = true;
-        self.dependencies.iter().for_each(|(_, it)| dirty.invalidate(it.owner, has_left));
+        let store = self.named();
+        for (_, Dependency { owner, table, keys, .. }) in &self.dependencies {
+            let can_tell = store.has_scope() && self.tables[*table].strategy == Strategy::Key;
+            let may_be_concerned =
+                || !can_tell || keys.iter().any(|key| store.is_out_of_scope(key));
+            dirty.invalidate(*owner, has_left && may_be_concerned());
+        }
     }
 
     /// The place and the candidates of a query over the whole store.

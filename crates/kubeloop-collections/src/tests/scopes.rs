@@ -191,12 +191,15 @@ async fn leaving_is_told_from_deletion_after_a_discarded_backlog(place: Place) {
     let mut flat = Log::of(&lagging("flat").flat_map(&input, renamed)).await;
     let mut groups = Log::of(&lagging("groups").group_by(&input, &by_value())).await;
     let mut one = Log::of(&lagging("one").singleton(move |cx| cx.get(&from, &"leaving"))).await;
+    let from = input.clone();
+    let mut other = Log::of(&lagging("other").singleton(move |cx| cx.get(&from, &"deleted"))).await;
 
     (0..10).for_each(|_| writer.insert("deleted", 1));
     empty(&writer, &has_left);
     assert_eq!(removals(&mut flat).await, [DELETED, LEFT]);
     assert_eq!(removals(&mut groups).await, [DELETED, LEFT]);
     assert_eq!(removals(&mut one).await, [LEFT]);
+    assert_eq!(removals(&mut other).await, [DELETED]);
 }
 
 async fn a_run_that_reads_ahead_of_a_leave_deletes_nothing(place: Place) {

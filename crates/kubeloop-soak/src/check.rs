@@ -1,24 +1,33 @@
 //! Holds the replicas' journals and requests to the invariants. It uses no part of the library.
 
+mod absences;
+mod calls;
+mod deletions;
 mod history;
 mod levels;
 mod reads;
+mod reports;
 mod retries;
 mod runs;
 #[cfg(test)]
 mod tests;
+mod timeline;
+mod wakeups;
 
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result, ensure};
+pub(crate) use calls::{Answer, Call, Calls};
+pub(crate) use deletions::{Found, Rest};
 use history::History;
 use levels::Levels;
 use reads::Reads;
+pub(crate) use reports::Reports;
 use runs::Runs;
 
 use crate::{
     clock::Time,
-    journal::{Contents, Entry, Outcome, StoreName},
+    journal::{Contents, Entry, Outcome, Ports, StoreName},
 };
 
 /// Later violations are only counted.
@@ -28,6 +37,10 @@ const PRINTED: u64 = 50;
 pub(crate) struct Checker {
     /// How many of the workload's changes the server accepted.
     pub(crate) changes: u64,
+    pub(crate) reports: Reports,
+    pub(crate) calls: Calls,
+    objects: usize,
+    is_sharded: bool,
     replicas: Vec<Replica>,
     /// When anyone first set out to delete each UID.
     deletions: HashMap<String, Time>,
@@ -40,10 +53,15 @@ pub(crate) struct Checker {
 #[derive(Default)]
 struct Replica {
     managers: Vec<Time>,
+    has_ended: bool,
+    ports: Option<Ports>,
     outages: Vec<Outage>,
+    /// In order of time.
     exchanges: Vec<Exchange>,
     stores: BTreeMap<StoreName, History>,
     runs: Runs,
+    /// Those that have yet to be judged.
+    report_runs: Runs,
     reads: Reads,
     levels: Levels,
 }
@@ -73,11 +91,21 @@ pub(crate) struct Exchange {
 pub(crate) enum Purpose {
     /// Takes or renews the Lease.
     Renewal,
+    /// Takes or renews a member's own Lease.
+    Membership,
+    /// Writes the Report with this number, or a child of it.
+    Write { report: usize },
+    /// Deletes the Output with this key, on condition of this UID.
+    Delete { report: usize, key: String, uid: Option<String> },
     /// An informer's list or watch.
     Sync { resource: String, streaming: bool },
 }
 
 impl Checker {
+    pub(crate) fn new(objects: usize, is_sharded: bool) -> Self {
+        Self { objects, is_sharded, ..Self::default() }
+    }
+
     /// Returns the new replica's number.
     pub(crate) fn add_replica(&mut self) -> usize {
         self.replicas.push(Replica::default());
@@ -85,12 +113,23 @@ impl Checker {
     }
 
     pub(crate) fn take(&mut self, number: usize, at: Time, entry: Entry) {
-        let Replica { managers, stores, runs, reads, levels, .. } = &mut self.replicas[number];
+        let Replica { managers, ports, stores, runs, report_runs, reads, levels, .. } =
+            &mut self.replicas[number];
         let mut verdict = Ok(());
         match entry {
             Entry::Manager => {
                 managers.push(at);
                 stores.clear();
+                self.reports.absences.began(number, at);
+            }
+            Entry::Listening(now) => *ports = Some(now),
+            Entry::OutOfScope { key } => {
+                verdict = stores.entry(StoreName::Inputs).or_default().leave(&key);
+                self.reports.absences.left(number, &key, at);
+            }
+            Entry::Report(report, step) => {
+                let manager = (number, managers.len());
+                verdict = self.reports.take(manager, report_runs, report, step, at);
             }
             Entry::Change { store, name, old, new } => {
                 self.events += 1;
@@ -125,9 +164,58 @@ impl Checker {
         self.replicas[number].outages.push(outage);
     }
 
-    pub(crate) fn replica_ended(&mut self, number: usize, at: Time, exchanges: Vec<Exchange>) {
-        self.replicas[number].runs.end_all(at);
-        self.replicas[number].exchanges = exchanges;
+    pub(crate) fn requested(&mut self, number: usize, exchanges: Vec<Exchange>) {
+        let known = &mut self.replicas[number].exchanges;
+        for exchange in exchanges {
+            if let Purpose::Write { .. } | Purpose::Delete { .. } = exchange.purpose {
+                self.reports.requested(number, exchange);
+            } else {
+                known.insert(known.partition_point(|it| it.at <= exchange.at), exchange);
+            }
+        }
+    }
+
+    pub(crate) fn replica_ended(&mut self, number: usize, at: Time) {
+        let replica = &mut self.replicas[number];
+        replica.runs.end_all(at);
+        replica.report_runs.end_all(at);
+        replica.stores.clear();
+        replica.has_ended = true;
+    }
+
+    pub(crate) fn ports(&self, number: usize) -> Option<Ports> {
+        self.replicas[number].ports
+    }
+
+    pub(crate) fn called(&mut self, call: &Call) {
+        let verdict = self.calls.judge(call);
+        self.judge(call.replica, verdict.err());
+    }
+
+    /// Fails unless a Report's last good run saw `expected`, and its manager is still at work.
+    pub(crate) fn check_last_run(&self, report: usize, expected: &Contents) -> Result<()> {
+        let (number, manager) = self.reports.last_runs.compare(report, expected)?;
+        let replica = &self.replicas[number];
+        let is_current = !replica.has_ended && replica.managers.len() == manager;
+        ensure!(is_current, "it has not run since replica {number} gave it up");
+        Ok(())
+    }
+
+    /// Judges, and then forgets, all that concerns Reports before `now`. Every journal and every
+    /// request must have been taken up to then.
+    pub(crate) fn judge_reports(&mut self, now: Time, rest: Option<&Rest>) {
+        let lease = if self.is_sharded { Purpose::Membership } else { Purpose::Renewal };
+        let all = Vec::from_iter(self.replicas.iter_mut().map(|it| it.report_runs.take_until(now)));
+        for (number, runs) in all.iter().enumerate() {
+            let mut found = runs::outside_terms(&self.replicas[number], runs, &lease);
+            found.extend(
+                runs.iter().filter_map(|it| self.reports.absences.check_run(number, it).err()),
+            );
+            self.judge(number, found);
+        }
+        let mut found = runs::overlaps(self.replicas.iter().zip(&all));
+        found.extend(self.reports.judge_requests(now, rest));
+        found.into_iter().for_each(|message| self.violated(message));
     }
 
     /// Fails unless a replica's stores, and what its subscribers made of their events, are as expected.
@@ -156,23 +244,25 @@ impl Checker {
 
     pub(crate) fn at_rest(&mut self, numbers: &[usize]) {
         for &number in numbers {
-            let verdict = self.replicas[number].levels.at_rest();
+            let verdict = self.replicas[number].levels.at_rest(self.objects);
             self.judge(number, verdict.err());
         }
     }
 
     /// Runs the checks that need every journal, once all replicas have ended.
     pub(crate) fn finish(&mut self) {
+        self.judge_reports(Time::MAX, None);
         for number in 0..self.replicas.len() {
             let replica = &self.replicas[number];
             let mut found = replica.reads.unexplained(&self.deletions);
-            found.extend(runs::outside_terms(replica));
+            found.extend(runs::outside_terms(replica, &replica.runs.finished, &Purpose::Renewal));
             let gaps = retries::gaps(replica);
             self.retries += gaps.len();
             found.extend(gaps.iter().filter_map(|gap| gap.check(replica).err()));
             self.judge(number, found);
         }
-        runs::overlaps(&self.replicas).into_iter().for_each(|overlap| self.violated(overlap));
+        let overlaps = runs::overlaps(self.replicas.iter().map(|it| (it, &it.runs.finished)));
+        overlaps.into_iter().for_each(|overlap| self.violated(overlap));
     }
 
     fn judge(&mut self, number: usize, errors: impl IntoIterator<Item = anyhow::Error>) {
@@ -195,7 +285,7 @@ impl Checker {
             |count: &dyn Fn(&Replica) -> usize| self.replicas.iter().map(count).sum::<usize>();
         println!("{:>9}  changes made by the workload", self.changes);
         println!("{:>9}  events checked", self.events);
-        println!("{:>9}  reconciles checked", sum(&|it| it.runs.finished.len()));
+        println!("{:>9}  reconciles of Orders checked", sum(&|it| it.runs.finished.len()));
         for outcome in [Outcome::Failed, Outcome::Panicked, Outcome::Dropped] {
             let count =
                 sum(&|it| it.runs.finished.iter().filter(|it| it.outcome == outcome).count());
@@ -205,6 +295,8 @@ impl Checker {
         println!("{:>9}  retry delays checked", self.retries);
         println!("{:>9}  children created", sum(&|it| it.reads.creations));
         println!("{:>13}  removed as duplicates of an unacknowledged create", self.duplicates);
+        self.reports.print();
+        self.calls.print();
         println!(
             "{:>9}  managers, in {} processes",
             sum(&|it| it.managers.len()),

@@ -1,5 +1,7 @@
 //! The replicas' processes, each behind a proxy of its own.
 
+mod requests;
+
 use std::{
     fs::File,
     io::{BufRead, BufReader},
@@ -12,20 +14,16 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use kubeloop_envtest::{
-    Process, Signal, User,
-    proxy::{Proxy, Request, Select, Verb},
-};
+use kubeloop_envtest::{Process, Signal, User, proxy::Proxy};
 use parking_lot::Mutex;
 
-use crate::{
-    check::{Checker, Exchange, Purpose},
-    clock,
-    kinds::LEASE,
-};
+pub(crate) use self::requests::Patience;
+use self::requests::Requests;
+use crate::{check::Checker, clock, options::Options};
 
 pub(crate) struct Fleet {
     pub(crate) user: User,
+    options: Options,
     logs: PathBuf,
     checker: Arc<Mutex<Checker>>,
     running: Mutex<Vec<Replica>>,
@@ -36,13 +34,17 @@ struct Replica {
     process: Process,
     proxy: Rc<Proxy>,
     reader: JoinHandle<()>,
-    /// Kept until the replica ends, because a request's status is filled in later.
-    requests: Vec<Request>,
+    requests: Requests,
 }
 
 impl Fleet {
-    pub(crate) fn new(user: User, logs: PathBuf, checker: Arc<Mutex<Checker>>) -> Self {
-        Self { user, logs, checker, running: Mutex::default() }
+    pub(crate) fn new(
+        user: User,
+        options: Options,
+        logs: PathBuf,
+        checker: Arc<Mutex<Checker>>,
+    ) -> Self {
+        Self { user, options, logs, checker, running: Mutex::default() }
     }
 
     pub(crate) fn spawn(&self) -> Result<()> {
@@ -51,6 +53,7 @@ impl Fleet {
         let mut command = Command::new(std::env::current_exe()?);
         command.env_clear().env("KUBECONFIG", proxy.kubeconfig());
         command.envs(std::env::var_os("RUST_LOG").map(|filter| ("RUST_LOG", filter)));
+        command.args(self.options.to_string().split(' '));
         command.arg(format!("--replica={number}")).stdout(Stdio::piped());
         command.stderr(File::create(self.logs.join(format!("replica-{number}.log")))?);
         let mut process = Process::spawn(&mut command)?;
@@ -68,8 +71,13 @@ impl Fleet {
                 line.clear();
             }
         });
-        let replica =
-            Replica { number, process, proxy: proxy.into(), reader, requests: Vec::new() };
+        let replica = Replica {
+            number,
+            process,
+            proxy: proxy.into(),
+            reader,
+            requests: Requests::new(number),
+        };
         self.running.lock().push(replica);
         Ok(())
     }
@@ -87,9 +95,10 @@ impl Fleet {
     }
 
     /// Collects the proxies' newest requests, and reports any replica that has exited by itself.
-    pub(crate) fn tend(&self) -> Result<()> {
+    pub(crate) fn tend(&self, patience: Patience) -> Result<()> {
         for replica in self.running.lock().iter_mut() {
-            replica.collect();
+            let exchanges = replica.requests.take(&replica.proxy, patience);
+            self.checker.lock().requested(replica.number, exchanges);
             if let Some(status) = replica.process.try_wait()? {
                 anyhow::bail!("replica {} exited by itself, with {status}", replica.number);
             }
@@ -106,52 +115,18 @@ impl Fleet {
         }
         let status = replica.process.stop(Duration::from_secs(45)).await?;
         let ended = clock::now();
-        replica.collect();
         replica.reader.join().ok().context("the journal's reader panicked")?;
 
         let mut checker = self.checker.lock();
         if !kill && !status.success() {
             checker.violated(format!("replica {number} answered SIGTERM with {status}"));
         }
-        let time = clock::converter();
-        let exchanges = replica.requests.iter().filter_map(|request| {
-            let status = request.status().map(|status| status.as_u16());
-            let purpose = purpose(request, number)?;
-            Some(Exchange { purpose, at: time(request.received()), status })
-        });
-        checker.replica_ended(number, ended, exchanges.collect());
+        checker.requested(number, replica.requests.take(&replica.proxy, Patience::None));
+        checker.replica_ended(number, ended);
         Ok(())
     }
 
     fn with<T>(&self, number: usize, work: impl FnOnce(&mut Replica) -> T) -> Option<T> {
         self.running.lock().iter_mut().find(|replica| replica.number == number).map(work)
-    }
-}
-
-impl Replica {
-    fn collect(&mut self) {
-        let (last, number) = (self.requests.last().map(Request::received), self.number);
-        let new = Select::all().when(move |request| {
-            Some(request.received()) > last && purpose(request, number).is_some()
-        });
-        self.requests.extend(self.proxy.requests(&new));
-    }
-}
-
-fn purpose(request: &Request, number: usize) -> Option<Purpose> {
-    let resource = request.resource()?;
-    match request.verb() {
-        Verb::Write if resource == "leases" => {
-            let lease: serde_json::Value = serde_json::from_slice(request.body()).ok()?;
-            let claims = lease["spec"]["holderIdentity"] == format!("replica-{number}");
-            (claims && lease["metadata"]["name"] == LEASE).then_some(Purpose::Renewal)
-        }
-        // The informers have no selector, and the client's own lists always have one.
-        _ if request.query("labelSelector").or(request.query("fieldSelector")).is_some() => None,
-        Verb::StreamingList => Some(Purpose::Sync { resource: resource.into(), streaming: true }),
-        Verb::List | Verb::Watch => {
-            Some(Purpose::Sync { resource: resource.into(), streaming: false })
-        }
-        _ => None,
     }
 }

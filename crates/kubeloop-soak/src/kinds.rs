@@ -1,5 +1,6 @@
 //! The operator's API. Each `Order` gets `copies` ConfigMaps with generated names, one per slot,
-//! which hold its `value` and the size of the `Gadget` that it names.
+//! which hold its `value` and the size of the `Gadget` that it names. Each `Report` gets
+//! `Output`s, which are made from `Input`s and a Secret. `Ticket`s only pass through the webhooks.
 
 use kube::{CustomResource, CustomResourceExt};
 use kubeloop_envtest::Crd;
@@ -45,6 +46,53 @@ pub(crate) struct GadgetSpec {
     pub(crate) value: u32,
 }
 
-pub(crate) fn crds() -> [Crd; 2] {
-    [Order::crd().into(), Gadget::crd().into()]
+#[derive(CustomResource, Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "soak.example.com", version = "v1", kind = "Report", namespaced)]
+#[kube(status = "ReportStatus")]
+pub(crate) struct ReportSpec {
+    pub(crate) value: u32,
+    pub(crate) copies: usize,
+    /// The group whose Input it gets.
+    pub(crate) group: usize,
+    /// Whether it also lists the group's members.
+    pub(crate) lists: bool,
+    /// Whether it also gets the group's Secret.
+    pub(crate) secret: bool,
+    /// Whether it has a child in another namespace, and so the library's finalizer.
+    pub(crate) remote: bool,
+    /// How long a reconcile works between its reads and its writes, heedless of cancellation.
+    pub(crate) work_ms: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ReportStatus {
+    pub(crate) observed_generation: Option<i64>,
+}
+
+#[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "soak.example.com", version = "v1", kind = "Input", namespaced)]
+pub(crate) struct InputSpec {
+    pub(crate) value: u64,
+}
+
+#[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "soak.example.com", version = "v1", kind = "Output", namespaced)]
+pub(crate) struct OutputSpec {
+    /// Of the values of its Report and of all that this reads.
+    pub(crate) sum: u64,
+}
+
+#[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "soak.example.com", version = "v1", kind = "Ticket", namespaced)]
+pub(crate) struct TicketSpec {
+    /// The validator refuses a negative one.
+    pub(crate) value: i64,
+    /// The mutator sets it to the value.
+    pub(crate) stamp: Option<i64>,
+}
+
+pub(crate) fn crds() -> [Crd; 6] {
+    [Order::crd(), Gadget::crd(), Report::crd(), Input::crd(), Output::crd(), Ticket::crd()]
+        .map(Into::into)
 }

@@ -1,6 +1,9 @@
 //! Alternates between rounds of faults and waiting for everything to converge.
 
-use std::{collections::BTreeMap, fs::File, io::Write, path::Path, sync::Arc, time::Duration};
+use std::{
+    cell::RefCell, collections::BTreeMap, fmt, fs::File, io::Write, path::Path, sync::Arc,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
@@ -9,13 +12,17 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    check::Checker,
+    admission::Admission,
+    check::{Checker, Rest},
     clock, faults,
-    fleet::Fleet,
-    kinds::{self, GROUP, NAMESPACE},
-    server::Server,
-    timing::SETTLE_BOUND,
-    workload,
+    fleet::{Fleet, Patience},
+    journal::StoreName,
+    kinds::{self, GROUP},
+    options::Options,
+    server::{self, Server},
+    tenants::Tenants,
+    timing::settle_bound,
+    workload::{self, quiet::Spent, tidy},
 };
 
 const REPLICAS: usize = 3;
@@ -23,7 +30,11 @@ const ROUND: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(250);
 
 pub(crate) struct World {
+    pub(crate) options: Options,
     pub(crate) fleet: Fleet,
+    pub(crate) tenants: Tenants,
+    pub(crate) spent: RefCell<Spent>,
+    admission: Admission,
     pub(crate) server: Server,
     pub(crate) plane: ControlPlane,
     pub(crate) checker: Arc<Mutex<Checker>>,
@@ -33,9 +44,10 @@ pub(crate) struct World {
 }
 
 /// Prints the report, and says whether there was no violation.
-pub(crate) async fn soak(seed: u64, duration: Duration) -> Result<bool> {
+pub(crate) async fn soak(options: Options) -> Result<bool> {
+    let (seed, duration) = (options.seed, Duration::from_secs(options.seconds));
     let logs = tempfile::Builder::new().prefix("kubeloop-soak-").tempdir()?;
-    let world = World::start(logs.path(), seed % 2 == 1).await.context("could not set up")?;
+    let world = World::start(logs.path(), options).await.context("could not set up")?;
     let outcome = tokio::select! {
         outcome = world.rounds(Rng::with_seed(seed), duration) => outcome,
         outcome = world.tend() => outcome,
@@ -43,7 +55,7 @@ pub(crate) async fn soak(seed: u64, duration: Duration) -> Result<bool> {
     let elapsed = world.elapsed();
     let slowest = outcome.unwrap_or_else(|error| {
         world.checker.lock().violated(format!("{error:#}"));
-        SETTLE_BOUND
+        settle_bound(options.objects)
     });
     for number in world.fleet.numbers() {
         world.fleet.end(number, false).await?;
@@ -57,31 +69,71 @@ pub(crate) async fn soak(seed: u64, duration: Duration) -> Result<bool> {
     checker.print();
     println!("{:>9.1}  s for the slowest convergence", slowest.as_secs_f64());
     println!("{:>9}  violations", checker.violations());
-    if checker.violations() > 0 {
+    if checker.violations() > 0 || options.keep_logs {
         println!("The logs are in {}", logs.keep().display());
-        println!("To repeat: cargo xtask soak --seconds {} --seed {seed}", duration.as_secs());
+    }
+    if checker.violations() > 0 {
+        println!("To repeat: cargo xtask soak {options}");
     }
     Ok(checker.violations() == 0)
 }
 
 impl World {
-    async fn start(logs: &Path, watch_cache: bool) -> Result<Self> {
+    async fn start(logs: &Path, options: Options) -> Result<Self> {
         // etcd is killed, and must not lose what it has acknowledged.
         let plane = ControlPlane::builder().etcd_arg("--unsafe-no-fsync=false");
         // The watch cache has a history of its own, which hides a compaction from watchers.
+        let watch_cache = options.has_watch_cache();
         let plane = plane.api_server_arg(format!("--watch-cache={watch_cache}")).start().await?;
         plane.install_crds(kinds::crds()).await?;
-        let permissions = [(GROUP, "*"), ("", "configmaps"), ("coordination.k8s.io", "leases")]
-            .map(|(group, resource)| Permission::new(group, resource, &["*"]).namespace(NAMESPACE));
+        let permissions = [
+            (GROUP, "*"),
+            ("", "configmaps"),
+            ("", "namespaces"),
+            ("", "secrets"),
+            ("admissionregistration.k8s.io", "*"),
+            ("coordination.k8s.io", "leases"),
+            ("events.k8s.io", "events"),
+        ];
+        let permissions = permissions.map(|(group, kind)| Permission::new(group, kind, &["*"]));
         let user = plane.add_user("operator", permissions).await?;
-        let server = Server::new(&plane)?;
+        let client = server::client(&plane)?;
+        let server = Server::new(client.clone());
         workload::create_doomed(&server).await?;
+        let tenants = Tenants::create(client.clone()).await?;
+        let admission = Admission::install(client).await?;
 
-        let checker = Arc::<Mutex<Checker>>::default();
-        let fleet = Fleet::new(user, logs.into(), checker.clone());
-        (0..REPLICAS).try_for_each(|_| fleet.spawn())?;
+        let checker = Arc::new(Mutex::new(Checker::new(options.objects, options.sharded)));
+        let fleet = Fleet::new(user, options, logs.into(), checker.clone());
         let (faults, fault_log) = (Mutex::default(), File::create(logs.join("faults.log"))?);
-        Ok(Self { fleet, server, plane, checker, faults, fault_log, started: Instant::now() })
+        let (spent, started) = (RefCell::default(), Instant::now());
+        let world = Self {
+            options,
+            fleet,
+            tenants,
+            spent,
+            admission,
+            server,
+            plane,
+            checker,
+            faults,
+            fault_log,
+            started,
+        };
+        workload::populate(&world).await?;
+        (0..REPLICAS).try_for_each(|_| world.fleet.spawn())?;
+        Ok(world)
+    }
+
+    /// Notes that one replica, or else each, cannot reach the server until the guard is dropped.
+    pub(crate) fn disturb(&self, replica: Option<usize>, is_etcd: bool) -> impl Drop {
+        struct Guard<'a>(&'a Mutex<Checker>, usize);
+        impl Drop for Guard<'_> {
+            fn drop(&mut self) {
+                self.0.lock().calls.disturbance_ended(self.1, clock::now());
+            }
+        }
+        Guard(&self.checker, self.checker.lock().calls.disturbance(replica, is_etcd, clock::now()))
     }
 
     pub(crate) fn elapsed(&self) -> Duration {
@@ -90,9 +142,12 @@ impl World {
 
     pub(crate) fn count_fault(&self, name: &'static str, began: Duration) {
         *self.faults.lock().entry(name).or_default() += 1;
-        let now = k8s_openapi::jiff::Timestamp::now();
+        self.log(format_args!("{name}, for {:.1?}", self.elapsed() - began));
+    }
+
+    fn log(&self, text: fmt::Arguments<'_>) {
         // The log only helps to explain a violation.
-        _ = writeln!(&self.fault_log, "{now} {name}, for {:.1?}", self.elapsed() - began);
+        _ = writeln!(&self.fault_log, "{} {text}", k8s_openapi::jiff::Timestamp::now());
     }
 
     /// Returns the longest time that convergence took.
@@ -101,11 +156,17 @@ impl World {
         // From here, so that a slow start cannot use up the time for faults.
         let end = Instant::now() + duration;
         let mut slowest = Duration::ZERO;
+        // So that even a short run sees a new CA.
+        self.admission.discard_ca().await?;
+        let mut round = 0;
         loop {
+            self.spent.take();
+            round += 1;
             let until = end.min(Instant::now() + ROUND);
             let (mut work, mut schedule) = (rng.fork(), rng.fork());
-            let (faults, ()) = tokio::join!(
-                faults::run(self, &mut schedule, until),
+            let (faults, (), ()) = tokio::join!(
+                faults::run(self, &mut schedule, until, round % 3 == 2),
+                self.admission.run(self, until),
                 workload::run(self, &mut work, until),
             );
             faults.context("could not inject a fault")?;
@@ -125,37 +186,54 @@ impl World {
     }
 
     async fn settle(&self) -> Result<Duration> {
-        let start = Instant::now();
-        while let Err(obstacle) = self.check_settled().await {
-            if start.elapsed() > SETTLE_BOUND {
-                return Err(obstacle.context(format!("no convergence within {SETTLE_BOUND:?}")));
+        let (start, bound) = (Instant::now(), settle_bound(self.options.objects));
+        let rest = loop {
+            let attempt = Instant::now();
+            match self.check_settled().await {
+                Ok(rest) => break rest,
+                Err(obstacle) if attempt - start > bound => {
+                    return Err(obstacle.context(format!("no convergence within {bound:?}")));
+                }
+                Err(obstacle) => {
+                    self.log(format_args!("not converged: {obstacle:#}"));
+                    // Listing thousands of objects must leave the replicas some of the machine.
+                    sleep(POLL.max(2 * attempt.elapsed())).await;
+                }
             }
-            sleep(POLL).await;
-        }
+        };
         let (took, since, numbers) = (start.elapsed(), clock::now(), self.fleet.numbers());
         let check_alive = || self.checker.lock().check_alive(&numbers, since);
         while let Err(obstacle) = check_alive() {
-            if start.elapsed() > took + SETTLE_BOUND {
+            if start.elapsed() > took + bound {
                 return Err(obstacle);
             }
             sleep(POLL).await;
         }
-        self.checker.lock().at_rest(&numbers);
+        self.fleet.tend(Patience::AtRest)?;
+        let mut checker = self.checker.lock();
+        checker.at_rest(&numbers);
+        checker.judge_reports(since, Some(&rest));
         Ok(took)
     }
 
-    async fn check_settled(&self) -> Result<()> {
+    async fn check_settled(&self) -> Result<Rest> {
         let snapshot = self.server.snapshot().await?;
         workload::repair(&self.server, &snapshot).await?;
         snapshot.check_converged()?;
-        let (expected, numbers) = (snapshot.expected(), self.fleet.numbers());
-        let checker = self.checker.lock();
-        numbers.into_iter().try_for_each(|number| checker.compare(number, &expected))
+        let (mut expected, numbers) = (snapshot.expected(), self.fleet.numbers());
+
+        let tenants = self.tenants.snapshot().await?;
+        tidy::all(self, &tenants).await?;
+        tenants.check_converged(&self.checker)?;
+        expected.insert(StoreName::Inputs, tenants.watched_inputs());
+        numbers.iter().try_for_each(|&number| self.checker.lock().compare(number, &expected))?;
+        self.admission.check_all(self).await?;
+        Ok(tenants.rest())
     }
 
     async fn tend(&self) -> Result<Duration> {
         loop {
-            self.fleet.tend()?;
+            self.fleet.tend(Patience::Usual)?;
             sleep(Duration::from_secs(1)).await;
         }
     }

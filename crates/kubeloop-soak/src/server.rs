@@ -30,21 +30,25 @@ pub(crate) struct Snapshot {
     pub(crate) children: Vec<DynamicObject>,
 }
 
+/// It sends each request once.
+pub(crate) fn client(plane: &ControlPlane) -> Result<Client> {
+    let mut config = plane.config();
+    config.default_retry = false;
+    config.read_timeout = Some(Duration::from_secs(10));
+    Ok(Client::try_from(config)?)
+}
+
 impl Server {
-    pub(crate) fn new(plane: &ControlPlane) -> Result<Self> {
+    pub(crate) fn new(client: Client) -> Self {
         fn api<K: Resource<DynamicType = ()>>(client: &Client) -> Api<DynamicObject> {
             Api::namespaced_with(client.clone(), NAMESPACE, &ApiResource::erase::<K>(&()))
         }
-        let mut config = plane.config();
-        config.default_retry = false;
-        config.read_timeout = Some(Duration::from_secs(10));
-        let client = Client::try_from(config)?;
-        Ok(Self {
+        Self {
             orders: api::<Order>(&client),
             gadgets: api::<Gadget>(&client),
             children: api::<ConfigMap>(&client),
             leases: Api::namespaced(client, NAMESPACE),
-        })
+        }
     }
 
     pub(crate) async fn snapshot(&self) -> Result<Snapshot> {
@@ -59,7 +63,7 @@ impl Server {
     /// The number of the replica that the Lease names.
     pub(crate) async fn leader(&self) -> Option<usize> {
         let holder = self.leases.get(LEASE).await.ok()?.spec?.holder_identity?;
-        holder.strip_prefix("replica-")?.parse().ok()
+        holder.strip_prefix("replica-")?.trim_end_matches("_sharded").parse().ok()
     }
 }
 
@@ -95,10 +99,7 @@ impl Snapshot {
 
     /// What each of a replica's stores must hold.
     pub(crate) fn expected(&self) -> BTreeMap<StoreName, Contents> {
-        let state = |object: &DynamicObject| {
-            let version = object.resource_version().and_then(|it| it.parse().ok()).unwrap_or(0);
-            (object.name_any(), State::Object { uid: object.uid().unwrap_or_default(), version })
-        };
+        let state = |object: &DynamicObject| (object.name_any(), State::of(object));
         let summary = |order: &DynamicObject| {
             let mut names: Vec<_> =
                 self.children_of(order).iter().map(|it| it.name_any()).collect();

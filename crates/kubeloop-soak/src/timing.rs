@@ -19,8 +19,19 @@ pub(crate) const RECONCILE_BACKOFF: Doubling = Doubling { first: ms(20), cap: ms
 pub(crate) const WATCH_BACKOFF: Doubling = Doubling { first: ms(200), cap: ms(2_000) };
 pub(crate) const IDLE_TIMEOUT: Duration = ms(5_000);
 
-/// How long everything has to converge once faults have stopped.
-pub(crate) const SETTLE_BOUND: Duration = ms(60_000);
+pub(crate) const SHARD_SETTLE_PERIOD: Duration = ms(1_000);
+
+/// So each minute brings a new certificate, and then a new CA.
+pub(crate) const CA_LIFETIME: Duration = ms(90_000);
+pub(crate) const CERTIFICATE_LIFETIME: Duration = ms(75_000);
+pub(crate) const SWITCH_AFTER: Duration = ms(4_000);
+pub(crate) const RETIRE_AFTER: Duration = ms(25_000);
+pub(crate) const DRAIN: Duration = ms(500);
+
+/// How long everything has to converge once faults have stopped. A new leader applies each child.
+pub(crate) fn settle_bound(objects: usize) -> Duration {
+    ms(60_000 + 60 * objects as u64)
+}
 
 pub(crate) struct Doubling {
     pub(crate) first: Duration,

@@ -1,5 +1,10 @@
 //! Creates, edits, deletes and recreates objects. A request that fails is simply not repeated.
 
+pub(crate) mod busy;
+mod changes;
+pub(crate) mod quiet;
+pub(crate) mod tidy;
+
 use std::time::Duration;
 
 use anyhow::Result;
@@ -11,6 +16,7 @@ use kube::{
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
+pub(crate) use self::changes::populate;
 use crate::{
     clock,
     kinds::{DOOMED, GROUP},
@@ -22,11 +28,25 @@ const ORDERS: u32 = 24;
 const GADGETS: u32 = 5;
 
 pub(crate) async fn run(world: &World, rng: &mut Rng, until: Instant) {
+    let (orders, reports) = (rng.fork(), rng.fork());
+    tokio::join!(
+        repeat(world, orders, until, 160, step),
+        repeat(world, reports, until, 300, busy::step)
+    );
+}
+
+async fn repeat(
+    world: &World,
+    mut rng: Rng,
+    until: Instant,
+    longest_gap_ms: u64,
+    step: impl AsyncFn(&World, &mut Rng) -> Result<()>,
+) {
     while Instant::now() < until {
         // Each step has its own generator, so that its outcome cannot change the steps after it.
         let made = step(world, &mut rng.fork()).await.is_ok();
         world.checker.lock().changes += u64::from(made);
-        sleep(Duration::from_millis(rng.u64(0..160))).await;
+        sleep(Duration::from_millis(rng.u64(0..longest_gap_ms))).await;
     }
 }
 

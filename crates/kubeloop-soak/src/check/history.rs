@@ -41,6 +41,15 @@ impl History {
         Ok(())
     }
 
+    /// Unlike a deleted object, this one may come back.
+    pub(super) fn leave(&mut self, name: &str) -> Result<()> {
+        match self.replayed.remove(name) {
+            Some(State::Object { uid, .. }) => _ = self.added.remove(&uid),
+            _ => bail!("{name} went out of scope, but was never added"),
+        }
+        Ok(())
+    }
+
     pub(super) fn compare(&self, expected: &Contents) -> Result<()> {
         let read = self.read.as_ref().context("it has not synced")?;
         for (whose, found) in [("the store", read), ("the subscriber", &self.replayed)] {

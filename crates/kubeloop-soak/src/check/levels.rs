@@ -6,11 +6,14 @@ use anyhow::{Result, ensure};
 
 use crate::{clock::Time, journal::Level};
 
-/// Two controllers' workers, the watches and the elector, each with a connection, and some to spare.
-const MAX_SOCKETS: usize = 64;
+/// The 40 workers, up to 28 watches, the Leases and the servers, each with a connection, and some
+/// to spare.
+const MAX_SOCKETS: usize = 104;
 /// Tasks at rest, apart from the one behind each connection. A leader has more than a standby.
-const MAX_TASK_GROWTH: usize = 48;
+const MAX_TASK_GROWTH: usize = 56;
 const MAX_HEAP_GROWTH_KIB: usize = 8 << 10;
+/// What a leader knows of one Report, and a standby does not.
+const HEAP_PER_OBJECT_KIB: usize = 4;
 
 #[derive(Default)]
 pub(super) struct Levels {
@@ -27,12 +30,13 @@ impl Levels {
         Ok(())
     }
 
-    pub(super) fn at_rest(&mut self) -> Result<()> {
+    pub(super) fn at_rest(&mut self, objects: usize) -> Result<()> {
         self.at_rest.push(self.latest);
         let (first, last) = (self.at_rest[0], self.latest);
         let own = |level: Level| level.tasks.saturating_sub(level.sockets);
         let level = own(last) <= own(first) + MAX_TASK_GROWTH
-            && last.heap_kib <= first.heap_kib + MAX_HEAP_GROWTH_KIB;
+            && last.heap_kib
+                <= first.heap_kib + MAX_HEAP_GROWTH_KIB + objects * HEAP_PER_OBJECT_KIB;
         ensure!(level, "it grew from {first:?} to {last:?}");
         Ok(())
     }

@@ -36,6 +36,20 @@ impl Runs {
         Ok(())
     }
 
+    /// Takes the runs that began before `now`. One that is still open counts until then, and stays.
+    pub(super) fn take_until(&mut self, now: Time) -> Vec<Run> {
+        let mut taken = Vec::from_iter(self.finished.extract_if(.., |run| run.from < now));
+        let open = self.open.iter().filter(|(_, (_, from))| *from < now);
+        taken.extend(open.map(|(name, &(woke, from))| Run {
+            name: name.clone(),
+            woke,
+            from,
+            to: now,
+            outcome: Outcome::Dropped,
+        }));
+        taken
+    }
+
     pub(super) fn end_all(&mut self, to: Time) {
         for (name, (woke, from)) in self.open.drain() {
             self.finished.push(Run { name, woke, from, to, outcome: Outcome::Dropped });
@@ -44,24 +58,26 @@ impl Runs {
 }
 
 /// A term counts from when a renewal was sent, which is before the proxy received it.
-pub(super) fn outside_terms(replica: &Replica) -> Vec<Error> {
+pub(super) fn outside_terms(replica: &Replica, runs: &[Run], lease: &Purpose) -> Vec<Error> {
     let renewals = replica.exchanges.iter().filter(|exchange| {
-        exchange.purpose == Purpose::Renewal && matches!(exchange.status, Some(200 | 201))
+        exchange.purpose == *lease && matches!(exchange.status, Some(200 | 201))
     });
     let renewals: Vec<Time> = renewals.map(|exchange| exchange.at).collect();
     let is_late = |run: &&Run| {
         let earlier = &renewals[..renewals.partition_point(|&at| at <= run.from)];
         earlier.last().is_none_or(|&renewed| run.woke > renewed + TERM)
     };
-    let late = replica.runs.finished.iter().filter(is_late);
+    let late = runs.iter().filter(is_late);
     late.map(|run| anyhow!("a reconcile of {} started without the Lease", run.name)).collect()
 }
 
 /// Between replicas. A run counts until its process is paused: it is dropped only on waking.
-pub(super) fn overlaps(replicas: &[Replica]) -> Vec<String> {
+pub(super) fn overlaps<'a>(
+    replicas: impl Iterator<Item = (&'a Replica, &'a Vec<Run>)>,
+) -> Vec<String> {
     let mut spans = Vec::new();
-    for (number, replica) in replicas.iter().enumerate() {
-        for run in &replica.runs.finished {
+    for (number, (replica, runs)) in replicas.enumerate() {
+        for run in runs {
             let pause = replica.outages.iter().find(|it| it.paused && it.to >= run.woke);
             let to = pause.map_or(run.to, |pause| pause.from.min(run.to));
             spans.extend((run.from < to).then_some((&run.name, run.from, to, number)));

@@ -1,5 +1,8 @@
 //! Each invariant, with a journal that keeps it and one that breaks it.
 
+mod calls;
+mod reports;
+
 use std::time::Duration;
 
 use super::*;
@@ -33,7 +36,8 @@ fn replay(
 ) {
     let number = checker.add_replica();
     journal.into_iter().for_each(|(at, entry)| checker.take(number, ms(at), entry));
-    checker.replica_ended(number, ms(100_000), exchanges);
+    checker.requested(number, exchanges);
+    checker.replica_ended(number, ms(100_000));
 }
 
 fn violations(journal: impl IntoIterator<Item = (u64, Entry)>, exchanges: Vec<Exchange>) -> u64 {
@@ -66,7 +70,8 @@ fn both_the_store_and_its_events_must_equal_the_server() {
     let contents = Contents::from([("a".into(), object("u", 1).unwrap())]);
     let (store, mut checker) = (StoreName::Orders, Checker::default());
     let expected = BTreeMap::from([(store, contents.clone())]);
-    replay(&mut checker, [(0, Entry::Contents { store, contents })], Vec::new());
+    checker.add_replica();
+    checker.take(0, ms(0), Entry::Contents { store, contents });
     assert!(checker.compare(0, &expected).is_err());
     checker.take(
         0,
@@ -170,7 +175,7 @@ fn growth_is_noticed() {
         (Level { tasks: 70, sockets: 50, ..first }, 0),
         (Level { heap_kib: 20_000, ..first }, 1),
         (Level { tasks: 100, ..first }, 1),
-        (Level { sockets: 100, ..first }, 1),
+        (Level { sockets: 120, ..first }, 1),
     ];
     for (last, expected) in cases {
         let mut checker = Checker::default();

@@ -15,7 +15,10 @@ pub(super) async fn inject(world: &World, rng: &mut Rng) -> Injected {
             proxy.cut_watches(&Select::all(), Cut::Abrupt);
         }
     };
-    Ok(Some(match rng.u8(0..5) {
+    let choice = rng.u8(0..5);
+    // Only a compaction and a missing CRD leave the server within the replicas' reach.
+    let _unreachable = matches!(choice, 0 | 1 | 3).then(|| world.disturb(None, choice == 1));
+    Ok(Some(match choice {
         0 => {
             plane.api_server().kill().await;
             plane.ready().await?;

@@ -11,7 +11,7 @@ use tokio::time::{interval, sleep};
 use super::reconcile::gadget_key;
 use crate::{
     journal::{Contents, Entry, Level, State, StoreName},
-    kinds::{Gadget, OWNER_LABEL, Order},
+    kinds::{Gadget, Input, NAMESPACE, OWNER_LABEL, Order},
 };
 
 const PERIOD: Duration = Duration::from_millis(250);
@@ -27,20 +27,13 @@ pub(super) async fn stores(cache: Arc<dyn Cache>) -> Infallible {
         Some(format!("{size} {}", Vec::from_iter(children.iter().map(ObjectKey::name)).join(",")))
     });
     tokio::join!(
-        follow(StoreName::Orders, orders, state),
-        follow(StoreName::Gadgets, gadgets, state),
-        follow(StoreName::Children, children, state),
+        follow(StoreName::Orders, orders, State::of),
+        follow(StoreName::Gadgets, gadgets, State::of),
+        follow(StoreName::Children, children, State::of),
+        async { follow(StoreName::Inputs, store::<Input>(&cache).await, State::of).await },
         follow(StoreName::Summaries, summaries, |text: &String| State::Summary(text.clone())),
     );
     std::future::pending().await
-}
-
-pub(super) fn state(object: &impl Resource) -> State {
-    State::Object { uid: object.uid().unwrap_or_default(), version: version(object) }
-}
-
-pub(super) fn version(object: &impl Resource) -> u64 {
-    object.resource_version().and_then(|version| version.parse().ok()).unwrap_or(0)
 }
 
 async fn store<T: Object<DynamicType = ()>>(cache: &Arc<dyn Cache>) -> Store<ObjectKey, T> {
@@ -57,13 +50,18 @@ async fn follow<V: Send + Sync + 'static>(
     store: Store<ObjectKey, V>,
     state: impl Fn(&V) -> State,
 ) {
-    let (mut notices, mut ticks, mut last) = (store.subscribe(), interval(PERIOD), None);
+    // There can be hundreds of Inputs.
+    let period = if name == StoreName::Inputs { 4 * PERIOD } else { PERIOD };
+    let (mut notices, mut ticks, mut last) = (store.subscribe(), interval(period), None);
     loop {
         tokio::select! {
             notice = notices.next() => match notice {
+                Some(Notice::Change(key, event)) if event.is_out_of_scope() && name == StoreName::Inputs => {
+                    Entry::OutOfScope { key: text(&key) }.record();
+                }
                 Some(Notice::Change(key, event)) => {
                     let [old, new] = [event.before(), event.after()].map(|it| it.map(|it| state(it)));
-                    Entry::Change { store: name, name: key.name().into(), old, new }.record();
+                    Entry::Change { store: name, name: text(&key), old, new }.record();
                 }
                 Some(_) => {}
                 None => return,
@@ -71,13 +69,17 @@ async fn follow<V: Send + Sync + 'static>(
             _ = ticks.tick(), if store.is_synced() => {
                 let entries = store.entries().into_iter();
                 let contents: Contents =
-                    entries.map(|(key, entry)| (key.name().into(), state(&entry.value()))).collect();
+                    entries.map(|(key, entry)| (text(&key), state(&entry.value()))).collect();
                 if last.replace(contents.clone()).as_ref() != Some(&contents) {
                     Entry::Contents { store: name, contents }.record();
                 }
             }
         }
     }
+}
+
+fn text(key: &ObjectKey) -> String {
+    if key.namespace() == Some(NAMESPACE) { key.name().into() } else { key.to_string() }
 }
 
 pub(super) async fn levels() -> Result<()> {

@@ -10,12 +10,9 @@ use kubeloop::{
     prelude::*,
 };
 
-use super::{
-    WOKE,
-    observe::{state, version},
-};
+use super::WOKE;
 use crate::{
-    journal::{Entry, Outcome},
+    journal::{Entry, Outcome, State, version},
     kinds::{DOOMED, FINALIZER, Gadget, NAMESPACE, OWNER_LABEL, Order, OrderStatus},
 };
 
@@ -167,7 +164,7 @@ async fn delete(client: &Client, child: &ConfigMap, duplicate: bool) -> Result<(
 }
 
 fn read(scope: &str, objects: &[Arc<impl Resource>]) {
-    let contents = objects.iter().map(|object| (object.name_any(), state(&**object))).collect();
+    let contents = objects.iter().map(|object| (object.name_any(), State::of(&**object))).collect();
     Entry::Read { scope: scope.into(), contents }.record();
 }
 

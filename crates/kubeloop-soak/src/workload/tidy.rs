@@ -1,0 +1,58 @@
+//! Stands in for the garbage collector, and frees the names that foreign objects hold.
+
+use anyhow::{Result, ensure};
+use kube::{Resource, api::DynamicObject};
+
+use super::changes::delete_output;
+use crate::{
+    layout::{self, PARTS},
+    run::World,
+    tenants::{Kind, Snapshot, is_foreign, owner_uid},
+};
+
+pub(super) async fn one(world: &World, report: usize) -> Result<()> {
+    let mut outputs = Vec::new();
+    for key in PARTS.map(|part| layout::output_key(report, part)) {
+        outputs.extend(world.tenants.get(Kind::Output, &key).await?.map(|it| (key, it)));
+    }
+    // After its children, so that one whose owner is missing has outlived it.
+    let owner = world.tenants.get(Kind::Report, &layout::report_key(report)).await?;
+    for (key, output) in outputs {
+        remove_if_in_the_way(world, &key, &output, owner.as_ref()).await?;
+    }
+    Ok(())
+}
+
+/// It is part of stopping the faults. Fails if it changed anything.
+pub(crate) async fn all(world: &World, snapshot: &Snapshot) -> Result<()> {
+    let mut removed = 0;
+    for (key, output) in &snapshot.outputs {
+        let owner =
+            layout::report_of(key).and_then(|it| snapshot.reports.get(&layout::report_key(it)));
+        if PARTS.iter().any(|part| key.ends_with(part)) {
+            removed += usize::from(remove_if_in_the_way(world, key, output, owner).await?);
+        }
+    }
+    ensure!(removed == 0, "{removed} Outputs had to be removed");
+    Ok(())
+}
+
+async fn remove_if_in_the_way(
+    world: &World,
+    key: &str,
+    output: &DynamicObject,
+    owner: Option<&DynamicObject>,
+) -> Result<bool> {
+    if !is_foreign(output) {
+        if owner_uid(output) == owner.and_then(|it| it.meta().uid.as_ref()) {
+            return Ok(false);
+        }
+        let mut checker = world.checker.lock();
+        let uid = output.meta().uid.as_deref().unwrap_or_default();
+        if let Err(error) = checker.reports.deletions.outlived_owner(uid) {
+            checker.violated(error.to_string());
+        }
+    }
+    delete_output(world, key, output).await?;
+    Ok(true)
+}

@@ -172,7 +172,10 @@ impl Builder {
         (others.is_none() && set.is_none()).then(|| named.keys().cloned().collect())
     }
 
-    pub(crate) fn settings(&self, gvk: &GroupVersionKind) -> Option<&Settings> {
+    /// The settings for a kind, if any were given.
+    // Hidden: for a manager, whose namespace selector has a watch outside the cache.
+    #[doc(hidden)]
+    pub fn settings(&self, gvk: &GroupVersionKind) -> Option<&Settings> {
         let own = self.kinds.get(gvk).and_then(|own| own.settings.as_ref());
         own.or(self.defaults.settings.as_ref())
     }

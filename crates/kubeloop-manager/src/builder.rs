@@ -126,8 +126,8 @@ impl Builder {
     }
 
     /// Watches the Namespaces that have these labels as they come and go, in place of the cache's
-    /// default namespaces. It declares `list` and `watch` on Namespaces. For any other
-    /// [`NamespaceSet`], configure the [`cache`](Self::cache).
+    /// default namespaces. It declares `list` and `watch` on Namespaces, and that watch has the
+    /// cache's settings. For any other [`NamespaceSet`], configure the [`cache`](Self::cache).
     pub fn namespace_selector(self, labels: LabelFilter) -> Self {
         Self { namespace_selector: Some(labels), ..self }
     }
@@ -274,15 +274,17 @@ impl Builder {
             requirement: "have a finite rate and a burst, both above zero",
         })?;
         self.request_limit.set(self.max_requests, bucket.map(RequestRate::new));
+        let gvk = GroupVersionKind::gvk("", "v1", "Namespace");
         let selected = self.namespace_selector.map(|it| {
-            NamespaceSet::selected(self.kube.clone(), it)
+            // Building the cache validates them.
+            let settings = self.cache.settings(&gvk).cloned().unwrap_or_default();
+            NamespaceSet::selected_with(self.kube.clone(), it, settings)
                 .cluster_wide_watch(self.cluster_wide_watch)
         });
         let cache =
             selected.iter().cloned().fold(self.cache, kubeloop_cache::Builder::namespace_set);
         let informers = cache.build()?;
         let selector = selected.as_ref().map(|_| {
-            let gvk = GroupVersionKind::gvk("", "v1", "Namespace");
             let namespaces = ResourceInfo::cluster(gvk, "namespaces");
             Declaration::of_resource(namespaces, &["list", "watch"]).by("namespace selector")
         });

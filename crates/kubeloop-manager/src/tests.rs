@@ -7,6 +7,7 @@ mod engine;
 mod imports;
 mod inspection;
 mod lifecycle;
+mod namespaces;
 mod outages;
 mod requests;
 mod servers;

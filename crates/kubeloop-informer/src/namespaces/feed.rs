@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Inner, NamespaceSet};
-use crate::{Informer, Monitor};
+use crate::{Informer, Monitor, Settings};
 
 type Start = Box<dyn FnOnce(&NamespaceSet) + Send>;
 
@@ -27,11 +27,18 @@ impl NamespaceSet {
     ///
     /// It needs `list` and `watch` on Namespaces, and begins to watch them when a cache first uses it.
     pub fn selected(client: Client, labels: LabelFilter) -> Self {
+        Self::selected_with(client, labels, Settings::default())
+    }
+
+    /// Like `selected`. The settings must have been validated before a cache uses the set.
+    // Hidden: for a manager, which passes on those of its cache.
+    #[doc(hidden)]
+    pub fn selected_with(client: Client, labels: LabelFilter, settings: Settings) -> Self {
         Self::fed_by(move |set| {
             let gvk = GroupVersionKind::gvk("", "v1", "Namespace");
             let kind = KindOf::<PartialObjectMeta<DynamicObject>>::dynamic(gvk);
-            let informer = Informer::builder_for(client, kind).labels(labels).start();
-            let informer = informer.expect("the default settings are valid");
+            let informer = Informer::builder_for(client, kind).labels(labels).settings(settings);
+            let informer = informer.start().expect("the settings are valid");
             set.0.feed.selector.get_or_init(|| informer.monitor());
             set.follow(informer.store(), |key: &ObjectKey| key.name().into());
         })

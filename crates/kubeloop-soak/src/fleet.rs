@@ -76,7 +76,7 @@ impl Fleet {
             process,
             proxy: proxy.into(),
             reader,
-            requests: Requests::new(number),
+            requests: Requests::new(number, self.options.sharded),
         };
         self.running.lock().push(replica);
         Ok(())

@@ -18,6 +18,7 @@ const LONGEST_ANSWER: Duration = Duration::from_secs(70);
 
 pub(super) struct Requests {
     replica: usize,
+    is_sharded: bool,
     /// When the newest that has been looked at arrived.
     newest: Option<Instant>,
     /// A request's status is filled in later.
@@ -34,8 +35,8 @@ pub(crate) enum Patience {
 }
 
 impl Requests {
-    pub(super) fn new(replica: usize) -> Self {
-        Self { replica, newest: None, unanswered: Vec::new() }
+    pub(super) fn new(replica: usize, is_sharded: bool) -> Self {
+        Self { replica, is_sharded, newest: None, unanswered: Vec::new() }
     }
 
     /// Returns each request once.
@@ -43,7 +44,8 @@ impl Requests {
         let newest = self.newest;
         for request in proxy.requests(&Select::all().when(move |it| Some(it.received()) > newest)) {
             self.newest = Some(request.received());
-            self.unanswered.extend(purpose(&request, self.replica).map(|it| (request, it)));
+            self.unanswered
+                .extend(purpose(&request, self.replica, self.is_sharded).map(|it| (request, it)));
         }
         let is_over = |(request, purpose): &mut (Request, Purpose)| {
             request.status().is_some()
@@ -60,7 +62,7 @@ impl Requests {
     }
 }
 
-fn purpose(request: &Request, number: usize) -> Option<Purpose> {
+fn purpose(request: &Request, number: usize, is_sharded: bool) -> Option<Purpose> {
     let body = || serde_json::from_slice::<Value>(request.body()).unwrap_or_default();
     let resource = request.resource()?;
     match (request.verb(), resource) {
@@ -82,7 +84,7 @@ fn purpose(request: &Request, number: usize) -> Option<Purpose> {
         // The informers have no selector, and the client's own lists always have one.
         _ if request.query("labelSelector").or(request.query("fieldSelector")).is_some() => None,
         // After a claim of slots, this asks for the present version. It is no attempt to sync.
-        (Verb::List, _) if request.query("limit").as_deref() == Some("1") => None,
+        (Verb::List, _) if is_sharded && request.query("limit").as_deref() == Some("1") => None,
         // The other kinds' watches also start afresh when namespaces and slots arrive.
         (
             verb @ (Verb::StreamingList | Verb::List | Verb::Watch),

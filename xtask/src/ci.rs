@@ -98,10 +98,15 @@ fn test(steps: &Steps, etcds: &[(String, PathBuf)]) -> Result<()> {
     steps.run("demo", || shell::run(&mut programs::command("demo")?))?;
     // The soak reads `/proc`.
     if let Some((version, etcd)) = etcds.last().filter(|_| cfg!(target_os = "linux")) {
-        steps.run(&format!("short soak, etcd {version}"), || {
-            let mut soak = programs::command("soak")?;
-            shell::run(soak.args(["--seconds=45", "--seed=1"]).env("TEST_ASSET_ETCD", etcd))
-        })?;
+        for (name, args) in [
+            ("short soak", "--seconds=45 --seed=1"),
+            ("sharded soak", "--seconds=30 --seed=3 --objects=48 --sharded"),
+        ] {
+            steps.run(&format!("{name}, etcd {version}"), || {
+                let mut soak = programs::command("soak")?;
+                shell::run(soak.args(args.split(' ')).env("TEST_ASSET_ETCD", etcd))
+            })?;
+        }
     }
     put_off
 }

@@ -183,6 +183,12 @@ impl Checker {
         replica.has_ended = true;
     }
 
+    /// When a run of a Report last succeeded, or a manager last started.
+    pub(crate) fn last_progress(&self) -> Time {
+        let managers = self.replicas.iter().filter_map(|replica| replica.managers.last().copied());
+        managers.fold(self.reports.last_success, Time::max)
+    }
+
     pub(crate) fn ports(&self, number: usize) -> Option<Ports> {
         self.replicas[number].ports
     }

@@ -21,7 +21,7 @@ use crate::{
     options::Options,
     server::{self, Server},
     tenants::Tenants,
-    timing::settle_bound,
+    timing::{SETTLE_BOUND, longest_settling},
     workload::{self, quiet::Spent, tidy},
 };
 
@@ -55,7 +55,7 @@ pub(crate) async fn soak(options: Options) -> Result<bool> {
     let elapsed = world.elapsed();
     let slowest = outcome.unwrap_or_else(|error| {
         world.checker.lock().violated(format!("{error:#}"));
-        settle_bound(options.objects)
+        SETTLE_BOUND
     });
     for number in world.fleet.numbers() {
         world.fleet.end(number, false).await?;
@@ -186,13 +186,15 @@ impl World {
     }
 
     async fn settle(&self) -> Result<Duration> {
-        let (start, bound) = (Instant::now(), settle_bound(self.options.objects));
+        let (start, longest) = (Instant::now(), longest_settling(self.options.objects));
         let rest = loop {
-            let attempt = Instant::now();
+            let (attempt, waited, idle) = (Instant::now(), start.elapsed(), self.idle_time());
             match self.check_settled().await {
                 Ok(rest) => break rest,
-                Err(obstacle) if attempt - start > bound => {
-                    return Err(obstacle.context(format!("no convergence within {bound:?}")));
+                Err(obstacle) if waited.min(idle) > SETTLE_BOUND || waited > longest => {
+                    return Err(obstacle.context(format!(
+                        "no convergence in {waited:.0?}, with no progress for {idle:.0?}"
+                    )));
                 }
                 Err(obstacle) => {
                     self.log(format_args!("not converged: {obstacle:#}"));
@@ -204,7 +206,7 @@ impl World {
         let (took, since, numbers) = (start.elapsed(), clock::now(), self.fleet.numbers());
         let check_alive = || self.checker.lock().check_alive(&numbers, since);
         while let Err(obstacle) = check_alive() {
-            if start.elapsed() > took + bound {
+            if start.elapsed() > took + SETTLE_BOUND {
                 return Err(obstacle);
             }
             sleep(POLL).await;
@@ -216,12 +218,20 @@ impl World {
         Ok(took)
     }
 
+    fn idle_time(&self) -> Duration {
+        clock::now().saturating_sub(self.checker.lock().last_progress())
+    }
+
     async fn check_settled(&self) -> Result<Rest> {
         let snapshot = self.server.snapshot().await?;
         workload::repair(&self.server, &snapshot).await?;
         snapshot.check_converged()?;
         let (mut expected, numbers) = (snapshot.expected(), self.fleet.numbers());
 
+        ensure!(
+            self.idle_time() > 2 * POLL,
+            "Reports are still being reconciled, or managers restarted"
+        );
         let tenants = self.tenants.snapshot().await?;
         tidy::all(self, &tenants).await?;
         tenants.check_converged(&self.checker)?;

@@ -28,9 +28,13 @@ pub(crate) const SWITCH_AFTER: Duration = ms(4_000);
 pub(crate) const RETIRE_AFTER: Duration = ms(25_000);
 pub(crate) const DRAIN: Duration = ms(500);
 
-/// How long everything has to converge once faults have stopped. A new leader applies each child.
-pub(crate) fn settle_bound(objects: usize) -> Duration {
-    ms(60_000 + 60 * objects as u64)
+/// How long everything has to converge once faults have stopped, counted from the last progress.
+pub(crate) const SETTLE_BOUND: Duration = ms(60_000);
+
+/// How long it has in all. On a busy machine a Lease can be lost without a fault, and each new leader
+/// applies every child again.
+pub(crate) fn longest_settling(objects: usize) -> Duration {
+    ms(300_000 + 300 * objects as u64)
 }
 
 pub(crate) struct Doubling {

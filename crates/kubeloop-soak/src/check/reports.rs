@@ -18,6 +18,8 @@ pub(crate) struct Reports {
     pub(crate) absences: Absences,
     pub(crate) deletions: Deletions,
     pub(crate) quiet_changes: u64,
+    /// When a run last succeeded.
+    pub(super) last_success: Time,
     pub(super) last_runs: LastRuns,
     /// When each run that is open began, by replica and Report.
     began: HashMap<(usize, usize), Time>,
@@ -46,6 +48,7 @@ impl Reports {
             Step::Pruning { owner, applied } => self.deletions.pruning(run, owner, applied, at),
             Step::Saw(saw) => {
                 let began = self.began.get(&run).copied().unwrap_or(at);
+                self.last_success = self.last_success.max(at);
                 self.last_runs.succeeded(report, manager, began, saw);
             }
             Step::Finished(outcome) => {

@@ -84,14 +84,17 @@ fn build(number: usize, options: Options, kube: kube::Client) -> Result<Manager>
         Settings::default().backoff(backoff).idle_timeout(IDLE_TIMEOUT).decoded_budget(4096);
     let manager = Manager::builder("soak", kube.clone())
         .cache(|cache| {
-            let home = || Config::new().namespace(NAMESPACE);
-            let cache = cache.defaults(Config::new().settings(settings));
+            let home = || Config::new().namespace(NAMESPACE).settings(settings.clone());
+            let tenants = settings.clone().idle_timeout(TENANT_IDLE_TIMEOUT);
+            let cache = cache.defaults(Config::new().settings(tenants));
             cache.kind::<Order>(home()).kind::<Gadget>(home()).kind::<ConfigMap>(home())
         })
         .namespace_selector(TENANT_LABEL.parse()?)
         .cluster_wide_watch(options.has_cluster_wide_watch())
         .sharding(options.sharded)
         .shard_settle_period(SHARD_SETTLE_PERIOD)
+        // On a busy machine, more would keep the server from answering renewals in time.
+        .max_requests(4)
         .probe_addr(ANY_PORT)
         .leader_election(LEASE)
         .elector(move |elector| {

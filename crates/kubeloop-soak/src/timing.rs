@@ -18,6 +18,8 @@ pub(crate) const RECONCILE_BACKOFF: Doubling = Doubling { first: ms(20), cap: ms
 /// Jitter makes each of these up to twice as long.
 pub(crate) const WATCH_BACKOFF: Doubling = Doubling { first: ms(200), cap: ms(2_000) };
 pub(crate) const IDLE_TIMEOUT: Duration = ms(5_000);
+/// For the kinds that have a watch in each namespace. Most of those are silent most of the time.
+pub(crate) const TENANT_IDLE_TIMEOUT: Duration = ms(12_000);
 
 pub(crate) const SHARD_SETTLE_PERIOD: Duration = ms(1_000);
 

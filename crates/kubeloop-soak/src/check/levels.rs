@@ -1,18 +1,14 @@
 //! Memory, tasks and connections stay level.
 
-use std::{fmt, time::Duration};
+use std::fmt;
 
 use anyhow::{Result, ensure};
 
 use crate::{clock::Time, journal::Level};
 
-/// The 40 workers, up to 28 watches, the Leases and the servers, each with a connection, and some
-/// to spare.
-const MAX_SOCKETS: usize = 104;
-/// In a burst, the HTTP client opens a connection for each request that finds none idle, and keeps
-/// it even if another becomes free first. It closes those that have been idle for 90 s.
-const MAX_SOCKETS_IN_A_BURST: usize = 256;
-const LONGEST_BURST: Duration = Duration::from_secs(200);
+/// Up to 28 watches, the requests in flight, the Leases and the servers. The HTTP client can open a
+/// second connection for each while it waits for the first.
+const MAX_SOCKETS: usize = 96;
 /// Tasks at rest, apart from the one behind each connection. A leader has more than a standby.
 const MAX_TASK_GROWTH: usize = 56;
 const MAX_HEAP_GROWTH_KIB: usize = 8 << 10;
@@ -24,18 +20,13 @@ pub(super) struct Levels {
     /// When `latest` was taken.
     pub(super) sampled: Time,
     latest: Level,
-    /// Since when it has had more than [`MAX_SOCKETS`].
-    burst: Option<Time>,
     at_rest: Vec<Level>,
 }
 
 impl Levels {
     pub(super) fn sample(&mut self, level: Level, at: Time) -> Result<()> {
         (self.latest, self.sampled) = (level, at);
-        self.burst = (level.sockets > MAX_SOCKETS).then(|| self.burst.unwrap_or(at));
-        let is_too_long = self.burst.is_some_and(|since| at > since + LONGEST_BURST);
-        let is_level = level.sockets <= MAX_SOCKETS_IN_A_BURST && !is_too_long;
-        ensure!(is_level, "{} sockets are open", level.sockets);
+        ensure!(level.sockets <= MAX_SOCKETS, "{} sockets are open", level.sockets);
         Ok(())
     }
 

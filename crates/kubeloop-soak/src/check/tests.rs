@@ -169,23 +169,13 @@ fn rest_needs_a_fresh_retry_and_a_fresh_sample() {
 }
 
 #[test]
-fn a_burst_of_connections_must_pass() {
-    let with_sockets = |counts: [usize; 3]| {
-        let level = |sockets| Entry::Level(Level { sockets, ..Level::default() });
-        violations([0, 150_000, 300_000].into_iter().zip(counts.map(level)), Vec::new())
-    };
-    assert_eq!(with_sockets([150, 50, 150]), 0);
-    assert_eq!(with_sockets([150, 150, 150]), 1);
-}
-
-#[test]
 fn growth_is_noticed() {
     let first = Level { heap_kib: 5_000, tasks: 30, sockets: 10 };
     let cases = [
         (Level { tasks: 70, sockets: 50, ..first }, 0),
         (Level { heap_kib: 20_000, ..first }, 1),
         (Level { tasks: 100, ..first }, 1),
-        (Level { sockets: 300, ..first }, 1),
+        (Level { sockets: 100, ..first }, 1),
     ];
     for (last, expected) in cases {
         let mut checker = Checker::default();

@@ -119,6 +119,7 @@ impl Checker {
         match entry {
             Entry::Manager => {
                 managers.push(at);
+                *ports = None;
                 stores.clear();
                 self.reports.absences.began(number, at);
             }
@@ -180,7 +181,7 @@ impl Checker {
         replica.runs.end_all(at);
         replica.report_runs.end_all(at);
         replica.stores.clear();
-        replica.has_ended = true;
+        (replica.ports, replica.has_ended) = (None, true);
     }
 
     /// When a run of a Report last succeeded, or a manager last started.

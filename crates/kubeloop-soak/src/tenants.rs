@@ -87,13 +87,13 @@ impl Tenants {
         Ok(api.patch(name, &PatchParams::default(), &Patch::Merge(patch)).await?)
     }
 
-    /// It is no error if there is no such object.
-    pub(crate) async fn delete(&self, kind: Kind, key: &str, uid: Option<String>) -> Result<()> {
+    /// Says whether there was such an object.
+    pub(crate) async fn delete(&self, kind: Kind, key: &str, uid: Option<String>) -> Result<bool> {
         let (api, name) = self.api(kind, key);
         let same = Preconditions { uid, resource_version: None };
         match api.delete(name, &DeleteParams::default().preconditions(same)).await {
-            Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
-            outcome => Ok(outcome.map(drop)?),
+            Err(kube::Error::Api(status)) if status.code == 404 => Ok(false),
+            outcome => Ok(outcome.map(|_| true)?),
         }
     }
 

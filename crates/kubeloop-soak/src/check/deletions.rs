@@ -52,7 +52,6 @@ pub(crate) struct Deletions {
 pub(crate) struct Rest {
     /// When the driver began to read it.
     pub(crate) began: Time,
-    /// Without the Reports that are being deleted.
     pub(crate) specs: HashMap<usize, ReportSpec>,
     /// Those that are found.
     pub(crate) inputs: HashSet<String>,

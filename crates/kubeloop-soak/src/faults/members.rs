@@ -30,8 +30,10 @@ pub(super) async fn inject(world: &World, rng: &mut Rng) -> Injected {
             "member joined"
         }
         _ => {
-            let kill = rng.u8(0..3) == 0;
-            fleet.end(*mortal[pick % mortal.len()], kill).await?;
+            let number = *mortal[pick % mortal.len()];
+            // One that has only just been started has no handler for SIGTERM yet.
+            let kill = rng.u8(0..3) == 0 || world.checker.lock().ports(number).is_none();
+            fleet.end(number, kill).await?;
             if kill { "member killed" } else { "member left" }
         }
     }))

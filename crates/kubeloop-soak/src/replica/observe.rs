@@ -15,6 +15,8 @@ use crate::{
 };
 
 const PERIOD: Duration = Duration::from_millis(250);
+/// While a store has no events.
+const TICKS_PER_READ: u64 = 16;
 
 pub(super) async fn stores(cache: Arc<dyn Cache>) -> Infallible {
     let (orders, gadgets, children) =
@@ -50,12 +52,12 @@ async fn follow<V: Send + Sync + 'static>(
     store: Store<ObjectKey, V>,
     state: impl Fn(&V) -> State,
 ) {
-    // There can be hundreds of Inputs.
-    let period = if name == StoreName::Inputs { 4 * PERIOD } else { PERIOD };
-    let (mut notices, mut ticks, mut last) = (store.subscribe(), interval(period), None);
+    let (mut notices, mut ticks, mut last) = (store.subscribe(), interval(PERIOD), None);
+    // Reading a whole store is costly, and its contents matter only at rest.
+    let mut quiet_ticks = 0;
     loop {
         tokio::select! {
-            notice = notices.next() => match notice {
+            notice = notices.next() => match notice.inspect(|_| quiet_ticks = 0) {
                 Some(Notice::Change(key, event)) if event.is_out_of_scope() && name == StoreName::Inputs => {
                     Entry::OutOfScope { key: text(&key) }.record();
                 }
@@ -67,6 +69,10 @@ async fn follow<V: Send + Sync + 'static>(
                 None => return,
             },
             _ = ticks.tick(), if store.is_synced() => {
+                quiet_ticks += 1;
+                if quiet_ticks % TICKS_PER_READ != 3 {
+                    continue;
+                }
                 let entries = store.entries().into_iter();
                 let contents: Contents =
                     entries.map(|(key, entry)| (text(&key), state(&entry.value()))).collect();

@@ -97,7 +97,7 @@ impl Snapshot {
     pub(crate) fn rest(&self) -> Rest {
         let spec = |(key, report): (&String, &DynamicObject)| {
             let spec = ReportSpec::deserialize(&report.data["spec"]).ok();
-            layout::report_of(key).zip(spec.filter(|_| report.meta().deletion_timestamp.is_none()))
+            layout::report_of(key).zip(spec)
         };
         let found = |(key, output): (&String, &DynamicObject)| {
             let owner = owner_uid(output).filter(|_| !is_foreign(output)).cloned();

@@ -65,7 +65,7 @@ pub(super) async fn delete_report(world: &World, report: usize) -> Result<()> {
     let uid = world.tenants.get(Kind::Report, &key).await?.and_then(|it| it.uid());
     let uid = uid.context("no such Report")?;
     world.checker.lock().reports.deletions.deleting_owner(report, uid.clone(), clock::now());
-    world.tenants.delete(Kind::Report, &key, Some(uid)).await
+    world.tenants.delete(Kind::Report, &key, Some(uid)).await.map(drop)
 }
 
 /// Changes an object in a way that affects no child.
@@ -105,7 +105,7 @@ pub(super) async fn any_input(world: &World, rng: &mut Rng, group: usize) -> Res
 pub(super) async fn secret(world: &World, rng: &mut Rng, group: usize) -> Result<()> {
     let key = layout::secret_key(group);
     if rng.u8(0..5) == 0 {
-        return world.tenants.delete(Kind::Secret, &key, None).await;
+        return world.tenants.delete(Kind::Secret, &key, None).await.map(drop);
     }
     let value = ByteString(vec![rng.u8(..); rng.usize(1..20)]);
     world.tenants.put(Kind::Secret, &key, json!({"data": {"value": value}})).await
@@ -126,7 +126,7 @@ pub(super) async fn child(world: &World, rng: &mut Rng, report: usize) -> Result
     let others = json!([{"apiVersion": "v1", "kind": "Pod", "name": "other", "uid": "other", "controller": true}]);
     match rng.u8(0..7) {
         _ if is_foreign(&child) => Ok(()),
-        0 => delete_output(world, &key, &child).await,
+        0 => delete_output(world, &key, &child).await.map(drop),
         1 => world.tenants.edit(Kind::Output, &key, json!({"spec": {"sum": 0}})).await.map(drop),
         2 => note(world, rng, Kind::Output, &key).await,
         3 => {
@@ -167,7 +167,12 @@ fn protect(world: &World, key: &str, foreign: DynamicObject) -> Result<()> {
     Ok(())
 }
 
-pub(super) async fn delete_output(world: &World, key: &str, output: &DynamicObject) -> Result<()> {
+/// Says whether it was still there.
+pub(super) async fn delete_output(
+    world: &World,
+    key: &str,
+    output: &DynamicObject,
+) -> Result<bool> {
     let uid = output.uid().context("no UID")?;
     {
         let mut checker = world.checker.lock();

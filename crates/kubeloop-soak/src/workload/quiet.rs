@@ -61,7 +61,7 @@ async fn delete_new_child(world: &World, report: usize, spec: ReportSpec) -> Res
     for _ in 0..10 {
         sleep(Duration::from_millis(100)).await;
         if let Some(child) = world.tenants.get(Kind::Output, &key).await? {
-            return changes::delete_output(world, &key, &child).await;
+            return changes::delete_output(world, &key, &child).await.map(drop);
         }
     }
     bail!("the child has not come")

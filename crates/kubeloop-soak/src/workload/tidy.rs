@@ -43,16 +43,17 @@ async fn remove_if_in_the_way(
     output: &DynamicObject,
     owner: Option<&DynamicObject>,
 ) -> Result<bool> {
-    if !is_foreign(output) {
-        if owner_uid(output) == owner.and_then(|it| it.meta().uid.as_ref()) {
-            return Ok(false);
-        }
+    let is_child = !is_foreign(output);
+    if is_child && owner_uid(output) == owner.and_then(|it| it.meta().uid.as_ref()) {
+        return Ok(false);
+    }
+    // The finalizer may have deleted it since it was read.
+    if delete_output(world, key, output).await? && is_child {
         let mut checker = world.checker.lock();
         let uid = output.meta().uid.as_deref().unwrap_or_default();
         if let Err(error) = checker.reports.deletions.outlived_owner(uid) {
             checker.violated(error.to_string());
         }
     }
-    delete_output(world, key, output).await?;
     Ok(true)
 }

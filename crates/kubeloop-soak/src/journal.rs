@@ -101,6 +101,8 @@ pub(crate) enum Step {
     Started {
         woke: Time,
     },
+    /// It has made its reads, and now takes its time.
+    Working,
     /// The server acknowledged the creation of a child for the Report with the UID `owner`.
     Created {
         key: String,

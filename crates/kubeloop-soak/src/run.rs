@@ -22,7 +22,11 @@ use crate::{
     server::{self, Server},
     tenants::Tenants,
     timing::{SETTLE_BOUND, longest_settling},
-    workload::{self, quiet::Spent, tidy},
+    workload::{
+        self,
+        quiet::{self, Spent},
+        tidy,
+    },
 };
 
 const REPLICAS: usize = 3;
@@ -170,6 +174,7 @@ impl World {
                 workload::run(self, &mut work, until),
             );
             faults.context("could not inject a fault")?;
+            quiet::finish(self, &mut rng.fork()).await;
             let took = self.settle().await?;
             slowest = slowest.max(took);
 

@@ -20,6 +20,8 @@ pub(crate) struct Reports {
     pub(crate) quiet_changes: u64,
     /// When a run last succeeded.
     pub(super) last_success: Time,
+    /// When each last had a run that was between its reads and its writes.
+    pub(crate) working: HashMap<usize, Time>,
     pub(super) last_runs: LastRuns,
     /// When each run that is open began, by replica and Report.
     began: HashMap<(usize, usize), Time>,
@@ -44,6 +46,7 @@ impl Reports {
                 self.began.insert(run, at);
                 runs.start(layout::report_key(report), woke, at)?;
             }
+            Step::Working => _ = self.working.insert(report, at),
             Step::Created { key, uid, owner } => self.deletions.created(key, uid, owner, at),
             Step::Pruning { owner, applied } => self.deletions.pruning(run, owner, applied, at),
             Step::Saw(saw) => {

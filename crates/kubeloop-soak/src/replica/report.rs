@@ -45,6 +45,7 @@ async fn converge(number: usize, report: &Arc<Report>, client: &Client) -> Resul
     let Reading { mut saw, sum, has_input, has_members } = read(spec, client).await?;
     saw.insert(layout::report_key(number), State::of_report(&**report));
     if spec.work_ms > 0 {
+        Entry::Report(number, Step::Working).record();
         sleep(Duration::from_millis(spec.work_ms)).await;
     }
 

@@ -94,7 +94,7 @@ fn build(number: usize, options: Options, kube: kube::Client) -> Result<Manager>
         .sharding(options.sharded)
         .shard_settle_period(SHARD_SETTLE_PERIOD)
         // On a busy machine, more would keep the server from answering renewals in time.
-        .max_requests(4)
+        .workers(4)
         .probe_addr(ANY_PORT)
         .leader_election(LEASE)
         .elector(move |elector| {
@@ -131,8 +131,7 @@ fn build(number: usize, options: Options, kube: kube::Client) -> Result<Manager>
         .reads::<Input>()
         .reads_on_demand::<Secret>()
         .manages::<Output>()
-        .reconcile_with(report::reconcile)
-        .workers(8);
+        .reconcile_with(report::reconcile);
     for controller in [orders, orphans, reports] {
         let limiter = Exponential::new(RECONCILE_BACKOFF.first, RECONCILE_BACKOFF.cap)?;
         let controller = controller.rate_limiter(limiter).timeout(RECONCILE_TIMEOUT);

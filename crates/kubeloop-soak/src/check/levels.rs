@@ -6,11 +6,11 @@ use anyhow::{Result, ensure};
 
 use crate::{clock::Time, journal::Level};
 
-/// Up to 28 watches, the requests in flight, the Leases and the servers. The HTTP client can open a
+/// Up to 28 watches, 12 workers, the Leases and the servers. The HTTP client can open a
 /// second connection for each while it waits for the first.
 const MAX_SOCKETS: usize = 96;
 /// Tasks at rest, apart from the one behind each connection. A leader has more than a standby.
-const MAX_TASK_GROWTH: usize = 56;
+const MAX_TASK_GROWTH: usize = 48;
 const MAX_HEAP_GROWTH_KIB: usize = 8 << 10;
 /// What a leader knows of one Report, and a standby does not.
 const HEAP_PER_OBJECT_KIB: usize = 4;

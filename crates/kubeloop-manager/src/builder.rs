@@ -23,6 +23,9 @@ use crate::{
     supervisor::Supervisor,
 };
 
+type SelectNamespaces =
+    dyn FnOnce(kube_client::Client, kubeloop_informer::Settings) -> NamespaceSet + Send;
+
 /// Configures a [`Manager`].
 #[must_use]
 pub struct Builder {
@@ -36,7 +39,7 @@ pub struct Builder {
     request_rate: Option<(f64, u32)>,
     cache: kubeloop_cache::Builder,
     client: kubeloop_client::Builder,
-    namespace_selector: Option<Box<dyn FnOnce(kube_client::Client) -> NamespaceSet + Send>>,
+    namespace_selector: Option<Box<SelectNamespaces>>,
     cluster_wide_watch: bool,
     lease: Option<String>,
     elector: Box<dyn FnOnce(ElectorBuilder) -> ElectorBuilder + Send>,
@@ -126,11 +129,11 @@ impl Builder {
     }
 
     /// Watches the Namespaces that have these labels as they come and go, in place of the cache's
-    /// default namespaces. It declares `list` and `watch` on Namespaces. For any other
-    /// [`NamespaceSet`], configure the [`cache`](Self::cache).
+    /// default namespaces. It declares `list` and `watch` on Namespaces, and that watch has the
+    /// cache's settings. For any other [`NamespaceSet`], configure the [`cache`](Self::cache).
     #[inline] // So that only a program that calls it compiles the informer of Namespaces.
     pub fn namespace_selector(self, labels: LabelFilter) -> Self {
-        let select = Box::new(|kube| NamespaceSet::selected(kube, labels));
+        let select = Box::new(|kube, settings| NamespaceSet::selected_with(kube, labels, settings));
         Self { namespace_selector: Some(select), ..self }
     }
 
@@ -283,14 +286,16 @@ impl Builder {
                  `NamespaceSet` of your own, call its `cluster_wide_watch`"
             );
         }
-        let selected = self
-            .namespace_selector
-            .map(|select| select(self.kube.clone()).cluster_wide_watch(self.cluster_wide_watch));
+        let gvk = GroupVersionKind::gvk("", "v1", "Namespace");
+        let selected = self.namespace_selector.map(|select| {
+            // Building the cache validates them.
+            let settings = self.cache.settings(&gvk).cloned().unwrap_or_default();
+            select(self.kube.clone(), settings).cluster_wide_watch(self.cluster_wide_watch)
+        });
         let cache =
             selected.iter().cloned().fold(self.cache, kubeloop_cache::Builder::namespace_set);
         let informers = cache.build()?;
         let selector = selected.as_ref().map(|_| {
-            let gvk = GroupVersionKind::gvk("", "v1", "Namespace");
             let namespaces = ResourceInfo::cluster(gvk, "namespaces");
             Declaration::of_resource(namespaces, &["list", "watch"]).needed_by("namespace selector")
         });

@@ -18,9 +18,26 @@ pub(crate) const RECONCILE_BACKOFF: Doubling = Doubling { first: ms(20), cap: ms
 /// Jitter makes each of these up to twice as long.
 pub(crate) const WATCH_BACKOFF: Doubling = Doubling { first: ms(200), cap: ms(2_000) };
 pub(crate) const IDLE_TIMEOUT: Duration = ms(5_000);
+/// For the kinds that have a watch in each namespace. Most of those are silent most of the time.
+pub(crate) const TENANT_IDLE_TIMEOUT: Duration = ms(12_000);
 
-/// How long everything has to converge once faults have stopped.
+pub(crate) const SHARD_SETTLE_PERIOD: Duration = ms(1_000);
+
+/// So each minute brings a new certificate, and then a new CA.
+pub(crate) const CA_LIFETIME: Duration = ms(90_000);
+pub(crate) const CERTIFICATE_LIFETIME: Duration = ms(75_000);
+pub(crate) const SWITCH_AFTER: Duration = ms(4_000);
+pub(crate) const RETIRE_AFTER: Duration = ms(25_000);
+pub(crate) const DRAIN: Duration = ms(500);
+
+/// How long everything has to converge once faults have stopped, counted from the last progress.
 pub(crate) const SETTLE_BOUND: Duration = ms(60_000);
+
+/// How long it has in all. On a busy machine a Lease can be lost without a fault, and each new leader
+/// applies every child again.
+pub(crate) fn longest_settling(objects: usize) -> Duration {
+    ms(300_000 + 300 * objects as u64)
+}
 
 pub(crate) struct Doubling {
     pub(crate) first: Duration,

@@ -11,10 +11,12 @@ use tokio::time::{interval, sleep};
 use super::reconcile::gadget_key;
 use crate::{
     journal::{Contents, Entry, Level, State, StoreName},
-    kinds::{Gadget, OWNER_LABEL, Order},
+    kinds::{Gadget, Input, NAMESPACE, OWNER_LABEL, Order},
 };
 
 const PERIOD: Duration = Duration::from_millis(250);
+/// While a store has no events.
+const TICKS_PER_READ: u64 = 16;
 
 pub(super) async fn stores(cache: Arc<dyn Cache>) -> Infallible {
     let (orders, gadgets, children) =
@@ -27,20 +29,13 @@ pub(super) async fn stores(cache: Arc<dyn Cache>) -> Infallible {
         Some(format!("{size} {}", Vec::from_iter(children.iter().map(ObjectKey::name)).join(",")))
     });
     tokio::join!(
-        follow(StoreName::Orders, orders, state),
-        follow(StoreName::Gadgets, gadgets, state),
-        follow(StoreName::Children, children, state),
+        follow(StoreName::Orders, orders, State::of),
+        follow(StoreName::Gadgets, gadgets, State::of),
+        follow(StoreName::Children, children, State::of),
+        async { follow(StoreName::Inputs, store::<Input>(&cache).await, State::of).await },
         follow(StoreName::Summaries, summaries, |text: &String| State::Summary(text.clone())),
     );
     std::future::pending().await
-}
-
-pub(super) fn state(object: &impl Resource) -> State {
-    State::Object { uid: object.uid().unwrap_or_default(), version: version(object) }
-}
-
-pub(super) fn version(object: &impl Resource) -> u64 {
-    object.resource_version().and_then(|version| version.parse().ok()).unwrap_or(0)
 }
 
 async fn store<T: Object<DynamicType = ()>>(cache: &Arc<dyn Cache>) -> Store<ObjectKey, T> {
@@ -58,26 +53,39 @@ async fn follow<V: Send + Sync + 'static>(
     state: impl Fn(&V) -> State,
 ) {
     let (mut notices, mut ticks, mut last) = (store.subscribe(), interval(PERIOD), None);
+    // Reading a whole store is costly, and its contents matter only at rest.
+    let mut quiet_ticks = 0;
     loop {
         tokio::select! {
-            notice = notices.next() => match notice {
+            notice = notices.next() => match notice.inspect(|_| quiet_ticks = 0) {
+                Some(Notice::Change(key, event)) if event.is_out_of_scope() && name == StoreName::Inputs => {
+                    Entry::OutOfScope { key: text(&key) }.record();
+                }
                 Some(Notice::Change(key, event)) => {
                     let [old, new] = [event.before(), event.after()].map(|it| it.map(|it| state(it)));
-                    Entry::Change { store: name, name: key.name().into(), old, new }.record();
+                    Entry::Change { store: name, name: text(&key), old, new }.record();
                 }
                 Some(_) => {}
                 None => return,
             },
             _ = ticks.tick(), if store.is_synced() => {
+                quiet_ticks += 1;
+                if quiet_ticks % TICKS_PER_READ != 3 {
+                    continue;
+                }
                 let entries = store.entries().into_iter();
                 let contents: Contents =
-                    entries.map(|(key, entry)| (key.name().into(), state(&entry.value()))).collect();
+                    entries.map(|(key, entry)| (text(&key), state(&entry.value()))).collect();
                 if last.replace(contents.clone()).as_ref() != Some(&contents) {
                     Entry::Contents { store: name, contents }.record();
                 }
             }
         }
     }
+}
+
+fn text(key: &ObjectKey) -> String {
+    if key.namespace() == Some(NAMESPACE) { key.name().into() } else { key.to_string() }
 }
 
 pub(super) async fn levels() -> Result<()> {

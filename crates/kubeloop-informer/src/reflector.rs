@@ -32,7 +32,7 @@ pub(crate) use shared::SharedWatch;
 use shared::Tap;
 use tokio::{
     sync::{Mutex, Notify, watch},
-    time::sleep,
+    time::{Instant, sleep, sleep_until},
 };
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
@@ -173,6 +173,8 @@ struct Reflector<'a, T> {
     plan: Arc<Plan>,
     mirror: Mirror<'a, T>,
     backoff: Backoff,
+    /// When the delay after the last failure ends. A claim of slots does not cut it short.
+    retry_at: Option<Instant>,
     protobuf: bool,
     /// Kept until the server answers 404, so that a failing discovery cannot stop a working watch.
     resource: Option<ResourceInfo>,
@@ -213,6 +215,7 @@ impl<'a, T: Object> Reflector<'a, T> {
             plan: task.plan.clone(),
             mirror: Mirror::new(task, writer, turns, unsynced, suspicion),
             backoff: context.settings.backoff.clone(),
+            retry_at: None,
             protobuf: context.settings.protobuf,
             resource: None,
             absent: false,
@@ -231,7 +234,7 @@ impl<'a, T: Object> Reflector<'a, T> {
                 biased;
                 () = rescope::changed(discovery, &status, suspicion) => {
                     tracing::info!("the kind's scope has changed; listing again");
-                    self.resource = None;
+                    (self.resource, self.retry_at) = (None, None);
                 }
                 claims = plan.freshness.until(|it| it.needs_list > listed_for) => {
                     tracing::debug!("slots have arrived; listing again");
@@ -245,9 +248,13 @@ impl<'a, T: Object> Reflector<'a, T> {
 
     async fn keep_watching(&mut self) {
         loop {
+            if let Some(at) = self.retry_at {
+                sleep_until(at).await;
+                self.retry_at = None;
+            }
             if let Err(error) = self.attempt().await {
-                let delay = self.recover(error);
-                sleep(delay).await;
+                // Unlike an addition, this cannot overflow.
+                self.retry_at = Some(sleep(self.recover(error)).deadline());
             }
         }
     }

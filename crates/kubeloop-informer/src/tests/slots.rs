@@ -78,6 +78,26 @@ async fn a_slot_arrives_with_a_list_and_leaves_without_one_and_is_never_deleted(
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_slot_that_arrives_during_a_backoff_waits_for_its_end() {
+    let (server, held) = (Server::default(), watch::Sender::new(slots(&["a"])));
+    server.put("b", 1);
+    let (informer, mut changes) = synced(sharing(&server, Sieve::Key, &held)).await;
+    server.state().faults = [Fault::RetryAfter(20)].into();
+    server.state().cut(Cut::Error(429));
+    while !server.state().faults.is_empty() {
+        sleep(SECOND / 10).await;
+    }
+    let refused = tokio::time::Instant::now();
+    sleep(SECOND).await;
+
+    held.send_replace(slots(&["a", "b"]));
+    informer.monitor().claimed(slots(&["b"]), true);
+    informer.monitor().wait_fresh(|_| true, MINUTE).await.unwrap();
+    assert!((19..=20).contains(&refused.elapsed().as_secs()), "{:?}", refused.elapsed());
+    assert_eq!(moves(&mut changes).await, "+b");
+}
+
+#[tokio::test(start_paused = true)]
 async fn children_go_with_their_controller() {
     for (keeps_others, orphaned) in [(false, "-x=3"), (true, "x=4")] {
         let (server, held) = (Server::default(), watch::Sender::new(slots(&["a", "y"])));

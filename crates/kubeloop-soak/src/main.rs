@@ -1,5 +1,5 @@
 //! Runs replicas of an operator against a real control plane while faults are injected, and checks
-//! what they do. `docs/reference/reliability.md` describes it. It needs Linux, for `/proc`.
+//! what they do. `docs/contributing/soak.md` describes it. It needs Linux, for `/proc`.
 //!
 //! One binary plays both parts. Only [`replica`] uses the library: the driver knows a replica by its
 //! [`journal`], by its requests, and by the server's state, which it reads with plain `kube`.

@@ -1,7 +1,8 @@
 use kubeloop_cache::Cache;
 use kubeloop_core::{Declaration, GroupVersionKind, KindOf, ResourceInfo};
 
-use crate::controller::WATCH_VERBS;
+/// They include `get`, since the client sometimes asks the server although the kind is cached.
+pub(crate) const WATCH_VERBS: &[&str] = &["get", "list", "watch"];
 
 /// A method of the client, or a family of them, that a program calls for some kind. Declaring it
 /// grants what it needs; see [`ControllerBuilder::calls`](crate::ControllerBuilder::calls).

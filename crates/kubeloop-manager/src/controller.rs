@@ -18,7 +18,7 @@ use kubeloop_workqueue::Source;
 pub use self::watch::WatchBuilder;
 use self::{absent::AbsentKeys, companion::WithCompanion, primary::Primary, tracked::Tracked};
 use crate::{
-    call::{Call, in_scope},
+    call::{Call, WATCH_VERBS, in_scope},
     manager::Manager,
     private_cache::Reservation,
     sharding::{Division, Role, Stores},
@@ -53,9 +53,6 @@ struct Common {
     predicates: Vec<Predicate<Metadata>>,
     if_missing: IfMissing,
 }
-
-/// They include `get`, since the client sometimes asks the server although the kind is cached.
-pub(crate) const WATCH_VERBS: &[&str] = &["get", "list", "watch"];
 
 type Plan<P> = Box<dyn FnOnce(&Common, &mut Primary<P>) -> Box<dyn Source<ObjectKey>> + Send>;
 

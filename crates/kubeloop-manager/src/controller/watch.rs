@@ -4,11 +4,9 @@ use kubeloop_core::{KindOf, Object, ObjectKey, TypedObject};
 use kubeloop_source::{Enqueue, Held, IfMissing, Kind, Owners, Predicate};
 use kubeloop_store::Store;
 
-use super::{
-    ControllerBuilder, WATCH_VERBS, companion::WithCompanion, coverage::Coverage, primary::Check,
-};
+use super::{ControllerBuilder, companion::WithCompanion, coverage::Coverage, primary::Check};
 use crate::{
-    call::{Call, in_scope},
+    call::{Call, WATCH_VERBS, in_scope},
     sharding::Role,
 };
 

@@ -24,7 +24,9 @@ pub(crate) struct Cluster {
 
 impl Cluster {
     pub(crate) async fn start() -> Result<Self> {
-        let plane = ControlPlane::start().await?;
+        // Otherwise the server would dial a webhook's cluster IP, which is on the real network here.
+        let by_endpoints = "--enable-aggregator-routing=true";
+        let plane = ControlPlane::builder().api_server_arg(by_endpoints).start().await?;
         let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("example.com", "v1", "WebApp"));
         Ok(Self {
             deployments: Api::default_namespaced(plane.client()),

@@ -12,7 +12,9 @@ use super::{Example, eventually, own_plane};
 /// A control plane that checks what OpenShift does about owner references.
 pub(crate) async fn strict_plane() -> ControlPlane {
     let enforced = "--enable-admission-plugins=OwnerReferencesPermissionEnforcement";
-    own_plane().api_server_arg(enforced).start().await.unwrap()
+    // Otherwise the server would dial a webhook's cluster IP, which is on the real network here.
+    let by_endpoints = "--enable-aggregator-routing=true";
+    own_plane().api_server_arg(enforced).api_server_arg(by_endpoints).start().await.unwrap()
 }
 
 /// All that an example prints, with no cluster to ask.

@@ -72,7 +72,8 @@ fn elsewhere(manager: &Manager) -> Markup {
         @if let Some(slots) = manager.slots() {
             p.notice {
                 (badge(Tone::Plain, "shard")) " This replica holds " (slots.len()) " of 256 slots. "
-                "Other replicas run the other keys, and the leader runs controllers that are not sharded."
+                @if slots.len() < 256 { "Other replicas reconcile the other keys. " }
+                "The leader runs the controllers that are not sharded."
             }
         } @else if manager.leadership().is_some_and(|it| !it.is_leading()) {
             p.notice { (badge(Tone::Warn, "standby")) " This replica does not lead. " a href="?" { "See which does." } }

@@ -90,6 +90,10 @@ impl Fleet {
         self.with(number, |replica| replica.proxy.clone())
     }
 
+    pub(crate) fn proxies(&self) -> Vec<Rc<Proxy>> {
+        self.running.lock().iter().map(|replica| replica.proxy.clone()).collect()
+    }
+
     pub(crate) fn signal(&self, number: usize, signal: Signal) -> Result<()> {
         Ok(self.with(number, |it| it.process.signal(signal)).context("no such replica")??)
     }

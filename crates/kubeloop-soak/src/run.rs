@@ -21,12 +21,8 @@ use crate::{
     options::Options,
     server::{self, Server},
     tenants::Tenants,
-    timing::{SETTLE_BOUND, longest_settling},
-    workload::{
-        self,
-        quiet::{self, Spent},
-        tidy,
-    },
+    timing::{RACE_BOUND, SETTLE_BOUND, longest_settling},
+    workload::{self, quiet::Spent, races, tidy},
 };
 
 const REPLICAS: usize = 3;
@@ -149,14 +145,14 @@ impl World {
         self.log(format_args!("{name}, for {:.1?}", self.elapsed() - began));
     }
 
-    fn log(&self, text: fmt::Arguments<'_>) {
+    pub(crate) fn log(&self, text: fmt::Arguments<'_>) {
         // The log only helps to explain a violation.
         _ = writeln!(&self.fault_log, "{} {text}", k8s_openapi::jiff::Timestamp::now());
     }
 
     /// Returns the longest time that convergence took.
     async fn rounds(&self, mut rng: Rng, duration: Duration) -> Result<Duration> {
-        self.settle().await?;
+        self.settle(SETTLE_BOUND).await?;
         // From here, so that a slow start cannot use up the time for faults.
         let end = Instant::now() + duration;
         let mut slowest = Duration::ZERO;
@@ -174,8 +170,9 @@ impl World {
                 workload::run(self, &mut work, until),
             );
             faults.context("could not inject a fault")?;
-            quiet::finish(self, &mut rng.fork()).await;
-            let took = self.settle().await?;
+            let (rest, took) = self.converge(SETTLE_BOUND).await?;
+            races::run(self, &mut rng.fork(), &rest).await;
+            let took = took.max(self.settle(RACE_BOUND).await?);
             slowest = slowest.max(took);
 
             let faults: u64 = self.faults.lock().values().sum();
@@ -190,13 +187,14 @@ impl World {
         }
     }
 
-    async fn settle(&self) -> Result<Duration> {
+    /// Fails after `bound` without progress. Also returns how long it took.
+    async fn converge(&self, bound: Duration) -> Result<(Rest, Duration)> {
         let (start, longest) = (Instant::now(), longest_settling(self.options.objects));
-        let rest = loop {
+        loop {
             let (attempt, waited, idle) = (Instant::now(), start.elapsed(), self.idle_time());
             match self.check_settled().await {
-                Ok(rest) => break rest,
-                Err(obstacle) if waited.min(idle) > SETTLE_BOUND || waited > longest => {
+                Ok(rest) => return Ok((rest, start.elapsed())),
+                Err(obstacle) if waited.min(idle) > bound || waited > longest => {
                     return Err(obstacle.context(format!(
                         "no convergence in {waited:.0?}, with no progress for {idle:.0?}"
                     )));
@@ -207,11 +205,16 @@ impl World {
                     sleep(POLL.max(2 * attempt.elapsed())).await;
                 }
             }
-        };
-        let (took, since, numbers) = (start.elapsed(), clock::now(), self.fleet.numbers());
+        }
+    }
+
+    /// Converges, and judges the round.
+    async fn settle(&self, bound: Duration) -> Result<Duration> {
+        let (rest, took) = self.converge(bound).await?;
+        let (since, numbers) = (clock::now(), self.fleet.numbers());
         let check_alive = || self.checker.lock().check_alive(&numbers, since);
         while let Err(obstacle) = check_alive() {
-            if start.elapsed() > took + SETTLE_BOUND {
+            if clock::now() > since + SETTLE_BOUND {
                 return Err(obstacle);
             }
             sleep(POLL).await;

@@ -33,6 +33,10 @@ pub(crate) const DRAIN: Duration = ms(500);
 /// How long everything has to converge once faults have stopped, counted from the last progress.
 pub(crate) const SETTLE_BOUND: Duration = ms(60_000);
 
+/// The same after the staged races. It is less than the 45 s after which the library polls what it
+/// cannot watch, so that a poll cannot stand in for a trigger.
+pub(crate) const RACE_BOUND: Duration = ms(40_000);
+
 /// How long it has in all. On a busy machine a Lease can be lost without a fault, and each new leader
 /// applies every child again.
 pub(crate) fn longest_settling(objects: usize) -> Duration {

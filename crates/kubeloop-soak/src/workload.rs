@@ -3,6 +3,7 @@
 pub(crate) mod busy;
 mod changes;
 pub(crate) mod quiet;
+pub(crate) mod races;
 pub(crate) mod tidy;
 
 use std::time::Duration;

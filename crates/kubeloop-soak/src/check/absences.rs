@@ -32,6 +32,10 @@ impl Absences {
         self.0.len()
     }
 
+    pub(crate) fn current(&self) -> Option<&'static str> {
+        self.0.last().filter(|it| it.to == Time::MAX).map(|it| it.namespace)
+    }
+
     /// Before the label's removal is sent.
     pub(crate) fn begin(&mut self, namespace: &'static str) {
         self.0.push(Absence { namespace, from: Time::MAX, to: Time::MAX, known: Vec::new() });

@@ -1,6 +1,6 @@
 //! Hands what replicas do with Reports to the checks that it concerns.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
 
@@ -18,10 +18,14 @@ pub(crate) struct Reports {
     pub(crate) absences: Absences,
     pub(crate) deletions: Deletions,
     pub(crate) quiet_changes: u64,
+    /// How often each was staged.
+    pub(crate) races: BTreeMap<&'static str, u64>,
     /// When a run last succeeded.
     pub(super) last_success: Time,
     /// When each last had a run that was between its reads and its writes.
     pub(crate) working: HashMap<usize, Time>,
+    /// When each last had a run that ended.
+    pub(crate) finished: HashMap<usize, Time>,
     pub(super) last_runs: LastRuns,
     /// When each run that is open began, by replica and Report.
     began: HashMap<(usize, usize), Time>,
@@ -56,6 +60,7 @@ impl Reports {
             }
             Step::Finished(outcome) => {
                 self.began.remove(&run);
+                self.finished.insert(report, at);
                 self.deletions.finished(run, at);
                 runs.finish(&layout::report_key(report), outcome, at)?;
             }
@@ -96,6 +101,8 @@ impl Reports {
         let Deletions { judged, foreign, left_behind, .. } = &self.deletions;
         println!("{:>9}  reconciles of Reports checked", self.runs);
         println!("{:>9}  changes that were then left alone", self.quiet_changes);
+        println!("{:>9}  races staged", self.races.values().sum::<u64>());
+        self.races.iter().for_each(|(name, count)| println!("{count:>13}  {name}"));
         println!("{judged:>9}  deletions of children checked, beside {foreign} foreign objects");
         println!("{left_behind:>13}  children came too late for their owner's finalizer");
     }

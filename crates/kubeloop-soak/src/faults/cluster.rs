@@ -9,9 +9,8 @@ use crate::{kinds::Gadget, run::World};
 
 pub(super) async fn inject(world: &World, rng: &mut Rng) -> Injected {
     let (plane, user) = (&world.plane, &world.fleet.user);
-    let proxies = || world.fleet.numbers().into_iter().filter_map(|it| world.fleet.proxy(it));
     let reconnect = || {
-        for proxy in proxies() {
+        for proxy in world.fleet.proxies() {
             proxy.cut_watches(&Select::all(), Cut::Abrupt);
         }
     };
@@ -32,7 +31,7 @@ pub(super) async fn inject(world: &World, rng: &mut Rng) -> Injected {
         }
         2 => {
             // So that the watches resume from before the compaction.
-            let proxies = Vec::from_iter(proxies());
+            let proxies = world.fleet.proxies();
             let _held = Vec::from_iter(proxies.iter().map(|it| it.hold_events(&Select::watches())));
             linger(rng, 200..1_500).await;
             plane.compact_etcd().await?;

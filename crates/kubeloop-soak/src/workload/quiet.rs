@@ -2,13 +2,13 @@
 
 use std::{collections::HashSet, time::Duration};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use fastrand::Rng;
-use kubeloop_envtest::proxy::Select;
 use tokio::time::sleep;
 
 use super::changes;
 use crate::{
+    check::Reports,
     clock,
     kinds::ReportSpec,
     layout::{self, BUSY_GROUPS, COPIES},
@@ -16,14 +16,12 @@ use crate::{
     tenants::Kind,
 };
 
-/// How many groups are kept for [`finish`].
-const LAST_CHANGES: usize = 4;
 /// For a run, which a fault may be holding up.
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, PartialEq)]
-enum Read {
+pub(super) enum Read {
     Get,
     List,
     OnDemand,
@@ -41,66 +39,29 @@ pub(crate) struct Spent {
 pub(crate) async fn change(world: &World, rng: &mut Rng, kind: Option<Kind>) {
     let rng = &mut rng.fork();
     let any = [Kind::Report, Kind::Input, Kind::Output, Kind::Secret][rng.usize(0..4)];
-    let Some(report) = spend(world, rng, LAST_CHANGES) else { return };
-    count(world, make(world, rng, kind.unwrap_or(any), report).await);
+    let Some(report) = spend(world, rng) else { return };
+    let made = make(world, rng, kind.unwrap_or(any), report).await.is_ok();
+    world.checker.lock().reports.quiet_changes += u64::from(made);
 }
 
-/// Ends a round with the changes that are easiest to miss. Earlier in the round, a later relist or a
-/// new leader would nearly always make up for that.
-pub(crate) async fn finish(world: &World, rng: &mut Rng) {
-    let during_a_run = async |mut rng: Rng, read: Read| {
-        let Some(report) = spend(world, &mut rng, 0) else { return };
-        count(world, change_during_a_run(world, &mut rng, report, read).await);
-    };
-    let in_a_gap = async |mut rng: Rng| {
-        let Some(report) = spend(world, &mut rng, 0) else { return };
-        let (began, watches) = (world.elapsed(), Select::watches().resource("outputs"));
-        let numbers = world.fleet.numbers().into_iter();
-        let proxies = Vec::from_iter(numbers.filter_map(|it| world.fleet.proxy(it)));
-        let _held = Vec::from_iter(proxies.iter().map(|it| it.hold_events(&watches)));
-        count(world, delete_new_child(world, report, changes::any_spec(&mut rng, report)).await);
-        if proxies.iter().map(|it| it.force_relist(&watches)).sum::<usize>() > 0 {
-            world.count_fault("410, with events lost", began);
-        }
-    };
-    tokio::join!(
-        during_a_run(rng.fork(), Read::Get),
-        during_a_run(rng.fork(), Read::List),
-        during_a_run(rng.fork(), Read::OnDemand),
-        in_a_gap(rng.fork()),
-    );
-}
-
-/// Picks a Report of a group that is untouched in this round, unless only `spare` such are left.
-fn spend(world: &World, rng: &mut Rng, spare: usize) -> Option<usize> {
+/// Picks a Report of a group that is untouched in this round.
+fn spend(world: &World, rng: &mut Rng) -> Option<usize> {
     let (objects, spent) = (world.options.objects, &mut world.spent.borrow_mut().groups);
     let groups = BUSY_GROUPS..layout::groups(objects);
-    let unspent = Vec::from_iter(groups.filter(|it| !spent.contains(it)));
-    let group = *rng.choice(&unspent).filter(|_| unspent.len() > spare)?;
+    let group = rng.choice(Vec::from_iter(groups.filter(|it| !spent.contains(it))))?;
     spent.insert(group);
     rng.choice(layout::quiet_reports(group, objects))
 }
 
-fn count(world: &World, outcome: Result<()>) {
-    world.checker.lock().reports.quiet_changes += u64::from(outcome.is_ok());
-}
-
 /// Starts a run, and changes what that has read before it ends.
-async fn change_during_a_run(
+pub(super) async fn change_during_a_run(
     world: &World,
     rng: &mut Rng,
-    report: usize,
+    (report, spec): (usize, ReportSpec),
     read: Read,
 ) -> Result<()> {
-    let (any, began) = (changes::any_spec(rng, report), clock::now());
-    // It keeps its children, since pruning one would bring another run.
-    let (copies, lists) = (COPIES.len(), read == Read::List);
-    let spec = ReportSpec { copies, lists, secret: true, remote: true, work_ms: 700, ..any };
-    changes::put_report(world, report, spec).await?;
-    let has_read = || world.checker.lock().reports.working.get(&report) > Some(&began);
-    while !has_read() && clock::now() < began + LONGEST_WAIT {
-        sleep(POLL).await;
-    }
+    let (value, lists) = (rng.u32(..), spec.lists || read == Read::List);
+    start_slow_run(world, report, ReportSpec { value, lists, secret: true, ..spec }).await?;
     let ([member, _], group) = (layout::member_keys(spec.group), spec.group);
     match read {
         Read::Get => changes::input(world, rng, group, &layout::input_key(group)).await,
@@ -109,13 +70,35 @@ async fn change_during_a_run(
     }
 }
 
+/// Returns once a run has made its reads, and has yet to write.
+pub(super) async fn start_slow_run(world: &World, report: usize, spec: ReportSpec) -> Result<()> {
+    let began = clock::now();
+    changes::put_report(world, report, ReportSpec { work_ms: 700, ..spec }).await?;
+    wait_for(world, LONGEST_WAIT, |it| it.working.get(&report) > Some(&began)).await
+}
+
+pub(super) async fn wait_for(
+    world: &World,
+    longest: Duration,
+    has_come: impl Fn(&Reports) -> bool,
+) -> Result<()> {
+    let deadline = clock::now() + longest;
+    while !has_come(&world.checker.lock().reports) {
+        ensure!(clock::now() < deadline, "the run has not come");
+        sleep(POLL).await;
+    }
+    Ok(())
+}
+
 async fn make(world: &World, rng: &mut Rng, kind: Kind, report: usize) -> Result<()> {
     let (spec, choice) = (changes::any_spec(rng, report), rng.u8(0..6));
     let group = spec.group;
+    // It keeps its children, since pruning one would bring another run.
+    let whole = (report, ReportSpec { copies: COPIES.len(), remote: true, ..spec });
     match (kind, choice) {
-        (Kind::Input, 0) => change_during_a_run(world, rng, report, Read::Get).await,
-        (Kind::Input, 1) => change_during_a_run(world, rng, report, Read::List).await,
-        (Kind::Secret, 0) => change_during_a_run(world, rng, report, Read::OnDemand).await,
+        (Kind::Input, 0) => change_during_a_run(world, rng, whole, Read::Get).await,
+        (Kind::Input, 1) => change_during_a_run(world, rng, whole, Read::List).await,
+        (Kind::Secret, 0) => change_during_a_run(world, rng, whole, Read::OnDemand).await,
         (Kind::Input, _) => changes::any_input(world, rng, group).await,
         (Kind::Secret, _) => changes::secret(world, rng, group).await,
         (Kind::Report, 0) => changes::delete_report(world, report).await,

@@ -31,10 +31,18 @@ pub(crate) async fn all(world: &World, snapshot: &Snapshot) -> Result<()> {
             layout::report_of(key).and_then(|it| snapshot.reports.get(&layout::report_key(it)));
         if PARTS.iter().any(|part| key.ends_with(part)) {
             removed += usize::from(remove_if_in_the_way(world, key, output, owner).await?);
+        } else if !is_labelled_with(output, owner) {
+            // A copy of an earlier Report's child tempts nobody, and holds the name for a new copy.
+            delete_output(world, key, output).await?;
+            removed += 1;
         }
     }
     ensure!(removed == 0, "{removed} Outputs had to be removed");
     Ok(())
+}
+
+fn is_labelled_with(output: &DynamicObject, owner: Option<&DynamicObject>) -> bool {
+    owner_uid(output) == owner.and_then(|it| it.meta().uid.as_ref())
 }
 
 async fn remove_if_in_the_way(
@@ -44,7 +52,7 @@ async fn remove_if_in_the_way(
     owner: Option<&DynamicObject>,
 ) -> Result<bool> {
     let is_child = !is_foreign(output);
-    if is_child && owner_uid(output) == owner.and_then(|it| it.meta().uid.as_ref()) {
+    if is_child && is_labelled_with(output, owner) {
         return Ok(false);
     }
     // The finalizer may have deleted it since it was read.

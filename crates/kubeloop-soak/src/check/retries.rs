@@ -4,7 +4,7 @@ use std::{collections::HashMap, time::Duration};
 
 use anyhow::{Result, ensure};
 
-use super::{Purpose, Replica};
+use super::{Purpose, Replica, runs::Run};
 use crate::{
     clock::Time,
     kinds::DOOMED,
@@ -49,10 +49,13 @@ pub(super) fn gaps(replica: &Replica) -> Vec<Gap> {
     let mut gaps = Vec::new();
 
     let mut failed = HashMap::new();
-    for run in replica.runs.finished.iter().filter(|run| run.name == DOOMED) {
+    for runs in replica.runs.finished.split_inclusive(|run| run.name == DOOMED) {
+        let Some((run, others)) = runs.split_last().filter(|it| it.0.name == DOOMED) else { break };
         let (failures, last) = failed.entry(manager(run.from)).or_insert((0, run.to));
         if *failures > 0 {
-            let (least, most) = (RECONCILE_BACKOFF.after(*failures), RECONCILE_BACKOFF.cap);
+            let least = RECONCILE_BACKOFF.after(*failures);
+            // It keeps the low priority of the first list, so other keys get a worker before it.
+            let most = RECONCILE_BACKOFF.cap + time_in_runs(others, *last, run.from);
             gaps.push(Gap { what: "a reconcile".into(), from: *last, to: run.from, least, most });
         }
         (*failures, *last) = (*failures + 1, run.to);
@@ -79,4 +82,14 @@ pub(super) fn gaps(replica: &Replica) -> Vec<Gap> {
         }
     }
     gaps
+}
+
+/// How much of this time had any of `runs`, which are in the order of their ends.
+fn time_in_runs(runs: &[Run], from: Time, mut to: Time) -> Duration {
+    let mut sum = Duration::ZERO;
+    for run in runs.iter().rev() {
+        sum += run.to.min(to).saturating_sub(run.from.max(from));
+        to = to.min(run.from);
+    }
+    sum
 }

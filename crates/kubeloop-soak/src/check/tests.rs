@@ -142,6 +142,16 @@ fn retries_must_keep_to_the_backoff() {
 }
 
 #[test]
+fn a_retry_may_wait_while_other_keys_run() {
+    let retried_at = |at| {
+        let others = [run("a", 1, 5_000), run("b", 1, 6_000)];
+        let journal = [run(DOOMED, 0, 0)].into_iter().chain(others).chain([run(DOOMED, at, at)]);
+        violations(journal.flatten(), vec![renewal(0), renewal(at)])
+    };
+    assert_eq!([17_000, 19_000].map(retried_at), [0, 1]);
+}
+
+#[test]
 fn a_late_request_of_the_manager_before_starts_no_backoff() {
     let lists = |times: [u64; 2]| {
         let purpose = || Purpose::Sync { resource: "orders".into(), streaming: false };

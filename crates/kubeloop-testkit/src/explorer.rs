@@ -1,6 +1,7 @@
 mod attempt;
 mod case;
 mod snapshot;
+mod summary;
 
 use std::{
     collections::BTreeSet,
@@ -14,6 +15,7 @@ use futures::{FutureExt, future::LocalBoxFuture};
 use self::{
     attempt::{Attempt, Ending},
     case::Case,
+    summary::Summary,
 };
 use crate::{Builder, Error, Test};
 
@@ -57,8 +59,8 @@ pub struct Report {
     /// The cases whose fault fired, and changed nothing in the end.
     pub passed: Vec<String>,
     /// The cases that prove nothing, each with the reason: the write never came, or a step cannot be
-    /// taken while the operator is down. Then the written objects that were left to the checks. They
-    /// are also printed.
+    /// taken while the operator is down. Then the written objects that were left to the checks. A
+    /// summary of them is printed.
     pub untested: Vec<String>,
 }
 
@@ -84,7 +86,8 @@ impl Explorer {
     }
 
     /// Leaves a field of every object out of the comparison, with all below it. Write it as a
-    /// difference shows it, such as `.status.token`.
+    /// difference shows it, such as `.status.token` or `.spec.ports[0].name`. It has no wildcards, and
+    /// applies to every kind.
     pub fn mask(mut self, path: &str) -> Self {
         self.masks.push(path.into());
         self
@@ -112,7 +115,8 @@ impl Explorer {
         let mut uncompared = &clean.uncompared | &again.uncompared;
         self.require_check(&uncompared)?;
         if let Some(difference) = clean.difference(&again) {
-            return Err(format!("two clean runs differ; `mask` what may{difference}").into());
+            let advice = mask_advice(&clean.differing_paths(&again));
+            return Err(format!("two runs without a fault differ{difference}\n{advice}").into());
         }
         let mut cases = Case::all([&clean, &again]);
         if cases.iter().all(|case| matches!(case, Case::Stale { .. })) {
@@ -125,6 +129,7 @@ impl Explorer {
         }
 
         let (mut report, mut failures) = (Report::default(), Vec::new());
+        let mut summary = Summary::default();
         for case in cases {
             let attempt = self.attempt(Some(&case)).await?;
             uncompared.extend(attempt.uncompared.iter().cloned());
@@ -133,7 +138,10 @@ impl Explorer {
                 attempt.hit.as_ref().map(|it| format!(" ({it})")).unwrap_or_default()
             );
             match (&attempt.ending, clean.difference(&attempt)) {
-                (Ending::Untested(why), _) => report.untested.push(format!("{name}: {why}")),
+                (Ending::Untested(why), _) => {
+                    summary.untested(&case, why);
+                    report.untested.push(format!("{name}: {why}"));
+                }
                 (Ending::Failed(error), _) => failures.push(format!("{name}: {error}")),
                 (Ending::Finished, Some(difference)) => {
                     failures.push(format!("{name} differs{difference}"))
@@ -150,12 +158,12 @@ impl Explorer {
         report
             .untested
             .extend(uncompared.iter().map(|it| format!("{it}: written, and not compared")));
-        // Unlike `eprintln!`, this shows for a test that passes.
-        report.untested.iter().for_each(|case| _ = writeln!(io::stderr(), "untested: {case}"));
         if failures.is_empty() && report.passed.is_empty() {
             return Err(format!("no case could be tested: {}", report.untested.join("; ")).into());
         }
         if failures.is_empty() {
+            // Unlike `eprintln!`, this shows for a test that passes.
+            _ = io::stderr().write_all(summary.text(report.passed.len(), &uncompared).as_bytes());
             return Ok(report);
         }
         let failures = failures.join("\n\n");
@@ -179,6 +187,16 @@ impl Explorer {
             attempt => Ok(attempt),
         }
     }
+}
+
+/// What to do about two clean runs that differ at `paths`.
+fn mask_advice(paths: &BTreeSet<String>) -> String {
+    if paths.is_empty() {
+        return "Each run must make the same objects. For a random name, use `generateName`."
+            .into();
+    }
+    let masks = paths.iter().take(snapshot::MAX_LINES).map(|path| format!(".mask({path:?})"));
+    format!("If that is intended, add `{}` to the explorer.", String::from_iter(masks))
 }
 
 fn boxed(step: impl AsyncFn(&Test) -> Result<(), Error> + 'static) -> Step {

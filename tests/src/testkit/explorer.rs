@@ -98,7 +98,26 @@ async fn clean_runs_that_differ_are_refused() {
         client.apply(&secret(&config, &fastrand::u64(..).to_string())).await?;
         Ok(Action::done())
     });
-    assert_caught(creation(random), &["two clean runs differ"]).await;
+    assert_caught(creation(random), &["two runs without a fault differ", "`generateName`"]).await;
+}
+
+#[tokio::test]
+async fn a_random_password_is_not_printed_and_its_mask_is_named() -> Result<(), Error> {
+    let random = operator(async |config, client| {
+        if client.get::<Secret>(&ObjectKey::of(&config)).await?.is_none() {
+            let mut secret = secret(&config, "a");
+            secret.string_data = Some([("password".into(), fastrand::u64(..).to_string())].into());
+            client.create(&secret).await?;
+        }
+        Ok(Action::done())
+    });
+    let parts = [
+        "two runs without a fault differ after step 1:",
+        "secrets a: .data.password has another value\n",
+        r#"add `.mask(".data.password")` to"#,
+    ];
+    assert_caught(creation(random.clone()), &parts).await;
+    creation(random).mask(".data.password").only("refuse@1").run().await.map(drop)
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -48,6 +48,13 @@ impl Attempt {
             Some(format!(" after step {step}:{}", clean.as_ref()?.difference(other.as_ref()?)?))
         })
     }
+
+    /// The fields that differ after any step, in objects that both runs have.
+    pub(super) fn differing_paths(&self, other: &Self) -> BTreeSet<String> {
+        let steps = self.snapshots.iter().zip(&other.snapshots);
+        let both = steps.filter_map(|(clean, other)| clean.as_ref().zip(other.as_ref()));
+        both.flat_map(|(clean, other)| clean.differing_paths(other)).cloned().collect()
+    }
 }
 
 impl Explorer {

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::{DelayedKey, admin::text};
 
-const MAX_LINES: usize = 10;
+pub(super) const MAX_LINES: usize = 10;
 const MASKED: &[&str] = &[
     ".metadata.generation",
     ".metadata.managedFields",
@@ -91,7 +91,13 @@ impl Snapshot {
         self
     }
 
-    /// The lines in which `other` differs from this.
+    /// The fields that differ, in objects that both have.
+    pub(super) fn differing_paths<'a>(&'a self, other: &'a Self) -> Vec<&'a String> {
+        let both = self.0.iter().filter_map(|(id, clean)| Some((clean, other.0.get(id)?)));
+        both.flat_map(|(clean, other)| differing(clean, other)).collect()
+    }
+
+    /// The lines in which `other` differs from this. They show none of a Secret's values.
     pub(super) fn difference(&self, other: &Self) -> Option<String> {
         let mut lines = Vec::new();
         for id in BTreeSet::from_iter(self.0.keys().chain(other.0.keys())) {
@@ -102,13 +108,20 @@ impl Snapshot {
                 ));
                 continue;
             };
-            for path in BTreeSet::from_iter(clean.keys().chain(other.keys())) {
-                let [expected, found] =
-                    [clean, other].map(|it| it.get(path).map_or("unset", |it| it));
-                lines.extend(
-                    (expected != found)
-                        .then(|| format!("{id}: {path} is {found:.200}, not {expected:.200}")),
-                );
+            for path in differing(clean, other) {
+                // `kubectl apply` repeats the data in an annotation.
+                let is_secret = id.starts_with("secrets ")
+                    && [".data", ".metadata.annotations"].iter().any(|it| is_below(path, it));
+                let [expected, found] = [clean, other].map(|it| match it.get(path) {
+                    None => "unset",
+                    Some(_) if is_secret => "set",
+                    Some(value) => value,
+                });
+                lines.push(if expected == found {
+                    format!("{id}: {path} has another value")
+                } else {
+                    format!("{id}: {path} is {found:.200}, not {expected:.200}")
+                });
             }
         }
         let more =
@@ -116,6 +129,10 @@ impl Snapshot {
         let lines = lines.into_iter().take(MAX_LINES).chain(more).map(|line| format!("\n  {line}"));
         Some(String::from_iter(lines)).filter(|text| !text.is_empty())
     }
+}
+
+fn differing<'a>(clean: &'a Fields, other: &'a Fields) -> BTreeSet<&'a String> {
+    clean.keys().chain(other.keys()).filter(|it| clean.get(*it) != other.get(*it)).collect()
 }
 
 /// Calls `each` for every scalar. An empty list counts as absent, as null does; an empty map can mean something.
@@ -152,4 +169,27 @@ fn without_uids(text: &str) -> String {
         rest = &rest[length..];
     }
     plain
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_difference_shows_values_unless_they_are_a_secrets() {
+        let difference = |id: &str, found: Option<&str>| {
+            let [clean, other] = [Some("one"), found].map(|value| {
+                let fields = Fields::from_iter(value.map(|it| (".data.a".into(), it.into())));
+                Snapshot([(id.into(), fields)].into())
+            });
+            assert_eq!(clean.differing_paths(&other), [".data.a"]);
+            clean.difference(&other).unwrap().trim().to_owned()
+        };
+        assert_eq!(
+            difference("configmaps x", Some("two")),
+            "configmaps x: .data.a is two, not one"
+        );
+        assert_eq!(difference("secrets x", Some("two")), "secrets x: .data.a has another value");
+        assert_eq!(difference("secrets x", None), "secrets x: .data.a is unset, not set");
+    }
 }

@@ -92,6 +92,9 @@ impl Fallbacks {
             Reason::Namespace | Reason::Selector | Reason::Transform | Reason::Shard
         );
         match verb {
+            _ if reason == Reason::Handover => {
+                tracing::debug!(kind, reason = label, "a read asks the server: {why}");
+            }
             Verb::List if recurs => {
                 tracing::warn!(kind, reason = label, "every such list asks the server: {why}");
             }
@@ -132,7 +135,7 @@ impl Reason {
                 "this replica caches only its share of the kind; if that recurs, watch the kind \
                  `unsharded`",
             ),
-            Self::Handover => ("handover", "slots have arrived, and the watch has yet to catch up"),
+            Self::Handover => ("handover", "this is normal for a moment after slots have arrived"),
             Self::Behind => (
                 "behind",
                 "another informer of the kind is ahead; if that recurs, watch it as one Rust type",

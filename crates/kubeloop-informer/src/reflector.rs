@@ -182,6 +182,8 @@ struct Reflector<'a, T> {
     absent: bool,
     position: Position,
     broken_resumes: u32,
+    /// Whether the server has been initializing the kind since the watch was last healthy.
+    met_initializing: bool,
     /// Whether the last list had no resourceVersion, as happens with aggregated APIs.
     unversioned: bool,
     /// What it has to catch up with since a claim of slots.
@@ -221,6 +223,7 @@ impl<'a, T: Object> Reflector<'a, T> {
             absent: false,
             position: Position::Unknown,
             broken_resumes: 0,
+            met_initializing: false,
             unversioned: false,
             goal: None,
             tap: None,
@@ -361,12 +364,20 @@ impl<'a, T: Object> Reflector<'a, T> {
             return delay;
         } else if error.is(Request::is_expired) {
             tracing::info!(error = cause, ?delay, "the watch has expired; listing again");
+        } else if is_initializing(&error) && !std::mem::replace(&mut self.met_initializing, true) {
+            tracing::debug!(error = cause, ?delay, "the server is not ready yet; trying again");
         } else {
             tracing::warn!(error = cause, ?delay, "the watch is failing; trying again");
         }
         self.mirror.failed(State::Failing, error);
         delay
     }
+}
+
+/// Whether the server is still filling its own cache of the kind, as it is just after a CRD is applied.
+fn is_initializing(error: &Error) -> bool {
+    let status = error.request().and_then(kubeloop_wire::Error::status);
+    status.is_some_and(|it| it.code == 429 && it.message.contains("(re)initializing"))
 }
 
 /// Whether the server is down or overloaded, so that no other request would fare better.

@@ -2,6 +2,7 @@
 
 mod cluster_wide;
 mod histories;
+mod logs;
 mod objects;
 mod packing;
 mod protobuf;

@@ -69,7 +69,7 @@ impl DebugPage {
             if !checks_host {
                 tracing::warn!(%addr, "anyone who can connect can read the debug page; prefer loopback");
             }
-            Ok(self.listener.serve(routes, stop.cancelled()).await?)
+            Ok(self.listener.named("debug-page").serve(routes, stop.cancelled()).await?)
         });
         task.server(Duration::ZERO)
     }

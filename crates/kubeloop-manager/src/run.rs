@@ -88,6 +88,7 @@ impl Manager {
         for (Site { setting, addr, routes }, server) in startup.servers {
             let failed =
                 move |error: std::io::Error| Error::Listen { setting, addr, error: error.into() };
+            let server = server.named(setting.trim_end_matches("_addr"));
             servers.spawn(async move { server.serve(routes, pending()).await.map_err(failed) });
         }
         if startup.elector.is_none() {

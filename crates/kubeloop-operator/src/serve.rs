@@ -63,7 +63,8 @@ impl ServeExt for Manager {
         };
         routes.get(METRICS, protected).expect("the route is new");
         let task = Task::new("protected-metrics", async move |stop| {
-            let serve = listener.tls(certificates.certificate()).serve(routes, stop.cancelled());
+            let listener = listener.named("metrics").tls(certificates.certificate());
+            let serve = listener.serve(routes, stop.cancelled());
             tokio::select! {
                 result = serve => Ok(result?),
                 never = certificates.keep_current() => match never {},

@@ -30,6 +30,7 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 pub struct Listener {
     addr: SocketAddr,
     listener: TcpListener,
+    name: Option<&'static str>,
     /// How many connections may be open, if they are kept alive.
     keep_alive: Option<NonZeroUsize>,
     #[cfg(feature = "tls")]
@@ -47,10 +48,18 @@ impl Listener {
         Ok(Self {
             addr: listener.local_addr()?,
             listener,
+            name: None,
             keep_alive: None,
             #[cfg(feature = "tls")]
             tls: None,
         })
+    }
+
+    /// Says in the log which server this is.
+    // Hidden: for the servers of the other crates.
+    #[doc(hidden)]
+    pub fn named(self, name: &'static str) -> Self {
+        Self { name: Some(name), ..self }
     }
 
     /// Serves HTTPS instead of HTTP.
@@ -86,7 +95,7 @@ impl Listener {
     /// If the runtime cannot take the port. A failure to accept a connection is logged and retried.
     pub async fn serve(self, routes: Routes, stop: impl Future<Output = ()>) -> io::Result<()> {
         let (addr, listener) = (self.addr, tokio::net::TcpListener::from_std(self.listener)?);
-        tracing::info!(%addr, "serving");
+        tracing::info!(server = self.name, %addr, "serving");
         let site = Arc::new(Site {
             routes,
             keeps_alive: self.keep_alive.is_some(),

@@ -16,6 +16,8 @@ use crate::{
 };
 
 const IMAGE: &str = "unused";
+/// kube logs each 5xx as an error, even one that is expected or injected.
+const DEFAULT_LOG: &str = "warn,kube_client::client::builder=off";
 /// Tests run side by side. Flags that come later win.
 const NO_PORTS: [&str; 2] = ["--probe-addr=0", "--metrics-addr=0"];
 
@@ -95,9 +97,10 @@ impl Builder {
     /// If no control plane starts, the installation is refused, or the operator does not become idle.
     pub async fn start(self) -> Result<Test, Error> {
         let filter = EnvFilter::builder().with_default_directive(LevelFilter::WARN.into());
+        let variable = std::env::var(EnvFilter::DEFAULT_ENV).ok().filter(|it| !it.is_empty());
         // It fails only if there is one already.
         _ = tracing_subscriber::fmt()
-            .with_env_filter(filter.from_env_lossy())
+            .with_env_filter(filter.parse_lossy(variable.as_deref().unwrap_or(DEFAULT_LOG)))
             .with_test_writer()
             .try_init();
 

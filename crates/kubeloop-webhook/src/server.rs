@@ -132,7 +132,7 @@ impl WebhookServer {
         stop: impl Future<Output = ()>,
         close: impl Future<Output = ()>,
     ) -> Result<(), Error> {
-        let Self { listener, webhooks, certificates, listening, draining, .. } = self;
+        let Self { listener, webhooks, certificates, listening, draining, drain, .. } = self;
         let _draining = draining.clone().drop_guard();
         metrics::start(webhooks.0.settings.paths());
         let (addr, listener) = (listener.addr(), listener.keep_alive(self.max_connections));
@@ -145,12 +145,15 @@ impl WebhookServer {
                 return Ok(());
             }
             listening.cancel();
-            listener.serve(webhooks.routes(&draining), close).await
+            listener.named("webhooks").serve(webhooks.routes(&draining), close).await
         });
         let stages = async {
             tokio::select! {
                 result = &mut serve => return result,
                 () = stop => draining.cancel(),
+            }
+            if listening.is_cancelled() && !drain.is_zero() {
+                tracing::info!(?drain, "the webhook server is draining, and will then stop");
             }
             serve.await
         };

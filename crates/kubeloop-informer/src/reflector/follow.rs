@@ -111,6 +111,7 @@ impl<T: Object> Reflector<'_, T> {
     fn recovered(&mut self) {
         self.backoff.reset();
         self.broken_resumes = 0;
+        self.met_initializing = false;
         self.mirror.recovered();
     }
 

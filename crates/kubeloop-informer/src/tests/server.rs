@@ -29,6 +29,8 @@ pub(super) enum Fault {
     Refuse,
     Hang,
     Status(u16),
+    /// The 429 of a server that is filling its cache.
+    Initializing,
     RetryAfter(u32),
     /// Sends this many chunks first.
     Cut(usize, Cut),
@@ -224,6 +226,11 @@ impl State {
             Some(Fault::Refuse) => return Some(Err(io::ErrorKind::ConnectionRefused.into())),
             Some(Fault::Hang) => return None,
             Some(Fault::Status(code)) => return Some(Ok(whole(code, &status(code)))),
+            Some(Fault::Initializing) => {
+                let mut status = status(429);
+                status["message"] = "storage is (re)initializing".into();
+                return Some(Ok(whole(429, &status)));
+            }
             Some(Fault::RetryAfter(seconds)) => {
                 let mut reply = whole(429, &status(429));
                 reply.headers_mut().insert("retry-after", seconds.into());

@@ -78,13 +78,21 @@ async fn config(kubeconfig: Option<PathBuf>) -> Result<Config, Error> {
         .map_err(step("use --kubeconfig"))
 }
 
-fn start_logging(flags: &Standard) {
-    let filter = match flags.log_level {
-        Some(level) => EnvFilter::default().add_directive(level.into()),
-        None => {
-            EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy()
-        }
+/// `variable` is `RUST_LOG`, which is taken as it is.
+fn log_filter(level: Option<LevelFilter>, variable: &str) -> EnvFilter {
+    let directives = match level {
+        None if !variable.is_empty() => variable.into(),
+        Some(level) if level > LevelFilter::INFO => level.to_string(),
+        // kube logs each 5xx as an error, even the expected refusal of a streaming list, and without
+        // naming the request. Whoever made the request reports the failures that matter.
+        _ => format!("{},kube_client::client::builder=off", level.unwrap_or(LevelFilter::INFO)),
     };
+    EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).parse_lossy(directives)
+}
+
+fn start_logging(flags: &Standard) {
+    let variable = std::env::var(EnvFilter::DEFAULT_ENV).unwrap_or_default();
+    let filter = log_filter(flags.log_level, &variable);
     let log =
         tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).with_ansi(false);
     // It fails only if the program has set its own.
@@ -188,5 +196,22 @@ pub(super) fn check(file: &Path, expected: &str) -> Result<(), Error> {
             "it is stale from line {}; print it again without --check",
             same + 1
         ))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kubes_line_for_each_failed_request_is_left_out_unless_it_is_asked_for() {
+        let filter = |level, variable| log_filter(level, variable).to_string();
+        assert_eq!(filter(None, ""), "kube_client::client::builder=off,info");
+        assert_eq!(
+            filter(Some(LevelFilter::WARN), "trace"),
+            "kube_client::client::builder=off,warn"
+        );
+        assert_eq!(filter(Some(LevelFilter::DEBUG), ""), "debug");
+        assert_eq!(filter(None, "warn"), "warn");
     }
 }

@@ -10,29 +10,30 @@
 //! tokio = { version = "1", features = ["macros", "rt-multi-thread"] }
 //! ```
 //!
-//! This publishes each Deployment's replica count in a ConfigMap:
+//! This keeps a ConfigMap in every Namespace, with the team that the Namespace's label names:
 //!
 #![cfg_attr(feature = "operator", doc = "```no_run")]
 #![cfg_attr(not(feature = "operator"), doc = "```ignore")]
 //! use std::{process::ExitCode, sync::Arc};
 //!
-//! use k8s_openapi::api::{apps::v1::Deployment, core::v1::ConfigMap};
+//! use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 //! use kubeloop::{controller::Error, operator::Operator, prelude::*};
 //!
-//! async fn reconcile(deployment: Arc<Deployment>, client: Client) -> Result<Action, Error> {
-//!     let replicas = deployment.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or(1);
+//! async fn reconcile(namespace: Arc<Namespace>, client: Client) -> Result<Action, Error> {
+//!     let team = namespace.labels().get("team").cloned().unwrap_or_default();
 //!     let mut config = ConfigMap::default();
-//!     config.metadata.name = Some(format!("{}-size", deployment.name_any()));
-//!     config.data = Some([("replicas".into(), replicas.to_string())].into());
-//!     client.children(&deployment).apply(config).await?;
+//!     config.metadata.namespace = Some(namespace.name_any());
+//!     config.metadata.name = Some("team".into());
+//!     config.data = Some([("name".into(), team)].into());
+//!     client.children(&namespace).apply(config).await?;
 //!     Ok(Action::done())
 //! }
 //!
 //! #[tokio::main]
 //! async fn main() -> ExitCode {
-//!     let operator = Operator::new("sizes", |manager| {
-//!         let deployments = manager.controller::<Deployment>().manages::<ConfigMap>();
-//!         Ok(manager.add(deployments.reconcile_with(reconcile))?)
+//!     let operator = Operator::new("teams", |manager| {
+//!         let namespaces = manager.controller::<Namespace>().manages::<ConfigMap>();
+//!         Ok(manager.add(namespaces.reconcile_with(reconcile))?)
 //!     });
 //!     operator.main().await // Until SIGTERM or SIGINT.
 //! }

@@ -28,6 +28,9 @@ pub trait Observer: Any + fmt::Debug + Send + Sync {
     /// Not called if the read fails.
     fn got(&self, gvk: &GroupVersionKind, key: &ObjectKey, found: Option<&ObjectMeta>);
 
+    /// In place of `got`, if the answer is `None` because an optional kind is not served.
+    fn got_unserved(&self, gvk: &GroupVersionKind, key: &ObjectKey);
+
     /// Takes over a get that need not be live, if it holds such objects itself.
     fn fetch<'a>(
         &'a self,

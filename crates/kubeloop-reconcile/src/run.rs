@@ -146,6 +146,12 @@ impl Run {
         )
     }
 
+    /// Has the reconcile repeated when the kind appears, since only then is it known whether a watch
+    /// sees the key. A kind that was served before has its watches already, and they may not.
+    pub(crate) fn record_unserved(&self, target: &Target) -> Result<(), Unwatched> {
+        self.record(target, None, Seen::Unclear)
+    }
+
     /// Whether the reconcile has read or written this version of its own object last.
     pub(crate) fn has_seen_primary(&self, version: &Version) -> bool {
         let target = Target { kind: PRIMARY, key: self.id.key.clone() };
@@ -195,6 +201,13 @@ impl Observer for Run {
         self.notes().got(gvk, key, found);
         let Some(target) = self.target(gvk, key) else { return };
         if let Err(why) = self.record(&target, found, Seen::of(found.map(Version::of_meta))) {
+            self.unwatched_read(gvk, Some(key), why);
+        }
+    }
+
+    fn got_unserved(&self, gvk: &GroupVersionKind, key: &ObjectKey) {
+        self.notes().got(gvk, key, None);
+        if let Some(Err(why)) = self.target(gvk, key).map(|it| self.record_unserved(&it)) {
             self.unwatched_read(gvk, Some(key), why);
         }
     }

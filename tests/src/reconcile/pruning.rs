@@ -1,7 +1,11 @@
 //! Pruning, and children that the garbage collector cannot reach.
 
-use k8s_openapi::api::{core::v1::Secret, rbac::v1::ClusterRole};
+use k8s_openapi::{
+    api::{core::v1::Secret, rbac::v1::ClusterRole},
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
 use kube_client::{Api, api::DeleteParams};
+use kube_core::DynamicObject;
 use kubeloop::{cache::Config, reconcile::Child};
 use kubeloop_envtest::proxy::{Failure, Fault};
 
@@ -98,7 +102,7 @@ async fn kinds_that_an_upgrade_retires_are_pruned_and_forgotten() {
         |it| it.manages::<ConfigMap>(),
         move |widget, client| {
             // An undeclared kind works too.
-            let dynamic = KindOf::<kube_core::DynamicObject>::dynamic(kind.gvk().clone());
+            let dynamic = KindOf::<DynamicObject>::dynamic(kind.gvk().clone());
             let child = Child::of_kind(
                 &dynamic,
                 object(json!({"metadata": {"name": "a"}, "spec": {"size": 1}})),
@@ -232,7 +236,7 @@ async fn children_that_the_record_lacks_are_listed_and_recorded_again() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_skipped_child_of_an_unserved_optional_kind_does_not_stop_pruning() {
     let operator = Operator::new().await;
-    let kind = KindOf::<kube_core::DynamicObject>::dynamic(WidgetKind::fresh().gvk());
+    let kind = KindOf::<DynamicObject>::dynamic(WidgetKind::fresh().gvk());
     let watched = kind.clone();
     let declare = |it: ControllerBuilder<Widget>| {
         it.manages::<ConfigMap>().watch(watched).if_missing(IfMissing::Empty).managed()
@@ -252,6 +256,58 @@ async fn a_skipped_child_of_an_unserved_optional_kind_does_not_stop_pruning() {
     operator.expect_map("map-1", Some("x")).await;
     operator.put("a", 1).await;
     eventually_eq("the children", ["map-0"], async || operator.maps().await).await;
+    running.stop().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_skipped_child_survives_if_its_kind_is_served_again_before_the_pruning() {
+    let (operator, optional) = (Operator::new().await, WidgetKind::fresh());
+    optional.install(shared_plane()).await;
+    let start = || {
+        let (optional, kind) = (optional.clone(), KindOf::<DynamicObject>::dynamic(optional.gvk()));
+        let watched = kind.clone();
+        let declare = |it: ControllerBuilder<Widget>| {
+            it.watch(watched).if_missing(IfMissing::Empty).managed()
+        };
+        operator.start(declare, move |widget, client| {
+            let (optional, kind) = (optional.clone(), kind.clone());
+            let child = object(json!({"metadata": {"name": "child"}, "spec": {"size": 1}}));
+            async move {
+                let children = client.children(&widget);
+                if children.apply(Child::of_kind(&kind, child)).await.is_err() {
+                    optional.install(shared_plane()).await;
+                    while !children.list_for(&kind).await.is_ok_and(|it| it.len() == 1) {
+                        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+                    }
+                }
+                children.prune().await?;
+                Ok(())
+            }
+        })
+    };
+    let running = start();
+    operator.put("a", 1).await;
+    operator.ran("a").await;
+    running.stop().await;
+    let api = optional.api(&operator.rig.env);
+    let uid = api.get("child").await.unwrap().uid();
+
+    let mut unserved = optional.crd();
+    unserved.spec.versions[0].served = false;
+    let crds = Api::<CustomResourceDefinition>::all(operator.rig.env.client.clone());
+    crds.patch(&optional.crd_name(), &PatchParams::default(), &KubePatch::Merge(unserved))
+        .await
+        .unwrap();
+    let discover = async || {
+        kube_client::discovery::pinned_kind(&operator.rig.env.client, &optional.gvk()).await
+    };
+    eventually("the kind to go", async || discover().await.is_err()).await;
+
+    operator.runs.lock().clear();
+    let running = start();
+    eventually("a reconcile", async || !operator.runs.lock().is_empty()).await;
+    assert_eq!(operator.runs.lock()[0], ("a".into(), None));
+    assert_eq!(api.get("child").await.unwrap().uid(), uid);
     running.stop().await;
 }
 

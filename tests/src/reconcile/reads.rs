@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::{Namespace, Secret};
 use kube_core::DynamicObject;
-use kubeloop_envtest::proxy::Fault;
+use kubeloop_envtest::proxy::{Fault, Request};
 
 use super::*;
 
@@ -11,6 +11,12 @@ async fn note(widget: &Arc<Widget>, client: &Client, note: String) -> Result<(),
     let write = |it: &mut Widget| it.status.get_or_insert_default().note = Some(note.clone());
     client.modify_status(widget, write).await?;
     Ok(())
+}
+
+async fn skip_to_the_poll() {
+    tokio::time::pause();
+    tokio::time::advance(std::time::Duration::from_secs(60)).await;
+    tokio::time::resume();
 }
 
 impl Operator {
@@ -184,6 +190,41 @@ async fn a_read_that_still_finds_nothing_is_repeated_when_its_optional_kind_appe
     running.stop().await;
 }
 
+/// The watch comes back for its own namespace, which says nothing to a reader of another.
+#[tokio::test]
+async fn a_read_outside_the_watch_is_still_polled_while_its_optional_kind_is_away() {
+    let (operator, elsewhere) = (Operator::new().await, Env::new().await);
+    let optional = WidgetKind::fresh();
+    optional.install(shared_plane()).await;
+    let kind = KindOf::<DynamicObject>::dynamic(optional.gvk());
+    let (watched, key) = (kind.clone(), ObjectKey::new(Some(&*elsewhere.namespace), "x"));
+    let declare =
+        |it: ControllerBuilder<Widget>| it.watch(watched).if_missing(IfMissing::Empty).read();
+    let running = operator.start(declare, move |widget, client| {
+        let (objects, key) = (client.of(&kind), key.clone());
+        async move {
+            let found = objects.get(&key).await?.is_some();
+            note(&widget, &client, found.to_string()).await
+        }
+    });
+    operator.put("a", 1).await;
+    operator.expect_note("a", "false").await;
+
+    optional.uninstall(shared_plane()).await;
+    let of_the_watch = Select::all().group(&optional.group).namespace(&operator.rig.env.namespace);
+    let is_refused = |it: &Request| it.status().is_some_and(|status| status == 404);
+    let has_noticed = async || operator.rig.proxy.requests(&of_the_watch).iter().any(is_refused);
+    eventually("the watch to find its kind gone", has_noticed).await;
+    operator.put("b", 1).await;
+    operator.expect_note("b", "false").await;
+
+    optional.install(shared_plane()).await;
+    optional.put(&elsewhere, "x", 1).await;
+    skip_to_the_poll().await;
+    operator.expect_note("b", "true").await;
+    running.stop().await;
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_child_of_an_optional_kind_is_applied_when_that_appears() {
     let (operator, optional) = (Operator::new().await, WidgetKind::fresh());
@@ -229,9 +270,7 @@ async fn a_read_that_no_watch_sees_is_warned_of_once_and_repeated_within_a_minut
         operator.ran(name).await;
     }
     operator.rig.create_secret("a").await;
-    tokio::time::pause();
-    tokio::time::advance(std::time::Duration::from_secs(60)).await;
-    tokio::time::resume();
+    skip_to_the_poll().await;
     operator.expect_note("a", "true").await;
     let warnings = ["Secret", "ConfigMap", "Namespace"]
         .map(|it| log.lines_with(&[&format!(".reads::<{it}>()")]));

@@ -35,9 +35,10 @@ impl<T: Object> Objects<T> {
             }
             None => self.read(key).await,
         };
-        // A kind that is not served leaves the read unanswered, so it is repeated when the kind
-        // appears. Only then is it known whether a watch sees this key.
-        let Some(found) = self.or_nothing(found.map(Some))? else { return Ok(None) };
+        let Some(found) = self.or_nothing(found.map(Some))? else {
+            observer.got_unserved(gvk, key);
+            return Ok(None);
+        };
         observer.got(gvk, key, found.as_deref().map(T::meta));
         Ok(found)
     }

@@ -39,6 +39,10 @@ impl Observer for Log {
         self.note(format!("got {}", found.unwrap().resource_version.as_ref().unwrap()));
     }
 
+    fn got_unserved(&self, _: &GroupVersionKind, _: &ObjectKey) {
+        self.note("got unserved");
+    }
+
     fn fetch(&self, _: &GroupVersionKind, _: TypeId, _: &ObjectKey) -> Option<Fetched<'_>> {
         None
     }

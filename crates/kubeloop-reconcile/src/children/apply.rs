@@ -7,7 +7,7 @@ use std::{any::Any, sync::Arc};
 
 use kube_core::{DynamicObject, ObjectMeta};
 use kubeloop_client::{Error, Objects, Patch, Written};
-use kubeloop_core::{KindOf, Object, ObjectKey};
+use kubeloop_core::{GroupVersionKind, KindOf, Object, ObjectKey};
 use kubeloop_informer::Informer;
 use kubeloop_workqueue::{AddOptions, Trigger};
 use serde::Serialize;
@@ -58,9 +58,8 @@ impl Scope {
             return Err(Cause::Deleting);
         }
         id.key = self.locate(&child.kind, &id.key).await.inspect_err(|cause| {
-            // As a read with no answer, which is repeated when the kind appears.
             if matches!(cause, Cause::Client(error) if error.is_not_served()) {
-                self.run.register(child.kind.gvk(), &id.key);
+                self.await_kind(child.kind.gvk(), &id.key);
             }
         })?;
         self.run.notes().child(&id.kind, &id.key);
@@ -96,6 +95,15 @@ impl Scope {
             }
         }
         Ok(written)
+    }
+
+    fn await_kind(&self, gvk: &GroupVersionKind, key: &ObjectKey) {
+        let key = ObjectKey::new(key.namespace().or(self.given.key.namespace()), key.name());
+        match self.run.register(gvk, &key).map(|it| self.run.record_unserved(&it)) {
+            // It will have its label once it is applied.
+            None | Some(Ok(()) | Err(Unwatched::NoChild)) => {}
+            Some(Err(why)) => self.run.unwatched(gvk, why),
+        }
     }
 
     async fn locate<T>(&self, kind: &KindOf<T>, key: &ObjectKey) -> Result<ObjectKey, Cause> {

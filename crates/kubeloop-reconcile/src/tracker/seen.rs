@@ -48,7 +48,8 @@ impl Version {
 pub(crate) enum Seen {
     /// A read has begun, and has not answered or has failed.
     Nothing,
-    /// Two reads disagreed, and there is no telling which came first.
+    /// Any news counts: two reads disagreed, and there is no telling which came first, or the kind
+    /// was not served.
     Unclear,
     Absent,
     Read(Version),

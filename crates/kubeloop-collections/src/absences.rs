@@ -15,7 +15,7 @@ use std::{
 };
 
 use foldhash::HashMap;
-use kubeloop_store::{Changes, Store, WeakStore, Writer};
+use kubeloop_store::{Changes, Entry, Store, WeakStore, Writer};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -94,7 +94,7 @@ impl<K> Default for Leaving<K> {
 
 /// The keys of one store whose last removal was a departure. Clones share them.
 ///
-/// A key counts as out of scope only while the store lacks it, so one that is back needs no work.
+/// A key counts as out of scope only while the store lacks it.
 pub(crate) struct Absences<K>(Arc<Shared<K>>);
 
 struct Shared<K> {
@@ -109,13 +109,17 @@ struct Shared<K> {
 struct State<K> {
     /// Each with the time that it left.
     keys: BTreeMap<K, (Departure, Instant)>,
+    /// Those that have been given again. The store lacks them until that is published, so they are
+    /// kept, but not counted towards the limit: there are no more of them than it has keys.
+    returned: BTreeMap<K, Departure>,
     /// Where the search for departures that are over goes on.
     sweep_from: Bound<K>,
 }
 
 impl<K: Key> Absences<K> {
     pub(crate) fn new() -> Self {
-        let state = Mutex::new(State { keys: BTreeMap::new(), sweep_from: Bound::Unbounded });
+        let (keys, returned) = Default::default();
+        let state = Mutex::new(State { keys, returned, sweep_from: Bound::Unbounded });
         let (store_name, limit_warning) = (OnceLock::new(), Once::new());
         Self(Arc::new(Shared { is_used: false.into(), state, store_name, limit_warning }))
     }
@@ -127,6 +131,21 @@ impl<K: Key> Absences<K> {
         writer.await_keys(move |key| this.departure(key).is_some_and(|it| it.lasts()));
     }
 
+    /// Adds an insertion or an update.
+    pub(crate) fn insert<V>(&self, changes: &mut Changes<K, V>, key: K, entry: Entry<V>) {
+        self.note_return(&key);
+        changes.insert(key, entry);
+    }
+
+    pub(crate) fn note_return(&self, key: &K) {
+        if self.0.is_used.load(SeqCst) {
+            let mut state = self.0.state.lock();
+            if let Some((key, (departure, _))) = state.keys.remove_entry(key) {
+                state.returned.insert(key, departure);
+            }
+        }
+    }
+
     /// Adds the removal of a key that the store has, or will have by then.
     pub(crate) fn remove<V>(
         &self,
@@ -136,22 +155,24 @@ impl<K: Key> Absences<K> {
     ) {
         let Some(departure) = departure else {
             if self.0.is_used.load(SeqCst) {
-                self.0.state.lock().keys.remove(&key);
+                let mut state = self.0.state.lock();
+                state.keys.remove(&key);
+                state.returned.remove(&key);
             }
             return changes.remove(key);
         };
         self.sweep_some();
         self.0.is_used.store(true, SeqCst);
-        self.0.state.lock().keys.insert(key.clone(), (departure, Instant::now()));
+        let mut state = self.0.state.lock();
+        state.returned.remove(&key);
+        state.keys.insert(key.clone(), (departure, Instant::now()));
         changes.remove_out_of_scope(key);
     }
 
     /// What caused the last removal of `key`, unless that was a deletion.
     pub(crate) fn departure(&self, key: &K) -> Option<Departure> {
-        self.0
-            .is_used
-            .load(SeqCst)
-            .then(|| self.0.state.lock().keys.get(key).map(|it| it.0.clone()))?
+        let state = self.0.is_used.load(SeqCst).then(|| self.0.state.lock())?;
+        state.keys.get(key).map(|it| &it.0).or_else(|| state.returned.get(key)).cloned()
     }
 
     /// Looks at two keys for each that is added, so that neither those that were deleted while away
@@ -226,5 +247,22 @@ mod tests {
             let kept = leave(round * handover..(round + 1) * handover);
             assert!(kept <= 2 * handover, "{kept} keys after round {round}");
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn keys_that_have_returned_push_out_none_that_are_away() {
+        let (absences, mut changes) = (Absences::new(), Changes::<usize, ()>::new());
+        for key in 0..2 * MAX_KEYS {
+            absences.remove(&mut changes, key, Some(Departure::OPEN_ENDED));
+            if key >= 5 {
+                absences.insert(&mut changes, key, ().into());
+            }
+            tokio::time::advance(Duration::from_secs(1)).await;
+        }
+        assert!((0..2 * MAX_KEYS).all(|key| absences.departure(&key).is_some()));
+
+        (5..2 * MAX_KEYS).for_each(|key| absences.remove(&mut changes, key, None));
+        let state = absences.0.state.lock();
+        assert_eq!((state.keys.len(), state.returned.len()), (5, 0));
     }
 }

@@ -170,7 +170,7 @@ impl<K: Key, T: Resource + Value> View<'_, K, T> {
                     self.state.deleted.remove(&place);
                     self.state.leaving.take(&uid);
                 }
-                changes.insert(uid, new);
+                self.absences.insert(changes, uid, new);
             }
             let Some((uid, old)) = old.and_then(|old| Some((self.uid(&old)?, old))) else {
                 continue;

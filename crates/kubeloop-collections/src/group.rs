@@ -176,7 +176,9 @@ impl<K: Key, V: Value, I: Key> Node for Grouping<K, V, I> {
                 Some(((term, _), members)) if members.is_empty() => {
                     self.absences.remove(&mut self.changes, term, departure);
                 }
-                Some(((term, _), members)) => self.changes.insert(term, Group(members).into()),
+                Some(((term, _), members)) => {
+                    self.absences.insert(&mut self.changes, term, Group(members).into());
+                }
                 None => {}
             }
         }

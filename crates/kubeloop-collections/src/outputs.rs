@@ -85,6 +85,9 @@ impl<K: Key, V: Value> SameKey<K, V> {
         };
         if note_difference(&mut self.changes, self.equal, key, held.as_ref(), new.as_ref(), remove)
         {
+            if held.is_none() {
+                self.absences.note_return(key);
+            }
             *held = new;
         }
     }
@@ -303,7 +306,7 @@ impl<In, K: Key, V: Value + PartialEq> Outputs<In> for AnyKeys<K, V> {
                         .is_some_and(|old| Arc::ptr_eq(old, &value) || *old == value)
                     {
                         output.published = Some(value.clone());
-                        self.changes.insert(key, value.into());
+                        self.absences.insert(&mut self.changes, key, value.into());
                     }
                 }
             }

@@ -20,7 +20,7 @@ const MAX_RETRIES: usize = 5;
 #[derive(Default)]
 pub(super) struct Attempt {
     /// One for each step, except while the operator is down.
-    snapshots: Vec<Option<Snapshot>>,
+    pub(super) snapshots: Vec<Option<Snapshot>>,
     /// The number of writes so far.
     pub(super) writes_after_step: Vec<usize>,
     /// Each watched resource, with each step that changed an object of it.
@@ -49,11 +49,12 @@ impl Attempt {
         })
     }
 
-    /// The fields that differ after any step, in objects that both runs have.
+    /// The fields of that first difference, in objects that both runs have.
     pub(super) fn differing_paths(&self, other: &Self) -> BTreeSet<String> {
         let steps = self.snapshots.iter().zip(&other.snapshots);
-        let both = steps.filter_map(|(clean, other)| clean.as_ref().zip(other.as_ref()));
-        both.flat_map(|(clean, other)| clean.differing_paths(other)).cloned().collect()
+        let mut both = steps.filter_map(|(clean, other)| clean.as_ref().zip(other.as_ref()));
+        let first = both.find(|(clean, other)| clean.difference(other).is_some());
+        first.into_iter().flat_map(|(clean, other)| clean.differing_paths(other)).cloned().collect()
     }
 }
 

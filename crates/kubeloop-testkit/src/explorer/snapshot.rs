@@ -173,7 +173,18 @@ fn without_uids(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{super::attempt::Attempt, *};
+
+    #[test]
+    fn masks_are_advised_only_for_the_step_that_is_shown() {
+        let [clean, other] = ["1", "2"].map(|value| {
+            let snapshot = |path: &str| {
+                Some(Snapshot([("x".into(), [(path.into(), value.into())].into())].into()))
+            };
+            Attempt { snapshots: vec![snapshot(".a"), snapshot(".b")], ..Attempt::default() }
+        });
+        assert_eq!(Vec::from_iter(clean.differing_paths(&other)), [".a"]);
+    }
 
     #[test]
     fn a_difference_shows_values_unless_they_are_a_secrets() {

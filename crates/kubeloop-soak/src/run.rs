@@ -27,6 +27,8 @@ use crate::{
 
 const REPLICAS: usize = 3;
 const ROUND: Duration = Duration::from_secs(30);
+/// On a busy machine, a race cannot be staged in every round.
+const ROUNDS_FOR_EVERY_RACE: u32 = 3;
 const POLL: Duration = Duration::from_millis(250);
 
 pub(crate) struct World {
@@ -182,6 +184,11 @@ impl World {
             if Instant::now() >= end || checker.violations() > 0 {
                 let was_tested = faults > 0 && checker.changes > 0;
                 ensure!(was_tested || duration < ROUND, "no fault or no change took effect");
+                if round >= ROUNDS_FOR_EVERY_RACE {
+                    for (race, staged) in &checker.reports.races {
+                        ensure!(*staged > 0, "in {round} rounds, it could never stage {race}");
+                    }
+                }
                 return Ok(slowest);
             }
         }

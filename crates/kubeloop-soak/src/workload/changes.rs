@@ -76,8 +76,21 @@ pub(super) async fn note(world: &World, rng: &mut Rng, kind: Kind, key: &str) ->
 
 /// Writes or deletes one of a group's Inputs, or takes a member out of the list.
 pub(super) async fn input(world: &World, rng: &mut Rng, group: usize, key: &str) -> Result<()> {
-    let (exists, is_member) = (rng.u8(0..4) > 0, key != layout::input_key(group));
-    let is_listed = is_member && rng.u8(0..3) > 0;
+    let (exists, is_listed) = (rng.u8(0..4) > 0, rng.u8(0..3) > 0);
+    set_input(world, rng, group, key, exists, is_listed).await
+}
+
+/// Only a member can be listed.
+pub(super) async fn set_input(
+    world: &World,
+    rng: &mut Rng,
+    group: usize,
+    key: &str,
+    exists: bool,
+    is_listed: bool,
+) -> Result<()> {
+    let is_member = key != layout::input_key(group);
+    let is_listed = is_member && is_listed;
     let is_found = (exists && (is_listed || !is_member)).then_some(());
     let write =
         world.checker.lock().reports.deletions.inputs.send(key.into(), is_found, clock::now());
@@ -103,10 +116,18 @@ pub(super) async fn any_input(world: &World, rng: &mut Rng, group: usize) -> Res
 }
 
 pub(super) async fn secret(world: &World, rng: &mut Rng, group: usize) -> Result<()> {
-    let key = layout::secret_key(group);
     if rng.u8(0..5) == 0 {
-        return world.tenants.delete(Kind::Secret, &key, None).await.map(drop);
+        return world
+            .tenants
+            .delete(Kind::Secret, &layout::secret_key(group), None)
+            .await
+            .map(drop);
     }
+    put_secret(world, rng, group).await
+}
+
+pub(super) async fn put_secret(world: &World, rng: &mut Rng, group: usize) -> Result<()> {
+    let key = layout::secret_key(group);
     let value = ByteString(vec![rng.u8(..); rng.usize(1..20)]);
     world.tenants.put(Kind::Secret, &key, json!({"data": {"value": value}})).await
 }

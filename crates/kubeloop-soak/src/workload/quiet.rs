@@ -4,6 +4,7 @@ use std::{collections::HashSet, time::Duration};
 
 use anyhow::{Result, bail, ensure};
 use fastrand::Rng;
+use kube::ResourceExt;
 use tokio::time::sleep;
 
 use super::changes;
@@ -11,7 +12,7 @@ use crate::{
     check::Reports,
     clock,
     kinds::ReportSpec,
-    layout::{self, BUSY_GROUPS, COPIES},
+    layout::{self, BUSY_GROUPS, COPIES, GROUP_LABEL},
     run::World,
     tenants::Kind,
 };
@@ -61,12 +62,22 @@ pub(super) async fn change_during_a_run(
     read: Read,
 ) -> Result<()> {
     let (value, lists) = (rng.u32(..), spec.lists || read == Read::List);
-    start_slow_run(world, report, ReportSpec { value, lists, secret: true, ..spec }).await?;
     let ([member, _], group) = (layout::member_keys(spec.group), spec.group);
-    match read {
-        Read::Get => changes::input(world, rng, group, &layout::input_key(group)).await,
-        Read::List => changes::input(world, rng, group, &member).await,
-        Read::OnDemand => changes::secret(world, rng, group).await,
+    let (kind, key) = match read {
+        Read::Get => (Kind::Input, layout::input_key(group)),
+        Read::List => (Kind::Input, member),
+        Read::OnDemand => (Kind::Secret, layout::secret_key(group)),
+    };
+    let is_found = world.tenants.get(kind, &key).await?.is_some_and(|it| {
+        read != Read::List || it.labels().get(GROUP_LABEL) == Some(&layout::group_name(group))
+    });
+    start_slow_run(world, report, ReportSpec { value, lists, secret: true, ..spec }).await?;
+    // What the run has not found must appear, or nothing would have changed for it.
+    match (kind, is_found) {
+        (Kind::Secret, true) => changes::secret(world, rng, group).await,
+        (Kind::Secret, false) => changes::put_secret(world, rng, group).await,
+        (_, true) => changes::input(world, rng, group, &key).await,
+        (_, false) => changes::set_input(world, rng, group, &key, true, true).await,
     }
 }
 

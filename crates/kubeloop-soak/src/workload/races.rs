@@ -55,7 +55,7 @@ pub(crate) async fn run(world: &World, rng: &mut Rng, rest: &Rest) {
     let with_a_copy = candidates.take(|it| it.copies > 0);
     let mut during_a_run = |read| {
         let (report, mut rng) = (candidates.take(|_| true), rng.fork());
-        async move { quiet::change_during_a_run(world, &mut rng, report?, read).await }
+        async move { outdate_a_read(world, &mut rng, report?, read).await }
     };
     let (get, list, on_demand) =
         (during_a_run(Read::Get), during_a_run(Read::List), during_a_run(Read::OnDemand));
@@ -76,6 +76,14 @@ pub(crate) async fn run(world: &World, rng: &mut Rng, rest: &Rest) {
             world.log(format_args!("could not stage {name}: {error:#}"));
         }
     }
+}
+
+async fn outdate_a_read(world: &World, rng: &mut Rng, report: Report, read: Read) -> Result<()> {
+    quiet::change_during_a_run(world, rng, report, read).await?;
+    let runs = &world.checker.lock().reports;
+    let is_open = runs.finished.get(&report.0) < runs.working.get(&report.0);
+    ensure!(is_open, "the run ended before the change");
+    Ok(())
 }
 
 /// Only the server can tell the run that its spec is outdated.

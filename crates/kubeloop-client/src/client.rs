@@ -66,6 +66,8 @@ impl Client {
     }
 
     /// This client, reading from another cache, such as a routed one.
+    ///
+    /// It shares this client's record of writes, so the cache must be of the same cluster.
     #[must_use]
     pub fn with_cache(&self, cache: impl Cache) -> Self {
         Self { cache: Some(Arc::new(cache)), ..self.clone() }

@@ -8,8 +8,9 @@
 //! - A server that fails to start is reported with its last log lines.
 //! - A [`proxy`] between your code and the server injects faults and records requests.
 //!
-//! It needs Linux or macOS, a running (not paused) tokio clock, and the binaries that [`Builder`]
-//! describes. To download those, run your tests once with `KUBELOOP_ENVTEST_INSTALL=1`.
+//! It is meant for Linux and macOS, and has run only on x86-64 Linux. It needs a running (not
+//! paused) tokio clock, and the binaries that [`Builder`] describes. To download those, run your
+//! tests once with `KUBELOOP_ENVTEST_INSTALL=1`.
 //!
 //! # Using it alone
 //!

@@ -1,7 +1,7 @@
 //! Looks one level into JSON text that is known to be valid, and leaves the rest as it is.
 //!
 //! A patch looks into each changed part of three texts, once for every level above it. serde would
-//! check the text again each time, which took two fifths of a review.
+//! check the text again each time.
 
 use std::{borrow::Cow, collections::BTreeMap, iter};
 

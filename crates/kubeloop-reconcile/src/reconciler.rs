@@ -103,13 +103,26 @@ where
         let mut ending = Ending { run: &run, outcome: Outcome::Dropped };
         let result = self.run(&run).await;
         ending.outcome = match &result {
-            Ok(None) => Outcome::Postponed,
-            Ok(Some(_)) => Outcome::Good,
+            Ok(Ran::Through(_)) => Outcome::Good,
+            Ok(Ran::NotPermitted) => Outcome::Postponed,
+            Ok(Ran::WithoutObject) => Outcome::Gone,
             Err(reason) if reason.is_ignored() => Outcome::Good,
             Err(error) => Outcome::Failed(error.to_string(), error.is_terminal()),
         };
-        result.map(|action| action.unwrap_or(Action::requeue()))
+        result.map(|ran| match ran {
+            Ran::Through(action) => action,
+            Ran::NotPermitted => Action::requeue(),
+            Ran::WithoutObject => Action::done(),
+        })
     }
+}
+
+/// How far a reconcile has come without an error.
+enum Ran {
+    Through(Action),
+    /// The controller may not run it after all.
+    NotPermitted,
+    WithoutObject,
 }
 
 impl<P, F, Fut> Tracked<P, F>
@@ -118,29 +131,26 @@ where
     F: Fn(Arc<P>, Client) -> Fut,
     Fut: Future<Output = Result<Action, Error>>,
 {
-    /// `None` if the controller may not run it after all.
-    async fn run(&self, run: &Arc<Run>) -> Result<Option<Action>, Error> {
+    async fn run(&self, run: &Arc<Run>) -> Result<Ran, Error> {
         let (key, client) = (&run.id.key, self.shared.client.observed_by(run.clone()));
-        let gone = || {
-            self.shared.hub.forget(key);
-            Ok(Some(Action::done()))
-        };
         // The kind may be optional and missing, or the key outside the cache's namespaces.
-        let Some(informer) = self.primary.informer() else { return gone() };
+        let Some(informer) = self.primary.informer() else { return Ok(Ran::WithoutObject) };
         let watches = informer.watches();
-        let Some(watch) = watches.iter().find(|watch| watch.covers(key)) else { return gone() };
+        let Some(watch) = watches.iter().find(|watch| watch.covers(key)) else {
+            return Ok(Ran::WithoutObject);
+        };
         refuse_undecodable(run, &client, watch).await?;
         let object = tokio::select! {
             biased;
             object = client.get_from(&informer, key) => object,
-            () = run.cx.cancelled() => return Ok(None),
+            () = run.cx.cancelled() => return Ok(Ran::NotPermitted),
         };
         drop(informer);
         refuse_undecodable(run, &client, watch).await?;
-        let Some(object) = object? else { return gone() };
+        let Some(object) = object? else { return Ok(Ran::WithoutObject) };
         // The permit was valid before the read, which may have waited.
         if !run.cx.is_permitted() {
-            return Ok(None);
+            return Ok(Ran::NotPermitted);
         }
 
         let meta = object.meta();
@@ -159,11 +169,11 @@ where
             finalized = Box::pin(children.finalize()).await;
         }
         if matches!(finalized, Ok(true)) {
-            return Ok(Some(Action::done()));
+            return Ok(Ran::Through(Action::done()));
         }
         let result = (self.reconcile)(object, client).await;
         finalized?;
-        result.map(Some)
+        result.map(Ran::Through)
     }
 }
 
@@ -196,6 +206,8 @@ async fn refuse_undecodable(
 enum Outcome {
     Good,
     Postponed,
+    /// It did not find its object.
+    Gone,
     /// With the message, and whether it is terminal.
     Failed(String, bool),
     Dropped,
@@ -229,6 +241,10 @@ impl Drop for Ending<'_> {
         let missed = mem::take(&mut outcome.missed);
         for key in hub.keys_to_wake(outcome) {
             hub.enqueue_because(key, missed.iter().map(|it| || shared.cause_of(it)));
+        }
+        if matches!(self.outcome, Outcome::Gone) {
+            // No sooner: the event of a new object of that name may have been waiting for the end.
+            return hub.forget(key);
         }
         // A failed read that the reconcile passed over. A kind that is not served has a watch for that.
         let is_served = |&kind: &usize| shared.watches_of(kind).any(|it| it.resource().is_some());

@@ -16,7 +16,7 @@ use crate::{
     group_kind::GroupKind,
     hub::Hub,
     run::{Primary, Run},
-    tracker::{News, Target},
+    tracker::{News, Target, Version},
     unwatched::Warnings,
     watch::{AnyWatch, OnDemand, Watch},
 };
@@ -145,9 +145,13 @@ where
             object = client.get_from(&informer, key) => object,
             () = run.cx.cancelled() => return Ok(Ran::NotPermitted),
         };
+        let is_stored = informer.store().entry(key).is_some();
         drop(informer);
         refuse_undecodable(run, &client, watch).await?;
-        let Some(object) = object? else { return Ok(Ran::WithoutObject) };
+        let Some(object) = object? else {
+            // If the watch is behind, what was found must be kept to compare with what that brings.
+            return Ok(if is_stored { Ran::Through(Action::done()) } else { Ran::WithoutObject });
+        };
         // The permit was valid before the read, which may have waited.
         if !run.cx.is_permitted() {
             return Ok(Ran::NotPermitted);
@@ -200,7 +204,10 @@ async fn refuse_undecodable(
         return Err(Error::ignored("it has been let go"));
     }
     let cause = problem.decode_error().map_or_else(|| problem.to_string(), ToString::to_string);
-    Err(Error::terminal(format!("the object does not fit the operator's type: {cause}")))
+    let message = format!("the object does not fit the operator's type: {cause}");
+    // A newer version may fit. It has now been read, so its event would trigger nothing.
+    let is_latest = Version::of_meta(meta) == Version::of(summary);
+    Err(if is_latest { Error::terminal(message) } else { message.into() })
 }
 
 enum Outcome {

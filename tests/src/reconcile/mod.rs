@@ -5,6 +5,7 @@ mod chaos;
 mod children;
 mod counts;
 mod cron_job;
+mod primary;
 mod pruning;
 mod reads;
 

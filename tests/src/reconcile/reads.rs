@@ -2,7 +2,8 @@
 
 use k8s_openapi::api::core::v1::{Namespace, Secret};
 use kube_core::DynamicObject;
-use kubeloop_envtest::proxy::{Failure, Fault, Request};
+use kubeloop::cache::{Config, NamespaceSet};
+use kubeloop_envtest::proxy::{Fault, Request};
 
 use super::*;
 
@@ -279,37 +280,30 @@ async fn a_read_that_no_watch_sees_is_warned_of_once_and_repeated_within_a_minut
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn an_object_that_appears_while_a_reconcile_finds_it_absent_is_reconciled() {
+async fn a_reader_follows_an_object_whose_namespace_has_left_only_that_kinds_watch() {
     let operator = Operator::new().await;
-    let (env, proxy) = (&operator.rig.env, &operator.rig.proxy);
-    let manager = operator.rig.builder().build().unwrap();
-    let client = manager.client();
-    let running = operator.start_with(manager, |it| it.owns::<ConfigMap>(), async |_, _| Ok(()));
-    operator.put("first", 1).await;
-    operator.ran("first").await;
-
-    // After a write of unknown outcome, the read of that key goes to the server, and can be held.
-    let refusal =
-        proxy.inject(&Select::writes().resource("widgets"), Fault::fail(Failure::new(504)));
-    let mut widget = Widget::sized("a", 1);
-    widget.metadata.namespace = Some(env.namespace.clone());
-    client.create(&widget).await.unwrap_err();
-    drop(refusal);
-    let reads = Select::lists().resource("widgets");
-    proxy.clear_requests();
-    let held = proxy.inject(&reads, Fault::hold_response());
-    let owner = json!({"apiVersion": Widget::api_version(&()), "kind": "Widget", "name": "a", "uid": "earlier", "controller": true});
-    let orphan: ConfigMap = object(json!({"metadata": {"name": "a", "ownerReferences": [owner]}}));
-    env.api().create(&Default::default(), &orphan).await.unwrap();
-    let is_answered = async || proxy.requests(&reads).iter().any(|it| it.status().is_some());
-    eventually("the server to say that it is absent", is_answered).await;
-
-    // Events come in order, so that of `a` has come once `b` has run.
+    let namespace = &*operator.rig.env.namespace;
+    let set = NamespaceSet::new([namespace]).unwrap();
+    let own = Config::new().namespace_set(set.clone());
+    let manager = operator.rig.builder().cache(|it| it.kind::<ConfigMap>(own)).build().unwrap();
+    operator.rig.env.api().create(&Default::default(), &config_map("a", "old")).await.unwrap();
+    let running = operator.start_with(
+        manager,
+        |it| it.reads::<ConfigMap>(),
+        async |widget, client| {
+            let map = client.get::<ConfigMap>(&ObjectKey::of(&widget)).await?;
+            note(&widget, &client, json!(map.as_deref())["data"]["value"].as_str().unwrap().into())
+                .await
+        },
+    );
     operator.put("a", 1).await;
-    operator.put("b", 1).await;
-    assert_eq!(operator.ran("b").await, ["b"]);
-    drop(held);
     operator.ran("a").await;
+
+    set.remove(namespace).await;
+    operator.ran("a").await;
+    set.insert(namespace).unwrap();
+    operator.edit_map("a", json!({"data": {"value": "new"}})).await;
+    operator.expect_note("a", "new").await;
     running.stop().await;
 }
 

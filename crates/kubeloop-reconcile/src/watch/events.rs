@@ -8,7 +8,7 @@ use kubeloop_source::{Change, ChangeType, Keys, Predicate};
 use super::{Role, Watch, summary};
 use crate::{
     children::OWNER_LABEL,
-    tracker::{News, Version},
+    tracker::{News, Outcome, Version},
 };
 
 impl<T: Object> Watch<T> {
@@ -43,12 +43,23 @@ impl<T: Object> Watch<T> {
             }
             tracker.announce(&target, &news, &owners)
         };
-        keys.extend(self.hub.keys_to_wake(outcome));
+        self.wake(outcome, change, keys);
 
         let lists = self.lists_selecting(change, new.key());
         if !lists.is_empty() {
             let outcome = self.hub.tracker.lock().announce_to_lists(&target, &news, &lists);
-            keys.extend(self.hub.keys_to_wake(outcome));
+            self.wake(outcome, change, keys);
+        }
+    }
+
+    fn wake(&self, outcome: Outcome, change: &Change<T>, keys: &mut Keys<'_, ObjectKey>) {
+        let woken = self.hub.keys_to_wake(outcome);
+        if change.is_out_of_scope() {
+            // `keys` would drop those of the same namespace, which may have stayed or come back, and
+            // hear no more until they run. The controller's gates drop those that have left.
+            woken.into_iter().for_each(|key| self.hub.enqueue(key, keys.options()));
+        } else {
+            keys.extend(woken);
         }
     }
 

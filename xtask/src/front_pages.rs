@@ -39,12 +39,15 @@ impl FrontPage {
     /// Makes `project` a package of its own, with `patches` at the end of its manifest.
     pub(crate) fn write(&self, project: &Path, name: &str, patches: &str) -> Result<()> {
         let package = format!("[package]\nname = \"{name}\"\nedition = \"2024\"\n\n[workspace]\n");
-        fs::create_dir_all(project.join("src"))?;
+        // A crate for tests lists dev-dependencies, which an example has and a binary does not.
+        let is_for_tests = self.dependencies.contains("[dev-dependencies]");
+        let folder = project.join(if is_for_tests { "examples" } else { "src" });
+        fs::create_dir_all(&folder)?;
         fs::write(
             project.join("Cargo.toml"),
             format!("{package}\n{}{patches}", self.dependencies),
         )?;
-        Ok(fs::write(project.join("src/main.rs"), &self.program)?)
+        Ok(fs::write(folder.join("main.rs"), &self.program)?)
     }
 }
 
@@ -71,8 +74,9 @@ pub(crate) fn check(workspace: &Workspace, work: &Path, crates: &[String]) -> Re
         FrontPage::read(&work.join("packages").join(member.release()))?
             .write(&project, &name, &patches)?;
         // Quiet, or cargo would warn of each patch that this page has no use for.
-        let mut cargo =
-            shell::cargo_outside("check --quiet", &project, &workspace.target.join("consumer"));
+        let (check, target) =
+            ("check --quiet --bins --examples", workspace.target.join("consumer"));
+        let mut cargo = shell::cargo_outside(check, &project, &target);
         if shell::run(&mut cargo).is_err() {
             failed.push(&*member.name);
         }

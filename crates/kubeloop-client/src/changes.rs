@@ -181,7 +181,7 @@ impl Changes {
         }
         // Whole top-level fields, which exist or not whatever the rest holds.
         target["metadata"]["resourceVersion"] = json!(version);
-        let sections = BTreeSet::from_iter(self.fields.iter().map(|(path, _)| &path[0]));
+        let sections = BTreeSet::from_iter(self.fields.iter().map(|(path, _)| path[0].as_str()));
         let operations = sections.into_iter().filter_map(|section| {
             let path = format!("/{}", section.replace('~', "~0").replace('/', "~1"));
             match target.get(section) {

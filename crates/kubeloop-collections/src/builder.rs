@@ -337,6 +337,7 @@ fn outside_all<K: Key, V: Value>(members: &[Cursor<K, V>]) -> Option<Outside<K>>
 }
 
 /// The one input of a singleton.
+#[inline]
 fn unit() -> Store<(), ()> {
     StaticValue::new("unit", Some(())).store()
 }

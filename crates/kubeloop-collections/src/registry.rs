@@ -72,17 +72,20 @@ impl Registry {
     }
 
     /// Each collection's name, sync state and keys, and each input's outputs and dependencies.
+    #[inline]
     pub fn json(&self) -> Json {
         self.dump(false)
     }
 
     /// Like [`json`](Self::json), with the values of the stores given to
     /// [`allow_values`](Self::allow_values), and the label values in dependencies.
+    #[inline]
     pub fn json_with_values(&self) -> Json {
         self.dump(true)
     }
 
     /// The graph as a Mermaid flowchart, with solid arrows for inputs and dotted ones for fetches.
+    #[inline]
     pub fn mermaid(&self) -> String {
         let mut chart = String::from("flowchart LR\n");
         let collections = self.live(LOCK_TIMEOUT, |_| None);
@@ -162,6 +165,7 @@ impl Registry {
         collections
     }
 
+    #[inline]
     fn dump(&self, values: bool) -> Json {
         let collections = self.live(LOCK_TIMEOUT, |node| Some(node.details(values))).into_values();
         json!({ "collections": Vec::from_iter(collections.map(|live| live.into_json(values))) })
@@ -174,6 +178,7 @@ impl Live {
         Self { store, listing: None, inputs, fetches, details: None, busy: false }
     }
 
+    #[inline]
     fn into_json(self, values: bool) -> Json {
         let Self { store, listing, inputs, fetches, details, busy } = self;
         let (derived, read_values) = listing.map(|it| (it.derived, it.values)).unwrap_or_default();
@@ -212,6 +217,7 @@ fn values_of<K: Key, V: Value + Serialize>(store: &WeakStore<K, V>) -> Json {
     Json::Object(values.collect())
 }
 
+#[inline]
 fn sorted(mut texts: Vec<String>) -> Vec<String> {
     texts.sort_unstable();
     texts

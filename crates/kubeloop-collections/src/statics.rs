@@ -175,23 +175,28 @@ impl<V> fmt::Debug for StaticValue<V> {
 #[derive(Clone, Debug)]
 pub struct Trigger(StaticValue<()>);
 
+// `#[inline]`: only a program that has a trigger compiles the collections of `()`.
 impl Trigger {
     /// A trigger for state that is ready now.
+    #[inline]
     pub fn new(name: &str) -> Self {
         Self(StaticValue::new(name, None))
     }
 
     /// A trigger that holds back its dependents until it first fires.
+    #[inline]
     pub fn unsynced(name: &str) -> Self {
         Self(StaticValue::unsynced(name))
     }
 
     /// Has this run repeated whenever the trigger fires.
+    #[inline]
     pub fn depend(&self, cx: &Fetch) {
         cx.get(&self.0.0.0.store, &());
     }
 
     /// Repeats every run that depends on the trigger.
+    #[inline]
     pub fn fire(&self) {
         self.0.set(Some(()));
     }

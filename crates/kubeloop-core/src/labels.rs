@@ -46,17 +46,30 @@ pub(crate) fn take<'a>(rest: &mut &'a str) -> Option<&'a str> {
 /// Of several values for one key the last is kept, as in a map.
 impl<K: AsRef<str>, V: AsRef<str>> FromIterator<(K, V)> for Labels {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
-        let mut pairs: Vec<_> = pairs.into_iter().collect();
-        if !pairs.is_sorted_by(|a, b| a.0.as_ref() < b.0.as_ref()) {
-            pairs.reverse();
-            pairs.sort_by(|a, b| a.0.as_ref().cmp(b.0.as_ref()));
-            pairs.dedup_by(|a, b| a.0.as_ref() == b.0.as_ref());
+        let pairs: Vec<_> = pairs.into_iter().collect();
+        if pairs.is_sorted_by(|a, b| a.0.as_ref() < b.0.as_ref()) {
+            return pack(&pairs);
         }
-        let texts = || pairs.iter().flat_map(|(key, value)| [key.as_ref(), value.as_ref()]);
-        let mut packed = String::with_capacity(texts().map(|text| text.len() + 3).sum());
-        texts().for_each(|text| push(&mut packed, text));
-        Self(packed.into())
+        sort_and_pack(pairs.iter().map(|(key, value)| (key.as_ref(), value.as_ref())).collect())
     }
+}
+
+/// Not generic, since a sort is much code.
+fn sort_and_pack(mut pairs: Vec<(&str, &str)>) -> Labels {
+    pairs.reverse();
+    pairs.sort_by_key(|(key, _)| *key);
+    pairs.dedup_by_key(|(key, _)| *key);
+    pack(&pairs)
+}
+
+fn pack(sorted: &[(impl AsRef<str>, impl AsRef<str>)]) -> Labels {
+    let sizes = sorted.iter().map(|(key, value)| key.as_ref().len() + value.as_ref().len() + 6);
+    let mut packed = String::with_capacity(sizes.sum());
+    for (key, value) in sorted {
+        push(&mut packed, key.as_ref());
+        push(&mut packed, value.as_ref());
+    }
+    Labels(packed.into())
 }
 
 impl fmt::Debug for Labels {

@@ -33,6 +33,7 @@ impl Manager {
     /// It copies every queue's keys, the engine's too.
     // Hidden: as for `Activity`.
     #[doc(hidden)]
+    #[inline]
     pub fn activity(&self) -> Activity {
         // First, so that a key which is no longer parked is found in its queue.
         let awaits_slots = self.core.sharding.as_ref().is_some_and(|sharding| {

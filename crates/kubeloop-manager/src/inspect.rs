@@ -32,6 +32,7 @@ impl Manager {
     /// It takes time in proportion to the keys that are queued or failing, and waits up to a second
     /// for each collection whose function is running. It holds up no worker meanwhile, but it does
     /// not yield: in a big program, call it in `spawn_blocking`.
+    #[inline]
     pub fn inspect(&self) -> Inspection {
         let core = &self.core;
         let informers = core.informers();
@@ -105,6 +106,7 @@ impl Manager {
         Ok(())
     }
 
+    #[inline]
     fn server_reads(&self) -> Vec<ServerReads> {
         let mut counts = BTreeMap::<_, u64>::new();
         for it in [self.client(), self.server_client()].iter().flat_map(|it| it.fallbacks()) {
@@ -119,6 +121,7 @@ impl Manager {
     }
 }
 
+#[inline]
 fn watches_of((cache, informer): &(String, Monitor)) -> Vec<WatchReport> {
     let (watches, objects, backlog) = (informer.watches(), informer.objects(), informer.backlog());
     let reports = watches.iter().map(|watch| {
@@ -150,6 +153,7 @@ fn watches_of((cache, informer): &(String, Monitor)) -> Vec<WatchReport> {
     reports.collect()
 }
 
+#[inline]
 fn collections_in(registry: &Registry) -> Vec<CollectionReport> {
     let reports = registry.outline().into_iter().map(|it| CollectionReport {
         name: it.name,

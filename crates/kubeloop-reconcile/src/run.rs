@@ -221,7 +221,7 @@ impl Observer for Run {
         let kind = self.shared.on_demand.iter().find(|kind| kind.holds(gvk, object_type))?;
         let located = self.target(gvk, key)?.key;
         let note = move || self.asks_server(kind.gvk(), Some(key), "live");
-        Some(Box::pin(async move { kind.get(&self.shared.client, &located, note).await }))
+        Some(kind.get(&self.shared.client, located, Box::new(note)))
     }
 
     fn is_missing_optional(&self, gvk: &GroupVersionKind) -> bool {

@@ -64,6 +64,7 @@ impl Scope {
     }
 
     /// Starts the task if need be.
+    #[inline]
     pub(crate) fn admit(self: &Arc<Self>, mut member: Member) {
         self.at_work.set(true);
         let mut task = self.task.lock();

@@ -21,6 +21,7 @@ pub struct Outline {
 impl Registry {
     // Hidden: as for `Outline`.
     #[doc(hidden)]
+    #[inline]
     pub fn outline(&self) -> Vec<Outline> {
         let all = self.live(LOCK_TIMEOUT, |_| None).into_iter().map(|(id, live)| Outline {
             id,
@@ -38,6 +39,7 @@ impl Registry {
     /// still on their way to a subscriber. It waits for no function.
     // Hidden: for the test kit, which must know when an operator is idle.
     #[doc(hidden)]
+    #[inline]
     pub fn propagating(&self) -> Vec<String> {
         let all = self.live(Duration::ZERO, |_| None).into_values().filter(|live| {
             let at_work = live.listing.as_ref().and_then(|it| it.at_work.as_ref());

@@ -32,6 +32,7 @@ impl Manager {
     /// One page of the keys that are queued, running or failing, or that the history has a run of.
     ///
     /// It takes time in proportion to all of those, like [`inspect`](Self::inspect).
+    #[inline]
     pub fn inspect_keys(&self, query: &KeyQuery) -> KeyPage {
         let mut controllers = self.observers();
         controllers.retain(|(name, _)| query.controller.as_ref().is_none_or(|it| it == name));
@@ -48,6 +49,7 @@ impl Manager {
 
     /// One key, as [`KeyReport::key`] writes it, with its latest runs. `None` if there is no such
     /// controller. A key of which nothing is known is idle, and has no runs.
+    #[inline]
     pub fn inspect_key(&self, controller: &str, key: &str) -> Option<KeyHistory> {
         let (_, observer) = self.observers().into_iter().find(|(name, _)| name == controller)?;
         let standing = observer.standings().find(|(other, _)| other == key).unwrap_or_default().1;
@@ -59,10 +61,12 @@ impl Manager {
         Some(KeyHistory { runs: all.map(runs::report).collect(), now: row.report(&past) })
     }
 
+    #[inline]
     pub(super) fn controller_reports(&self) -> Vec<ControllerReport> {
         self.observers().iter().map(|(name, it)| self.controller_report(name, &**it)).collect()
     }
 
+    #[inline]
     fn controller_report(&self, controller: &str, observer: &dyn Observer) -> ControllerReport {
         let (rows, _) = self.rows(controller, observer);
         let count = |test: &dyn Fn(&Row<'_>) -> bool| rows.iter().filter(|row| test(row)).count();
@@ -116,6 +120,7 @@ impl Manager {
         jobs.filter_map(|job| Some((job.name.clone(), job.observer.clone()?))).collect()
     }
 
+    #[inline]
     fn page(&self, mut rows: Vec<Row<'_>>, skip: usize, limit: usize) -> Vec<KeyReport> {
         let (end, order) =
             (skip.saturating_add(limit), |a: &Row<'_>, b: &Row<'_>| a.rank().cmp(&b.rank()));
@@ -164,6 +169,7 @@ impl<'a> Row<'a> {
         (!self.standing.is_slow, state, lacks_error, &self.key, self.controller)
     }
 
+    #[inline]
     fn report(&self, past: &[Arc<Record>]) -> KeyReport {
         let KeyStanding { queued, failures, ref run, is_slow } = self.standing;
         let delay = match queued {

@@ -4,6 +4,7 @@ use kubeloop_controller::history::{Ending, Record, Role, Step, Wake};
 
 use crate::inspection::{ChildReport, ReadReport, RunOutcome, RunReport, TriggerReport};
 
+#[inline]
 pub(super) fn report(run: &Record) -> RunReport {
     let (children, reads): (Vec<_>, Vec<_>) =
         run.steps.kept.iter().cloned().partition(|step| step.role == Role::Child);

@@ -7,7 +7,6 @@ use kubeloop_core::{FieldFilter, GroupVersionKind, InvalidSelector, LabelFilter,
 use kubeloop_informer::{Scope, Transform};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 use super::{Cause, ChildId, Owner};
 use crate::group_kind::GroupKind;
@@ -51,7 +50,7 @@ impl Marks {
     pub(crate) fn new(program: &str, controller: &str, primary: &GroupVersionKind) -> Self {
         let mut id = format!("{program}.{controller}");
         if LabelFilter::equal(CONTROLLER_LABEL, &id).is_err() {
-            let hash = Sha256::digest(&id);
+            let hash = hmac_sha256::Hash::hash(id.as_bytes());
             let plain = id.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' });
             let plain = String::from_iter(plain.skip_while(|&c| c == '-').take(46));
             let hash = String::from_iter(hash[..8].iter().map(|byte| format!("{byte:02x}")));

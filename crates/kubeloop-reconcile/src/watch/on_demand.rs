@@ -19,12 +19,22 @@ type Found = Result<Option<Arc<dyn Any + Send + Sync>>, Error>;
 pub(crate) struct OnDemand {
     watch: Arc<Watch<Metadata>>,
     object_type: TypeId,
-    fetch: fn(Client, GroupVersionKind, ObjectKey) -> Fetched<'static>,
+    /// A pointer, so that only a program which reads on demand compiles it.
+    get: for<'a> fn(&'a Self, &'a Client, ObjectKey, AsksServer<'a>) -> Fetched<'a>,
 }
+
+/// Called if the object is not in memory.
+type AsksServer<'a> = Box<dyn Fn() + Send + Sync + 'a>;
 
 impl OnDemand {
     pub(crate) fn new<T: Object>(watch: Arc<Watch<Metadata>>) -> Self {
-        Self { watch, object_type: TypeId::of::<T>(), fetch: fetch::<T> }
+        Self {
+            watch,
+            object_type: TypeId::of::<T>(),
+            get: |this, client, key, asks_server| {
+                Box::pin(async move { this.get_as::<T>(client, &key, asks_server).await })
+            },
+        }
     }
 
     /// `kubectl apply` keeps a whole Secret in an annotation.
@@ -41,16 +51,25 @@ impl OnDemand {
         self.object_type == object_type && self.watch.gvk() == gvk
     }
 
-    /// `client` must track no reads. `asks_server` is called if the object is not in memory.
-    pub(crate) async fn get(
+    /// `client` must track no reads.
+    pub(crate) fn get<'a>(
+        &'a self,
+        client: &'a Client,
+        key: ObjectKey,
+        asks_server: AsksServer<'a>,
+    ) -> Fetched<'a> {
+        (self.get)(self, client, key, asks_server)
+    }
+
+    async fn get_as<T: Object>(
         &self,
         client: &Client,
         key: &ObjectKey,
-        asks_server: impl Fn(),
+        asks_server: AsksServer<'_>,
     ) -> Found {
         let fetch = || {
             asks_server();
-            (self.fetch)(client.live(), self.watch.gvk().clone(), key.clone())
+            fetch::<T>(client.live(), self.watch.gvk().clone(), key.clone())
         };
         let is_located = |is_namespaced| is_namespaced == key.namespace().is_some();
         let informer = self.watch.informer().filter(|informer| {

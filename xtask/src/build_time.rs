@@ -9,6 +9,11 @@ use crate::{front_pages::FrontPage, revision, shell};
 
 const FACADE: &str = "crates/kubeloop";
 
+/// Cargo compiles a path dependency incrementally, which is slower from cold. A user's copy of kubeloop
+/// comes from a registry or from git, and is not.
+const AS_RELEASED: &str = "\n[profile.dev.package.\"*\"]\nincremental = false\n";
+
+#[derive(Default)]
 struct Seconds {
     wall: f64,
     cpu: f64,
@@ -19,10 +24,18 @@ pub(crate) fn run(revision: &str) -> Result<()> {
     let sources = revision::unpack(&revision::commit(revision)?, work.path())?;
     let page = FrontPage::read(&sources.join(FACADE))?;
 
-    eprintln!("==> against {revision}");
-    let old = build(&page, &sources, &work.path().join("old"))?;
-    eprintln!("==> against the checkout");
-    let new = build(&page, shell::root(), &work.path().join("new"))?;
+    let sides = [(revision, &*sources), ("the checkout", shell::root())];
+    let mut means: [Seconds; 2] = Default::default();
+    // In this order, a steady drift in the machine's speed favours neither.
+    for side in [0, 1, 1, 0] {
+        let (name, sources) = sides[side];
+        eprintln!("==> against {name}");
+        let took = build(&page, sources, tempfile::tempdir()?.path())?;
+        eprintln!("{:.1} s, and {:.1} s of CPU", took.wall, took.cpu);
+        means[side].wall += took.wall / 2.0;
+        means[side].cpu += took.cpu / 2.0;
+    }
+    let [old, new] = means;
 
     println!("{:>9} {:>9}", "wall", "CPU");
     println!("{:>7.1} s {:>7.1} s  {revision}", old.wall, old.cpu);
@@ -33,13 +46,13 @@ pub(crate) fn run(revision: &str) -> Result<()> {
 
 fn build(page: &FrontPage, sources: &Path, project: &Path) -> Result<Seconds> {
     let cargo = |args| shell::cargo_outside(args, project, &project.join("target"));
-    page.write(project, "program", "")?;
+    page.write(project, "program", AS_RELEASED)?;
     // Both builds get the same versions of other people's crates.
     fs::copy(shell::root().join("Cargo.lock"), project.join("Cargo.lock"))?;
     shell::run(cargo("add --quiet kubeloop --path").arg(sources.join(FACADE)))?;
     shell::run(&mut cargo("fetch --quiet"))?;
     // A wrapper may be a cache.
-    time(cargo("build --quiet --offline").env("RUSTC_WRAPPER", ""))
+    time(cargo("build --quiet --offline").env("RUSTC_WRAPPER", "").env_remove("CARGO_INCREMENTAL"))
 }
 
 /// Runs `command` in a shell, since the standard library cannot ask for a child's CPU time.

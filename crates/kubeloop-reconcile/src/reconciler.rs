@@ -7,7 +7,7 @@ use kubeloop_cache::Cache;
 use kubeloop_client::{Client, NewEvent};
 use kubeloop_controller::{Action, Context, Error, Reconciler};
 use kubeloop_core::{Details, GroupVersionKind, KindOf, Object, ObjectKey, Summary};
-use kubeloop_informer::{Undecodable, WatchHandle};
+use kubeloop_informer::Undecodable;
 use kubeloop_source::Metadata;
 use kubeloop_workqueue::{AddOptions, Cause, LOW_PRIORITY, Trigger};
 
@@ -16,7 +16,7 @@ use crate::{
     group_kind::GroupKind,
     hub::Hub,
     run::{Primary, Run},
-    tracker::{News, Target, Version},
+    tracker::{News, Target},
     unwatched::Warnings,
     watch::{AnyWatch, OnDemand, Watch},
 };
@@ -50,6 +50,10 @@ impl Shared {
 
     pub(crate) fn watches_of(&self, kind: usize) -> impl Iterator<Item = &dyn AnyWatch> {
         self.watches.iter().map(|watch| &**watch).filter(move |watch| watch.kind() == kind)
+    }
+
+    pub(crate) fn is_served(&self, kind: usize) -> bool {
+        self.watches_of(kind).any(|watch| watch.resource().is_some())
     }
 
     pub(crate) fn child_watches(&self) -> impl Iterator<Item = &dyn AnyWatch> {
@@ -139,7 +143,8 @@ where
         let Some(watch) = watches.iter().find(|watch| watch.covers(key)) else {
             return Ok(Ran::WithoutObject);
         };
-        refuse_undecodable(run, &client, watch).await?;
+        let problem = || self.primary.undecodable(watch, key);
+        refuse_undecodable(run, &client, problem()).await?;
         let object = tokio::select! {
             biased;
             object = client.get_from(&informer, key) => object,
@@ -147,7 +152,7 @@ where
         };
         let is_stored = informer.store().entry(key).is_some();
         drop(informer);
-        refuse_undecodable(run, &client, watch).await?;
+        refuse_undecodable(run, &client, problem()).await?;
         let Some(object) = object? else {
             // If the watch is behind, what was found must be kept to compare with what that brings.
             return Ok(if is_stored { Ran::Through(Action::done()) } else { Ran::WithoutObject });
@@ -185,12 +190,10 @@ where
 async fn refuse_undecodable(
     run: &Arc<Run>,
     client: &Client,
-    watch: &WatchHandle,
+    problem: Option<Undecodable>,
 ) -> Result<(), Error> {
-    let found = watch.with_status(|status| status.undecodable().get(&run.id.key).cloned());
-    let Some(problem): Option<Undecodable> = found else { return Ok(()) };
-    let (shared, summary) = (&run.shared, problem.summary());
-    let uid = summary.uid().into();
+    let Some(problem) = problem else { return Ok(()) };
+    let (shared, uid) = (&run.shared, problem.summary().uid().into());
     run.primary.get_or_init(|| Primary { uid, generation: None, is_transformed: false });
     // Its metadata is enough to clean up after it.
     let metadata = client.live().of(&KindOf::<Metadata>::dynamic(shared.primary.clone()));
@@ -204,10 +207,7 @@ async fn refuse_undecodable(
         return Err(Error::ignored("it has been let go"));
     }
     let cause = problem.decode_error().map_or_else(|| problem.to_string(), ToString::to_string);
-    let message = format!("the object does not fit the operator's type: {cause}");
-    // A newer version may fit. It has now been read, so its event would trigger nothing.
-    let is_latest = Version::of_meta(meta) == Version::of(summary);
-    Err(if is_latest { Error::terminal(message) } else { message.into() })
+    Err(Error::terminal(format!("the object does not fit the operator's type: {cause}")))
 }
 
 enum Outcome {
@@ -254,8 +254,8 @@ impl Drop for Ending<'_> {
             return hub.forget(key);
         }
         // A failed read that the reconcile passed over. A kind that is not served has a watch for that.
-        let is_served = |&kind: &usize| shared.watches_of(kind).any(|it| it.resource().is_some());
-        if run.needs_polling() || (is_good && unanswered.iter().any(is_served)) {
+        if run.needs_polling() || (is_good && unanswered.iter().any(|&kind| shared.is_served(kind)))
+        {
             let delay = Duration::from_millis(fastrand::u64(POLL_DELAY));
             let options = AddOptions::new().after(delay).priority(LOW_PRIORITY);
             hub.enqueue(

@@ -200,8 +200,11 @@ impl Observer for Run {
     fn got(&self, gvk: &GroupVersionKind, key: &ObjectKey, found: Option<&ObjectMeta>) {
         self.notes().got(gvk, key, found);
         let Some(target) = self.target(gvk, key) else { return };
-        if let Err(why) = self.record(&target, found, Seen::of(found.map(Version::of_meta))) {
-            self.unwatched_read(gvk, Some(key), why);
+        match self.record(&target, found, Seen::of(found.map(Version::of_meta))) {
+            Ok(()) => {}
+            // The read of its own object: one that is not selected is not to be reconciled.
+            Err(Unwatched::Selector) if self.primary.get().is_none() => {}
+            Err(why) => self.unwatched_read(gvk, Some(key), why),
         }
     }
 

@@ -9,6 +9,10 @@ fn widgets(select: Select) -> Select {
     select.resource("widgets")
 }
 
+fn unless_hidden() -> Config {
+    Config::new().scope(Scope::new().labels("!hidden".parse().unwrap()))
+}
+
 impl Operator {
     /// After a write of unknown outcome, a read of that key goes to the server.
     async fn make_uncertain(&self, client: &Client, name: &str) {
@@ -61,8 +65,8 @@ async fn an_object_that_appears_while_a_reconcile_finds_it_absent_is_reconciled(
 #[tokio::test(flavor = "multi_thread")]
 async fn an_object_that_was_unselected_only_in_a_gap_is_reconciled_again() {
     let operator = Operator::new().await;
-    let selected = Config::new().scope(Scope::new().labels("!hidden".parse().unwrap()));
-    let manager = operator.rig.builder().cache(|it| it.kind::<Widget>(selected)).build().unwrap();
+    let manager = operator.rig.builder().cache(|it| it.kind::<Widget>(unless_hidden()));
+    let manager = manager.build().unwrap();
     let client = manager.client();
     let declare = |it: ControllerBuilder<Widget>| {
         it.predicate(Predicate::generation_changed()).owns::<ConfigMap>()
@@ -95,5 +99,36 @@ async fn an_undecodable_object_is_reconciled_if_it_was_repaired_before_the_watch
     operator.trigger_a_read("a", &widgets(Select::verb(Verb::Get))).await;
     drop(held);
     operator.ran("a").await;
+    running.stop().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_undecodable_object_is_reconciled_if_a_predicate_rejects_its_repair() {
+    let operator = Operator::new().await;
+    let running =
+        operator.start(|it| it.predicate(Predicate::labels_changed()), async |_, _| Ok(()));
+    operator.put("a", 1).await;
+    operator.ran("a").await;
+    operator.put("a", -1).await;
+    operator.warning("a", "ReconcileFailed").await;
+
+    operator.put("a", 2).await;
+    operator.ran("a").await;
+    running.stop().await;
+}
+
+#[tokio::test]
+async fn a_deleted_object_is_not_taken_for_one_that_the_selector_hides() {
+    let (operator, (log, _guard)) = (Operator::new().await, Log::capture());
+    let manager = operator.rig.builder().cache(|it| it.kind::<Widget>(unless_hidden()));
+    let running = operator.start_with(manager.build().unwrap(), |it| it, async |_, _| Ok(()));
+    operator.put("a", 1).await;
+    operator.ran("a").await;
+
+    operator.rig.env.api::<Widget>().delete("a", &Default::default()).await.unwrap();
+    // Events come in order, and on this one thread so do the reads of their keys.
+    operator.put("b", 1).await;
+    operator.ran("b").await;
+    assert_eq!(log.lines_with(&["no watch can see"]), 0);
     running.stop().await;
 }

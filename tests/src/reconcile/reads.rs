@@ -21,6 +21,14 @@ async fn skip_to_the_poll() {
 }
 
 impl Operator {
+    async fn take_away(&self, kind: &WidgetKind) {
+        kind.uninstall(shared_plane()).await;
+        let of_the_watch = Select::all().group(&kind.group).namespace(&self.rig.env.namespace);
+        let is_refused = |it: &Request| it.status().is_some_and(|status| status == 404);
+        let has_noticed = async || self.rig.proxy.requests(&of_the_watch).iter().any(is_refused);
+        eventually("the watch to find its kind gone", has_noticed).await;
+    }
+
     async fn expect_note(&self, name: &str, note: &str) {
         let read = async || json!(self.widget(name).await)["status"]["note"].clone();
         eventually_eq("the note", note, read).await;
@@ -211,11 +219,7 @@ async fn a_read_outside_the_watch_is_still_polled_while_its_optional_kind_is_awa
     operator.put("a", 1).await;
     operator.expect_note("a", "false").await;
 
-    optional.uninstall(shared_plane()).await;
-    let of_the_watch = Select::all().group(&optional.group).namespace(&operator.rig.env.namespace);
-    let is_refused = |it: &Request| it.status().is_some_and(|status| status == 404);
-    let has_noticed = async || operator.rig.proxy.requests(&of_the_watch).iter().any(is_refused);
-    eventually("the watch to find its kind gone", has_noticed).await;
+    operator.take_away(&optional).await;
     operator.put("b", 1).await;
     operator.expect_note("b", "false").await;
 
@@ -250,6 +254,42 @@ async fn a_child_of_an_optional_kind_is_applied_when_that_appears() {
     operator.expect_note("a", "not served").await;
     optional.install(shared_plane()).await;
     operator.expect_note("a", "applied").await;
+    running.stop().await;
+}
+
+#[tokio::test]
+async fn a_child_outside_the_watch_is_still_polled_while_its_optional_kind_is_away() {
+    let (operator, elsewhere) = (Operator::new().await, Env::new().await);
+    let optional = WidgetKind::fresh();
+    optional.install(shared_plane()).await;
+    let kind = KindOf::<DynamicObject>::dynamic(optional.gvk());
+    let (watched, namespace) = (kind.clone(), elsewhere.namespace.clone());
+    let declare =
+        |it: ControllerBuilder<Widget>| it.watch(watched).if_missing(IfMissing::Empty).managed();
+    let running = operator.start(declare, move |widget, client| {
+        let metadata = json!({"name": widget.name_any(), "namespace": namespace});
+        let child = object(json!({"metadata": metadata, "spec": {"size": 1}}));
+        let child = kubeloop::reconcile::Child::of_kind(&kind, child);
+        async move {
+            let outcome = match client.children(&widget).apply(child).await {
+                Err(error) if error.client_error().is_some_and(|it| it.is_not_served()) => {
+                    "not served"
+                }
+                applied => applied.map(|_| "applied")?,
+            };
+            note(&widget, &client, outcome.into()).await
+        }
+    });
+    operator.put("a", 1).await;
+    operator.expect_note("a", "applied").await;
+
+    operator.take_away(&optional).await;
+    operator.put("b", 1).await;
+    operator.expect_note("b", "not served").await;
+
+    optional.install(shared_plane()).await;
+    skip_to_the_poll().await;
+    operator.expect_note("b", "applied").await;
     running.stop().await;
 }
 

@@ -99,10 +99,15 @@ impl Scope {
 
     fn await_kind(&self, gvk: &GroupVersionKind, key: &ObjectKey) {
         let key = ObjectKey::new(key.namespace().or(self.given.key.namespace()), key.name());
-        match self.run.register(gvk, &key).map(|it| self.run.record_unserved(&it)) {
+        let Some(target) = self.run.register(gvk, &key) else { return };
+        match self.run.record_unserved(&target) {
             // It will have its label once it is applied.
-            None | Some(Ok(()) | Err(Unwatched::NoChild)) => {}
-            Some(Err(why)) => self.run.unwatched(gvk, why),
+            Ok(()) | Err(Unwatched::NoChild) => {}
+            Err(why) => self.run.unwatched(gvk, why),
+        }
+        // It may have appeared since it was found missing, and before this key waited for it.
+        if self.run.shared.is_served(target.kind) {
+            self.run.poll();
         }
     }
 

@@ -4,6 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use kubeloop_core::{Details, Object, ObjectKey, Summary};
 use kubeloop_source::{Change, ChangeType, Keys, Predicate};
+use kubeloop_workqueue::Trigger;
 
 use super::{Role, Watch, summary};
 use crate::{
@@ -57,7 +58,9 @@ impl<T: Object> Watch<T> {
         if change.is_out_of_scope() {
             // `keys` would drop those of the same namespace, which may have stayed or come back, and
             // hear no more until they run. The controller's gates drop those that have left.
-            woken.into_iter().for_each(|key| self.hub.enqueue(key, keys.options()));
+            let options =
+                keys.options().trigger(Trigger::new("an object that is no longer watched"));
+            woken.into_iter().for_each(|key| self.hub.enqueue(key, options.clone()));
         } else {
             keys.extend(woken);
         }

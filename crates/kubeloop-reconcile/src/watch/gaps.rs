@@ -11,7 +11,7 @@ use std::{
 use foldhash::{HashMap, HashSet};
 use futures::{StreamExt, stream::FuturesUnordered};
 use kubeloop_core::{Object, ObjectKey};
-use kubeloop_informer::{Status, WatchHandle};
+use kubeloop_informer::{Status, Undecodable, WatchHandle};
 use kubeloop_source::Kind;
 use kubeloop_store::Pace;
 use kubeloop_workqueue::{AddOptions, BoxError, Cause, Feed, LOW_PRIORITY, Source, async_trait};
@@ -32,11 +32,13 @@ pub(super) struct Gaps {
     /// `None` stands for all of them.
     namespaces: Mutex<HashSet<Option<String>>>,
     reported: Notify,
+    /// The keys that a reconcile has found undecodable, which may be so too briefly to be sampled.
+    refused: Mutex<HashSet<ObjectKey>>,
 }
 
 impl Gaps {
     pub(super) fn new() -> Self {
-        Self { namespaces: Mutex::default(), reported: Notify::new() }
+        Self { namespaces: Mutex::default(), reported: Notify::new(), refused: Mutex::default() }
     }
 
     /// The store must be up to date.
@@ -71,6 +73,16 @@ impl<T: Object> Source<ObjectKey> for WithGaps<T> {
 }
 
 impl<T: Object> Watch<T> {
+    /// Why the latest version of a primary object is not stored. The key is woken when that ends.
+    pub(crate) fn undecodable(&self, watch: &WatchHandle, key: &ObjectKey) -> Option<Undecodable> {
+        // Under the status's lock, so that whoever hears of the repair finds the key.
+        watch.with_status(|status| {
+            let problem = status.undecodable().get(key)?;
+            self.gaps.refused.lock().insert(key.clone());
+            Some(problem.clone())
+        })
+    }
+
     async fn follow_gaps(&self, feed: &Feed<ObjectKey>) -> Infallible {
         let mut undecodable = HashMap::default();
         loop {
@@ -157,27 +169,41 @@ impl<T: Object> Watch<T> {
         let all = statuses.iter().flat_map(Status::undecodable);
         let now = HashMap::from_iter(all.map(|(key, it)| (key.clone(), Version::of(it.summary()))));
         let before = mem::replace(known, now);
+        let mut changed =
+            HashSet::from_iter(self.gaps.refused.lock().extract_if(|key| !known.contains_key(key)));
+        let all = before.keys().chain(known.keys());
+        changed.extend(all.filter(|key| before.get(key) != known.get(key)).cloned());
+
         let store = self.informer().map(|it| it.store());
         let is_primary = matches!(self.role, Role::Primary(_));
-        let is_stored = |key| store.as_ref().is_some_and(|store| store.entry(key).is_some());
-        let broken = known.iter().filter(|(key, now)| before.get(key) != Some(now)).map(|it| it.0);
-        // One that is in the store has an event of its own.
-        let gone = before.keys().filter(|key| !known.contains_key(key) && !is_stored(key));
         let mut pace = Pace::default();
-        for key in Vec::from_iter(broken.chain(gone)) {
+        for key in &changed {
             pace.light_step().await;
-            let outcome = self.hub.tracker.lock().announce(&self.target(key), &News::Changed, &[]);
-            let own = is_primary.then(|| key.clone());
-            if is_primary && !known.contains_key(key) {
+            let version = known.get(key);
+            let is_stored = store.as_ref().is_some_and(|store| store.entry(key).is_some());
+            let (event, has_event) = match (version, is_stored) {
+                (Some(_), _) => ("does not fit its type", false),
+                (None, true) => ("fits its type again", true),
+                (None, false) => ("deleted", false),
+            };
+            if is_primary && version.is_none() && !is_stored {
+                self.hub.forget(key);
                 self.hub.deletions.forget(key);
             }
+            let mut keys = Vec::new();
+            if !has_event {
+                let target = self.target(key);
+                let outcome = self.hub.tracker.lock().announce(&target, &News::Changed, &[]);
+                keys = self.hub.keys_to_wake(outcome);
+            }
+            // Even if it has an event: a predicate may reject that, or the refusal has seen its version.
+            keys.extend(is_primary.then(|| key.clone()));
             let caused = feed.because(|| {
-                let version = known.get(key).map(|it| it.number.to_string());
-                let event = if version.is_some() { "does not fit its type" } else { "deleted" };
+                let version = version.map(|it| it.number.to_string());
                 Cause { event, object: Some(key.to_string()), version }
             });
             let feed = caused.as_ref().unwrap_or(feed);
-            self.hub.keys_to_wake(outcome).into_iter().chain(own).for_each(|key| feed.add(key));
+            keys.into_iter().for_each(|key| feed.add(key));
         }
     }
 }

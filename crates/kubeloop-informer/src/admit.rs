@@ -12,7 +12,7 @@ use kubeloop_wire::{Format, RawObject};
 
 use crate::{
     Packing, Settings, Transform, Undecodable,
-    content::Fingerprint,
+    content::{Fingerprint, Head},
     pack::{HotSet, Packer},
     status::Cause,
 };
@@ -83,7 +83,11 @@ impl<T: Object> Admitter<T> {
         let (value, size, details) = match decoded.unwrap_or(Err(Cause::Panicked)) {
             Ok(Some(decoded)) => decoded,
             Ok(None) => return Verdict::Filtered(summary.uid().into()),
-            Err(cause) => return Verdict::Undecodable(Box::new(Undecodable { summary, cause })),
+            Err(cause) => {
+                let details = raw.decode::<Head>().ok().map(|head| Details::of(&head.metadata));
+                let summary = details.into_iter().fold(summary, Summary::with_details);
+                return Verdict::Undecodable(Box::new(Undecodable { summary, cause }));
+            }
         };
         if let Some(details) = details {
             summary = summary.with_details(details);

@@ -54,13 +54,14 @@ pub fn served_json<T: 'static>(entry: &Entry<T>) -> Option<Value> {
 // Hidden: for sources and the client, which often need no more, and packing is no promise.
 #[doc(hidden)]
 pub fn metadata_of<T: Resource + 'static>(entry: &Entry<T>) -> ObjectMeta {
-    #[derive(Deserialize)]
-    struct Head {
-        metadata: ObjectMeta,
-    }
-
     let encoded = entry.source::<Encoded>().filter(|encoded| !encoded.is_transformed);
     // A type of the user's own may take metadata that `ObjectMeta` refuses.
     let head = encoded.and_then(|it| it.decoder.decode::<Head>(&it.bytes.decompress()).ok());
     head.map_or_else(|| entry.value().meta().clone(), |head| head.metadata)
+}
+
+/// An object of any kind.
+#[derive(Deserialize)]
+pub(crate) struct Head {
+    pub(crate) metadata: ObjectMeta,
 }

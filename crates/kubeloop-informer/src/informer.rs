@@ -282,6 +282,9 @@ impl Shared {
         let merged = statuses.reduce(|a, b| {
             let (mut worse, other) = if badness(&b) > badness(&a) { (b, a) } else { (a, b) };
             worse.synced &= other.synced;
+            if !other.orphaning.is_empty() {
+                Arc::make_mut(&mut worse.orphaning).extend((*other.orphaning).clone());
+            }
             if !other.undecodable.is_empty() {
                 Arc::make_mut(&mut worse.undecodable).extend((*other.undecodable).clone());
             }

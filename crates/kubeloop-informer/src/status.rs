@@ -1,5 +1,6 @@
 use std::{collections::BTreeMap, sync::Arc};
 
+use foldhash::HashMap;
 use kubeloop_core::{ObjectKey, ResourceInfo, ResourceVersion, Summary};
 use kubeloop_wire::DecodeError;
 use tokio::time::Instant;
@@ -20,6 +21,8 @@ pub struct Status {
     pub(crate) applied: Option<ResourceVersion>,
     pub(crate) latest_change: Option<ResourceVersion>,
     pub(crate) undecodable: Arc<BTreeMap<ObjectKey, Undecodable>>,
+    /// By key, the UIDs for [`Status::has_seen_orphaning`].
+    pub(crate) orphaning: Arc<HashMap<ObjectKey, String>>,
 }
 
 /// What a watch is doing.
@@ -117,6 +120,13 @@ impl Status {
     /// The objects whose latest version could not be decoded.
     pub fn undecodable(&self) -> &BTreeMap<ObjectKey, Undecodable> {
         &self.undecodable
+    }
+
+    /// Whether any version of an object that still exists was being deleted with the finalizer `orphan`.
+    // Hidden: for the clean-up of children. The finalizer soon goes, and a skipped version has no event.
+    #[doc(hidden)]
+    pub fn has_seen_orphaning(&self, key: &ObjectKey, uid: &str) -> bool {
+        self.orphaning.get(key).is_some_and(|it| it == uid)
     }
 }
 

@@ -6,8 +6,8 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use kubeloop_cache::Cache;
 use kubeloop_client::{Client, NewEvent};
 use kubeloop_controller::{Action, Context, Error, Reconciler};
-use kubeloop_core::{Details, GroupVersionKind, KindOf, Object, ObjectKey, Summary};
-use kubeloop_informer::Undecodable;
+use kubeloop_core::{GroupVersionKind, KindOf, Object, ObjectKey};
+use kubeloop_informer::WatchHandle;
 use kubeloop_source::Metadata;
 use kubeloop_workqueue::{AddOptions, Cause, LOW_PRIORITY, Trigger};
 
@@ -16,7 +16,7 @@ use crate::{
     group_kind::GroupKind,
     hub::Hub,
     run::{Primary, Run},
-    tracker::{News, Target},
+    tracker::{News, Target, Version},
     unwatched::Warnings,
     watch::{AnyWatch, OnDemand, Watch},
 };
@@ -143,8 +143,7 @@ where
         let Some(watch) = watches.iter().find(|watch| watch.covers(key)) else {
             return Ok(Ran::WithoutObject);
         };
-        let problem = || self.primary.undecodable(watch, key);
-        refuse_undecodable(run, &client, problem()).await?;
+        self.refuse_undecodable(run, &client, watch).await?;
         let object = tokio::select! {
             biased;
             object = client.get_from(&informer, key) => object,
@@ -152,7 +151,7 @@ where
         };
         let is_stored = informer.store().entry(key).is_some();
         drop(informer);
-        refuse_undecodable(run, &client, problem()).await?;
+        self.refuse_undecodable(run, &client, watch).await?;
         let Some(object) = object? else {
             // If the watch is behind, what was found must be kept to compare with what that brings.
             return Ok(if is_stored { Ran::Through(Action::done()) } else { Ran::WithoutObject });
@@ -184,30 +183,37 @@ where
         finalized?;
         result.map(Ran::Through)
     }
-}
 
-/// The store has its last good version, which may have been paused or deleted since.
-async fn refuse_undecodable(
-    run: &Arc<Run>,
-    client: &Client,
-    problem: Option<Undecodable>,
-) -> Result<(), Error> {
-    let Some(problem) = problem else { return Ok(()) };
-    let (shared, uid) = (&run.shared, problem.summary().uid().into());
-    run.primary.get_or_init(|| Primary { uid, generation: None, is_transformed: false });
-    // Its metadata is enough to clean up after it.
-    let metadata = client.live().of(&KindOf::<Metadata>::dynamic(shared.primary.clone()));
-    let Some(live) = Box::pin(metadata.get(&run.id.key)).await? else {
-        return Err(Error::ignored("it is gone"));
-    };
-    let (meta, hub) = (&live.metadata, &shared.hub);
-    if hub.deletions.note(&hub.marks, &Summary::of(&*live), &Details::of(meta))
-        && Box::pin(Children::new(client, Some(run.clone()), meta).finalize()).await?
-    {
-        return Err(Error::ignored("it has been let go"));
+    /// The store has its last good version, which may have been paused or deleted since.
+    async fn refuse_undecodable(
+        &self,
+        run: &Arc<Run>,
+        client: &Client,
+        watch: &WatchHandle,
+    ) -> Result<(), Error> {
+        let Some(problem) = self.primary.undecodable(watch, &run.id.key) else { return Ok(()) };
+        let summary = problem.summary();
+        let uid = summary.uid().into();
+        run.primary.get_or_init(|| Primary { uid, generation: None, is_transformed: false });
+        if summary.details().is_some_and(|details| self.primary.note_deletion(summary, details)) {
+            // Its metadata is enough to clean up after it.
+            let kind = KindOf::<Metadata>::dynamic(self.shared.primary.clone());
+            let metadata = client.untracked().live().of(&kind);
+            let live = Box::pin(metadata.get(&run.id.key)).await?;
+            // Only the watch knows whether `orphan` has come and gone. It will wake the key again.
+            let is_known =
+                |it: &Arc<Metadata>| Version::of_meta(&it.metadata) == Version::of(summary);
+            let Some(live) = live.filter(is_known) else {
+                return Err(Error::ignored("it has changed, or is gone"));
+            };
+            if Box::pin(Children::new(client, Some(run.clone()), &live.metadata).finalize()).await?
+            {
+                return Err(Error::ignored("it has been let go"));
+            }
+        }
+        let cause = problem.decode_error().map_or_else(|| problem.to_string(), ToString::to_string);
+        Err(Error::terminal(format!("the object does not fit the operator's type: {cause}")))
     }
-    let cause = problem.decode_error().map_or_else(|| problem.to_string(), ToString::to_string);
-    Err(Error::terminal(format!("the object does not fit the operator's type: {cause}")))
 }
 
 enum Outcome {

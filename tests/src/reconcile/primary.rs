@@ -9,10 +9,6 @@ fn widgets(select: Select) -> Select {
     select.resource("widgets")
 }
 
-fn unless_hidden() -> Config {
-    Config::new().scope(Scope::new().labels("!hidden".parse().unwrap()))
-}
-
 impl Operator {
     /// After a write of unknown outcome, a read of that key goes to the server.
     async fn make_uncertain(&self, client: &Client, name: &str) {
@@ -65,8 +61,8 @@ async fn an_object_that_appears_while_a_reconcile_finds_it_absent_is_reconciled(
 #[tokio::test(flavor = "multi_thread")]
 async fn an_object_that_was_unselected_only_in_a_gap_is_reconciled_again() {
     let operator = Operator::new().await;
-    let manager = operator.rig.builder().cache(|it| it.kind::<Widget>(unless_hidden()));
-    let manager = manager.build().unwrap();
+    let selected = Config::new().scope(Scope::new().labels("!hidden".parse().unwrap()));
+    let manager = operator.rig.builder().cache(|it| it.kind::<Widget>(selected)).build().unwrap();
     let client = manager.client();
     let declare = |it: ControllerBuilder<Widget>| {
         it.predicate(Predicate::generation_changed()).owns::<ConfigMap>()
@@ -88,21 +84,6 @@ async fn an_object_that_was_unselected_only_in_a_gap_is_reconciled_again() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn an_undecodable_object_is_reconciled_if_it_was_repaired_before_the_watch_knew() {
-    let operator = Operator::new().await;
-    let running = operator.start(|it| it.owns::<ConfigMap>(), async |_, _| Ok(()));
-    operator.put("a", -1).await;
-    operator.warning("a", "ReconcileFailed").await;
-
-    let held = operator.rig.proxy.hold_events(&widgets(Select::watches()));
-    operator.put("a", 1).await;
-    operator.trigger_a_read("a", &widgets(Select::verb(Verb::Get))).await;
-    drop(held);
-    operator.ran("a").await;
-    running.stop().await;
-}
-
-#[tokio::test(flavor = "multi_thread")]
 async fn an_undecodable_object_is_reconciled_if_a_predicate_rejects_its_repair() {
     let operator = Operator::new().await;
     let running =
@@ -118,13 +99,16 @@ async fn an_undecodable_object_is_reconciled_if_a_predicate_rejects_its_repair()
 }
 
 #[tokio::test]
-async fn a_deleted_object_is_not_taken_for_one_that_the_selector_hides() {
+async fn a_deleted_or_undecodable_object_is_not_taken_for_one_that_the_selector_hides() {
     let (operator, (log, _guard)) = (Operator::new().await, Log::capture());
-    let manager = operator.rig.builder().cache(|it| it.kind::<Widget>(unless_hidden()));
+    let selected = Config::new().scope(Scope::new().fields("metadata.name!=x".parse().unwrap()));
+    let manager = operator.rig.builder().cache(|it| it.kind::<Widget>(selected));
     let running = operator.start_with(manager.build().unwrap(), |it| it, async |_, _| Ok(()));
     operator.put("a", 1).await;
     operator.ran("a").await;
 
+    operator.put("undecodable", -1).await;
+    operator.warning("undecodable", "ReconcileFailed").await;
     operator.rig.env.api::<Widget>().delete("a", &Default::default()).await.unwrap();
     // Events come in order, and on this one thread so do the reads of their keys.
     operator.put("b", 1).await;

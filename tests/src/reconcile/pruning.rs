@@ -344,7 +344,7 @@ async fn children_elsewhere_go_under_a_finalizer_unless_they_are_orphaned() {
     };
     let finalizers =
         async |name: &str| operator.widget(name).await.map(|it| it.finalizers().to_vec());
-    for name in ["pruned", "deleted", "held", "orphaned", "undecodable"] {
+    for name in ["pruned", "deleted", "held", "orphaned", "undecodable", "both", "repaired"] {
         operator.put(name, 1).await;
         eventually_eq("the children", 2, async || count(name).await).await;
         assert_eq!(finalizers(name).await.unwrap(), [RECORD]);
@@ -373,13 +373,20 @@ async fn children_elsewhere_go_under_a_finalizer_unless_they_are_orphaned() {
     assert_eq!(count("undecodable").await, 0);
 
     // The garbage collector's part is over before the operator hears of any of it.
+    operator.put("both", -1).await;
+    operator.put("repaired", -1).await;
     let held = operator.rig.proxy.hold_events(&Select::watches().resource("widgets"));
-    widgets.delete("orphaned", &DeleteParams::orphan()).await.unwrap();
-    operator.edit_widget("orphaned", json!({"metadata": {"finalizers": [RECORD]}})).await;
+    for name in ["orphaned", "both", "repaired"] {
+        untyped.delete(name, &DeleteParams::orphan()).await.unwrap();
+        operator.edit_widget(name, json!({"metadata": {"finalizers": [RECORD]}})).await;
+    }
+    operator.put("repaired", 0).await;
     drop(held);
-    eventually_eq("the Widget", None, async || finalizers("orphaned").await).await;
+    for name in ["orphaned", "both", "repaired"] {
+        eventually("it to go", async || untyped.get_opt(name).await.unwrap().is_none()).await;
+    }
     running.stop().await;
-    assert_eq!(count("orphaned").await, 2);
+    assert_eq!([count("orphaned").await, count("both").await, count("repaired").await], [2; 3]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -2,6 +2,7 @@
 //!
 //! The store is always written first, so whoever sees a status finds the store at least as new.
 
+mod orphaning;
 mod slots;
 
 use std::{
@@ -204,6 +205,8 @@ impl<'a, T: Object> Mirror<'a, T> {
         }
         self.announce(latest);
         self.writer.apply(changes);
+        let exists = |key: &_| self.writer.entry(key).is_some() || undecodable.contains_key(key);
+        orphaning::keep_only(&self.status, &exists);
         self.transition(|status| {
             // Under the status's lock: whoever these wake must find the list's undecodable objects
             // there, or would take them for absent.
@@ -287,6 +290,7 @@ impl<'a, T: Object> Mirror<'a, T> {
             }
             self.apply(key, changes);
         }
+        orphaning::forget(&self.status, key);
         self.applied_change(raw, None);
     }
 
@@ -313,6 +317,11 @@ impl<'a, T: Object> Mirror<'a, T> {
         key: &ObjectKey,
         verdict: Verdict<T>,
     ) -> Option<Undecodable> {
+        match &verdict {
+            Verdict::Store(new) => orphaning::note(&self.status, summary(new)),
+            Verdict::Undecodable(problem) => orphaning::note(&self.status, &problem.summary),
+            Verdict::Filtered(_) => {}
+        }
         let uid = match &verdict {
             Verdict::Store(new) => summary(new).uid(),
             Verdict::Undecodable(problem) => problem.summary.uid(),

@@ -57,6 +57,33 @@ async fn an_undecodable_version_leaves_the_last_good_one_until_the_object_is_gon
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_deletion_that_orphans_is_remembered_until_the_object_is_gone() {
+    for settings in storage() {
+        let (server, names) = (Server::default(), ["good", "broken", "repaired", "plain"]);
+        names.iter().for_each(|name| server.put(name, 1));
+        let (informer, _) = synced(builder(&server).settings(settings)).await;
+        let uids = names.map(|name| informer.store().get(&key(name)).unwrap().metadata.uid.clone());
+        let remembered = async || {
+            sleep(MINUTE).await;
+            let (status, all) = (informer.status(), names.into_iter().zip(uids.iter().flatten()));
+            let found = all.filter(|(name, uid)| status.has_seen_orphaning(&key(name), uid));
+            Vec::from_iter(found.map(|(name, _)| name))
+        };
+        ["broken", "repaired"].iter().for_each(|name| server.put(name, -1));
+        names[..3].iter().for_each(|name| server.hold(name, "orphan"));
+        names.iter().for_each(|name| server.hold(name, "example.com/other"));
+        server.put("repaired", 2);
+        assert_eq!(remembered().await, names[..3]);
+        assert!(!informer.status().has_seen_orphaning(&key("good"), "another UID"));
+
+        server.unseen(|server| server.delete("good"));
+        assert_eq!(remembered().await, ["broken", "repaired"]);
+        server.delete("broken");
+        assert_eq!(remembered().await, ["repaired"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_filter_turns_changes_into_adds_and_deletes() {
     for settings in storage() {
         let server = Server::default();

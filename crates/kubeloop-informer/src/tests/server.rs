@@ -131,6 +131,16 @@ impl Server {
         state.objects.insert(key, object);
     }
 
+    /// Makes it an object that is being deleted, and waits for `finalizer`.
+    pub(super) fn hold(&self, key: &str, finalizer: &str) {
+        let (key, mut state) = (super::key(key), self.state());
+        let mut object = state.objects[&key].clone();
+        object["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z".into();
+        object["metadata"]["finalizers"] = json!([finalizer]);
+        let object = state.publish("MODIFIED", &key, object);
+        state.objects.insert(key, object);
+    }
+
     pub(super) fn delete(&self, key: &str) {
         self.state().delete(&super::key(key));
     }

@@ -17,18 +17,25 @@ const FOREGROUND: &str = "foregroundDeletion";
 /// For each owner that waits for the finalizer, its UID and whether its deletion orphans.
 ///
 /// The garbage collector soon removes the finalizer `orphan`, perhaps before a reconcile has seen it.
-/// The events have it.
+/// The events have it, and the watch has that of a version without an event.
 #[derive(Default)]
 pub(crate) struct Deletions(Mutex<HashMap<ObjectKey, (u64, bool)>>);
 
 impl Deletions {
     /// Says whether the owner waits for the finalizer.
-    pub(crate) fn note(&self, marks: &Marks, owner: &Summary, details: &Details) -> bool {
+    pub(crate) fn note(
+        &self,
+        marks: &Marks,
+        owner: &Summary,
+        details: &Details,
+        has_orphaned: impl FnOnce() -> bool,
+    ) -> bool {
         let has = |name: &str| details.finalizers().any(|it| it == name);
         let is_waiting = details.is_deleting() && has(marks.finalizer());
         if is_waiting {
+            let orphans = has("orphan") || has_orphaned();
             let (mut all, uid) = (self.0.lock(), uid_hash(owner.uid()));
-            let orphans = has("orphan") || all.get(owner.key()) == Some(&(uid, true));
+            let orphans = orphans || all.get(owner.key()) == Some(&(uid, true));
             all.insert(owner.key().clone(), (uid, orphans));
         }
         is_waiting

@@ -3,6 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use kubeloop_core::{Details, Object, ObjectKey, Summary};
+use kubeloop_informer::Status;
 use kubeloop_source::{Change, ChangeType, Keys, Predicate};
 use kubeloop_workqueue::Trigger;
 
@@ -66,15 +67,24 @@ impl<T: Object> Watch<T> {
         }
     }
 
+    /// Says whether a primary object waits for the finalizer of its children.
+    pub(crate) fn note_deletion(&self, owner: &Summary, details: &Details) -> bool {
+        self.hub.deletions.note(&self.hub.marks, owner, details, || {
+            let all = self.informer().map(|it| it.watches()).unwrap_or_default();
+            let has_seen = |status: &Status| status.has_seen_orphaning(owner.key(), owner.uid());
+            all.iter().any(|watch| watch.with_status(has_seen))
+        })
+    }
+
     fn own_event(&self, change: &Change<T>, new: &Summary, predicates: &[Predicate<T>]) -> Own {
-        let (key, deletions) = (new.key(), &self.hub.deletions);
+        let key = new.key();
         if change.change_type() == ChangeType::Delete {
             self.hub.forget(key);
-            deletions.forget(key);
+            self.hub.deletions.forget(key);
             return Own::Wake;
         }
         let details = new.details().cloned().unwrap_or_else(|| Details::of(change.latest().meta()));
-        if deletions.note(&self.hub.marks, new, &details) {
+        if self.note_deletion(new, &details) {
             // The clean-up waits for finalizers, also for those that the reconcile itself removes.
             let old = change.entries().0.and_then(|it| it.summary::<Summary>()?.details());
             let is_same = old

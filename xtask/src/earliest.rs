@@ -1,7 +1,7 @@
 //! Checks that the earliest versions which the manifests allow are enough: of each direct dependency,
 //! and of Kubernetes.
 
-use std::{fs, path::Path};
+use std::{fs, os::unix::fs::symlink, path::Path};
 
 use anyhow::{Context, Result};
 
@@ -46,10 +46,27 @@ fn copy_sources(folder: &Path) -> Result<()> {
     for file in shell::files()? {
         let copy = folder.join(file.strip_prefix(shell::root())?);
         fs::create_dir_all(copy.parent().unwrap_or(folder))?;
-        // Unlike `fs::copy` on macOS, this gives a new date, by which cargo knows to look again.
-        fs::read(&file)
-            .and_then(|content| fs::write(copy, content))
-            .with_context(|| format!("could not copy {}", file.display()))?;
+        let copied = if file.is_symlink() {
+            fs::read_link(&file).and_then(|target| symlink(target, copy))
+        } else {
+            // Unlike `fs::copy` on macOS, this gives a new date, by which cargo knows to look again.
+            fs::read(&file).and_then(|content| fs::write(copy, content))
+        };
+        copied.with_context(|| format!("could not copy {}", file.display()))?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_copy_has_the_sources_behind_a_link_to_a_folder() {
+        let copy = tempfile::tempdir().unwrap();
+        copy_sources(copy.path()).unwrap();
+        let linked = "xtask/src/install/installer/program.rs";
+        let read = |root: &Path| fs::read(root.join(linked)).unwrap();
+        assert_eq!(read(copy.path()), read(shell::root()));
+    }
 }

@@ -49,11 +49,11 @@ pub(crate) fn git(args: &str) -> Command {
     command
 }
 
-/// The repository's files, committed or not, without those that git ignores.
+/// The repository's files and links, committed or not, without those that git ignores.
 pub(crate) fn files() -> Result<Vec<PathBuf>> {
     let files = read(&mut git("ls-files -z --cached --others --exclude-standard"))?;
     let files = files.split_terminator('\0').map(|file| root().join(file));
-    Ok(files.filter(|file| file.is_file()).collect())
+    Ok(files.filter(|file| file.exists()).collect())
 }
 
 /// Runs `command` to its end, and fails if it does.

@@ -49,6 +49,7 @@ impl Builder {
     }
 
     fn binding(&self, kind: &str) -> (RoleRef, Option<Vec<Subject>>) {
+        #[allow(clippy::useless_conversion, reason = "`api_group` is optional from 1.36 on")]
         let role = RoleRef {
             api_group: "rbac.authorization.k8s.io".to_owned().into(),
             kind: kind.into(),

@@ -29,6 +29,29 @@ impl Operator {
         eventually("the watch to find its kind gone", has_noticed).await;
     }
 
+    /// Applies a child of that kind for each Widget, and notes whether the kind is served.
+    fn start_with_optional_child(&self, kind: &WidgetKind, namespace: Option<String>) -> Running {
+        let kind = KindOf::<DynamicObject>::dynamic(kind.gvk());
+        let watched = kind.clone();
+        let declare = |it: ControllerBuilder<Widget>| {
+            it.watch(watched).if_missing(IfMissing::Empty).managed()
+        };
+        self.start(declare, move |widget, client| {
+            let metadata = json!({"name": widget.name_any(), "namespace": namespace});
+            let child = object(json!({"metadata": metadata, "spec": {"size": 1}}));
+            let child = kubeloop::reconcile::Child::of_kind(&kind, child);
+            async move {
+                let outcome = match client.children(&widget).apply(child).await {
+                    Err(error) if error.client_error().is_some_and(|it| it.is_not_served()) => {
+                        "not served"
+                    }
+                    applied => applied.map(|_| "applied")?,
+                };
+                note(&widget, &client, outcome.into()).await
+            }
+        })
+    }
+
     async fn expect_note(&self, name: &str, note: &str) {
         let read = async || json!(self.widget(name).await)["status"]["note"].clone();
         eventually_eq("the note", note, read).await;
@@ -233,23 +256,7 @@ async fn a_read_outside_the_watch_is_still_polled_while_its_optional_kind_is_awa
 #[tokio::test(flavor = "multi_thread")]
 async fn a_child_of_an_optional_kind_is_applied_when_that_appears() {
     let (operator, optional) = (Operator::new().await, WidgetKind::fresh());
-    let kind = KindOf::<DynamicObject>::dynamic(optional.gvk());
-    let watched = kind.clone();
-    let declare =
-        |it: ControllerBuilder<Widget>| it.watch(watched).if_missing(IfMissing::Empty).managed();
-    let running = operator.start(declare, move |widget, client| {
-        let child = object(json!({"metadata": {"name": "a"}, "spec": {"size": 1}}));
-        let child = kubeloop::reconcile::Child::of_kind(&kind, child);
-        async move {
-            let outcome = match client.children(&widget).apply(child).await {
-                Err(error) if error.client_error().is_some_and(|it| it.is_not_served()) => {
-                    "not served"
-                }
-                applied => applied.map(|_| "applied")?,
-            };
-            note(&widget, &client, outcome.into()).await
-        }
-    });
+    let running = operator.start_with_optional_child(&optional, None);
     operator.put("a", 1).await;
     operator.expect_note("a", "not served").await;
     optional.install(shared_plane()).await;
@@ -262,24 +269,7 @@ async fn a_child_outside_the_watch_is_still_polled_while_its_optional_kind_is_aw
     let (operator, elsewhere) = (Operator::new().await, Env::new().await);
     let optional = WidgetKind::fresh();
     optional.install(shared_plane()).await;
-    let kind = KindOf::<DynamicObject>::dynamic(optional.gvk());
-    let (watched, namespace) = (kind.clone(), elsewhere.namespace.clone());
-    let declare =
-        |it: ControllerBuilder<Widget>| it.watch(watched).if_missing(IfMissing::Empty).managed();
-    let running = operator.start(declare, move |widget, client| {
-        let metadata = json!({"name": widget.name_any(), "namespace": namespace});
-        let child = object(json!({"metadata": metadata, "spec": {"size": 1}}));
-        let child = kubeloop::reconcile::Child::of_kind(&kind, child);
-        async move {
-            let outcome = match client.children(&widget).apply(child).await {
-                Err(error) if error.client_error().is_some_and(|it| it.is_not_served()) => {
-                    "not served"
-                }
-                applied => applied.map(|_| "applied")?,
-            };
-            note(&widget, &client, outcome.into()).await
-        }
-    });
+    let running = operator.start_with_optional_child(&optional, Some(elsewhere.namespace.clone()));
     operator.put("a", 1).await;
     operator.expect_note("a", "applied").await;
 
